@@ -1,0 +1,123 @@
+"""The seam between the runtime and whatever answers: a model, a program or a callable."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from wakeful.core.clock import Clock
+from wakeful.core.errors import Failure
+from wakeful.core.events import Emit, Event, TurnOutcome
+from wakeful.core.messages import Message, Usage, UserMessage
+from wakeful.models.base import Model
+from wakeful.tools.base import Tool, ToolContext
+
+
+class Journal(Protocol):
+    """Makes a turn durable. Each method returns once its write is on disk.
+
+    The checkpoint is the turn's own JSON, of bounded size. Whatever a journal raises ends
+    `BaseTurn.run` with that exception: without a journal nothing more may happen.
+    """
+
+    async def append(self, messages: Sequence[Message], checkpoint: str) -> None:
+        """Add to the history."""
+
+    async def replace(self, messages: Sequence[Message], checkpoint: str) -> None:
+        """Make these the whole context. What was there stays in the transcript."""
+
+
+class HeldCall(Struct, frozen=True):
+    """A call that waits for a person's answer."""
+
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    reason: str
+
+
+class Answer(Struct, frozen=True):
+    approved: bool
+    arguments: dict[str, Any] | None = None  # set when the person edited them
+    reason: str = ""
+
+
+class TurnResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a turn ended. Counts cover the whole turn, across recoveries and approvals."""
+
+    outcome: TurnOutcome
+    reason: str | None = None
+    text: str = ""
+    usage: Usage = Usage()
+    cost_usd: float | None = None
+    error: Failure | None = None
+    steps: int = 0
+    calls: int = 0
+    failed_calls: int = 0
+    held: tuple[HeldCall, ...] = ()
+    unanswered: tuple[UserMessage, ...] = ()  # sent too late for a turn that stopped or failed
+
+
+@dataclass(kw_only=True)
+class TurnSetup:
+    """All that a turn is handed."""
+
+    history: list[Message]  # already journalled, the prompt included
+    journal: Journal
+    emit: Emit
+    clock: Clock
+    context: ToolContext = field(default_factory=ToolContext)
+    checkpoint: str | None = None  # the last one journalled, when the turn is resumed
+    answers: Mapping[str, Answer] = field(default_factory=dict)  # by call id
+    meter: Callable[[Model], Model] = lambda model: model  # wraps every model that the turn calls
+    tools: Sequence[Tool] = ()  # besides the agent's own
+    instructions: str = ""  # joins the system prompt
+    may_act: bool = True  # False denies all but `read` and `internal`, whatever else is allowed
+    model: Model | None = None  # instead of the agent's own
+    effort: str | None = None
+
+
+class BaseTurn(ABC):
+    """A turn that is ready to run."""
+
+    @abstractmethod
+    async def run(self) -> TurnResult:
+        """Run to the end.
+
+        Cancelling the task abandons the turn: its tools are ended, nothing more is journalled,
+        and it can be resumed from its checkpoint. A turn that failed can be resumed too, and
+        tries its last model call again. One that ended any other way, but for an approval, gives
+        the same result again without a call.
+        """
+
+    @abstractmethod
+    def cancel(self, reason: str = "cancelled") -> None:
+        """End the turn in good order within a second."""
+
+
+class BaseAgent(ABC):
+    """What answers."""
+
+    # An outside agent keeps no history and cannot be resumed, so it is never run again.
+    outside: bool = False
+    model: Model | None = None
+    judge_model: Model | None = None
+    runtime_tools: frozenset[str] = frozenset()  # which of RUNTIME_TOOLS it is offered
+
+    @property
+    def account(self) -> str | None:
+        """What its quota belongs to, if that can be known."""
+        return self.model.account if self.model else None
+
+    @abstractmethod
+    def begin(self, setup: TurnSetup) -> BaseTurn: ...
+
+    def observe(self, event: Event) -> None:  # noqa: B027  (most agents have no observers)
+        """Show the agent's observers an event from outside its turn, such as a judge's call."""
+
+    async def aclose(self) -> None:  # noqa: B027  (many agents hold nothing)
+        """Close connections and servers. The agent opens them again if it is used again."""

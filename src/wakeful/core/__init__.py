@@ -1,0 +1,1 @@
+"""Messages, events, errors, time and child processes: what every other layer shares."""

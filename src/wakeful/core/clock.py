@@ -1,0 +1,109 @@
+"""Time, behind one small class so that tests can replace it.
+
+Instants are seconds since the epoch. Spans use the monotonic clock, which stands still while
+the machine sleeps; appointments use the wall clock, which does not.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from typing import ClassVar, Protocol, overload
+
+_LONGEST_NAP = 1.0
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
+
+
+class Clock:
+    """The real clock."""
+
+    def now(self) -> float:
+        return time.time()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
+        return asyncio.get_running_loop().call_later(seconds, callback)
+
+    def call_at(self, instant: float, callback: Callable[[], object]) -> Timer:
+        return _Appointment(self, instant, callback)
+
+    async def sleep(self, seconds: float) -> None:
+        rung = asyncio.Event()
+        timer = self.call_later(seconds, rung.set)
+        try:
+            await rung.wait()
+        finally:
+            timer.cancel()
+
+    async def wait(self, event: asyncio.Event, until: float | None) -> None:
+        """Return when the event is set, or at `until`, and leave the event clear."""
+        timer = None if until is None else self.call_at(until, event.set)
+        try:
+            await event.wait()
+            event.clear()
+        finally:
+            if timer:
+                timer.cancel()
+
+    @asynccontextmanager
+    async def timeout(self, seconds: float | None) -> AsyncIterator[asyncio.Timeout]:
+        """Like `asyncio.timeout`, on this clock."""
+        async with asyncio.timeout(None) as scope:
+            timer = (
+                None if seconds is None else self.call_later(seconds, lambda: scope.reschedule(0))
+            )
+            try:
+                yield scope
+            finally:
+                if timer:
+                    timer.cancel()
+
+
+class _Appointment:
+    """Looks at the wall clock each second, since a sleeping laptop stops the loop's timers."""
+
+    def __init__(self, clock: Clock, instant: float, callback: Callable[[], object]) -> None:
+        self._clock, self._instant, self._callback = clock, instant, callback
+        self._nap()
+
+    def _nap(self) -> None:
+        left = self._instant - self._clock.now()
+        self._timer = self._clock.call_later(min(left, _LONGEST_NAP), self._look)
+
+    def _look(self) -> None:
+        if self._clock.now() >= self._instant:
+            self._callback()
+        else:
+            self._nap()
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+
+class RealWork:
+    """Wraps a wait for a thread, a socket or a process: a virtual clock stands still meanwhile."""
+
+    in_flight: ClassVar[set[RealWork]] = set()
+
+    def __enter__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.in_flight.add(self)
+
+    def __exit__(self, *_: object) -> None:
+        self.in_flight.discard(self)
+
+
+@overload
+def to_datetime(instant: float) -> datetime: ...
+@overload
+def to_datetime(instant: None) -> None: ...
+def to_datetime(instant: float | None) -> datetime | None:
+    return None if instant is None else datetime.fromtimestamp(instant, UTC)

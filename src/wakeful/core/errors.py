@@ -1,0 +1,92 @@
+"""The errors that Wakeful raises on purpose. Each message is one line that names the cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+
+class WakefulError(Exception):
+    """The base of every error that Wakeful raises on purpose."""
+
+
+class UsageError(WakefulError, ValueError):
+    """Bad input or settings. Nothing was stored."""
+
+
+class NotFoundError(UsageError):
+    """No routine, approval or report has that name."""
+
+
+class ConflictError(UsageError):
+    """The request makes no sense in the present state, such as resuming what is done."""
+
+
+class StoreError(WakefulError):
+    """The store could not be read or written."""
+
+
+class LeaseLostError(WakefulError):
+    """Another worker owns the conversation now, so this one may write nothing more."""
+
+
+class BudgetSpentError(WakefulError):
+    """A budget has no room for the next model call."""
+
+
+FailureKind = Literal[
+    "transient",  # worth another attempt soon: overload, throttling, a broken stream
+    "unreachable",  # no connection could be made
+    "wait",  # the provider asks for a pause too long to sit through
+    "overflow",  # the request does not fit the context window
+    "fatal",  # only a person can mend it: a bad key, no credit, no such model
+    "interrupted",  # an outside agent was cut off, and must not run again
+    "error",  # anything else
+]
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    """Why a turn failed, in a form that can be stored."""
+
+    kind: FailureKind
+    message: str
+    retry_after: float | None = None
+
+
+class ModelError(WakefulError):
+    """One attempt at a model call failed.
+
+    `refused` means that the provider never began to answer, so the attempt cost nothing.
+    """
+
+    def __init__(
+        self,
+        kind: FailureKind,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        refused: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.failure = Failure(kind, message, retry_after)
+        self.refused = refused
+
+
+def describe_error(error: BaseException) -> str:
+    """One line for any exception. Ours need no class name; other people's often do."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    text = " ".join(str(error).split())
+    if isinstance(error, WakefulError):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of an error message: the nearest known word, if one is near."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

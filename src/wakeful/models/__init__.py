@@ -1,0 +1,1 @@
+"""Request builders, stream decoders, the vendor table and prices."""

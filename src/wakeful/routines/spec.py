@@ -1,0 +1,98 @@
+"""A routine's settings, as stored. Every preset is one of these."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from wakeful.agents.spec import AgentSpec
+
+Kind = Literal["loop", "goal", "heartbeat", "cron", "at", "follow_up", "job"]
+NotifyOn = Literal["always", "change", "end", "failure"]
+Silence = Literal["judge", "lenient", "strict"]
+
+
+class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    mode: Literal[
+        "delay",  # `every` after each tick ends
+        "rate",  # on a grid of `every`
+        "paced",  # sooner while replies change, later while they do not
+        "cron",
+        "continuous",  # at once after each tick
+        "once",  # at `at`, or `every` after the routine is made
+    ]
+    tz: str
+    every: float | None = None
+    cron: str | None = None
+    at: float | None = None
+    active: str | None = None  # HH:MM-HH:MM
+    grace: float | None = None
+    pace: tuple[float, float] = (60, 900)  # the shortest and longest self-paced delay
+
+
+class Probe(Struct, frozen=True, omit_defaults=True):
+    """A look at the world that costs no tokens. Only a watch can be a file or a URL."""
+
+    kind: Literal["command", "function", "file", "url"]
+    target: str  # for a function, the name under which a worker was given it
+
+
+class ProbeResult(Struct, frozen=True):
+    status: int | None  # None after a time-out
+    output: str  # standard output and standard error
+
+    @property
+    def passed(self) -> bool:
+        return self.status == 0
+
+    @property
+    def cannot_run(self) -> bool:
+        return self.status in (126, 127)
+
+
+class Budget(Struct, frozen=True, omit_defaults=True):
+    unit: Literal["usd", "tokens", "ticks"]
+    limit: float
+    period: Literal["hour", "day", "month"] | None = None  # None is for life
+    tz: str = "UTC"
+
+
+class RoutineSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    kind: Kind
+    prompt: str
+    schedule: Schedule
+    agent: AgentSpec
+    conversation: str  # the routine's own is named after it
+    scope: str | None = None
+    data: dict[str, Any] = {}
+    say: bool = False  # the prompt is the report, and no agent runs
+
+    times: int | None = None
+    count_failed: bool = True  # whether failed ticks count toward `times`
+    until: str | None = None  # a goal's condition is its prompt, unless this is set
+    criteria: tuple[str, ...] = ()
+    until_cmd: Probe | None = None
+    max_ticks: int = 0  # 0 is unlimited
+    max_failures: int = 0  # 0 never halts
+
+    precheck: Probe | None = None
+    watch: Probe | None = None
+    check: Probe | None = None
+    probe_timeout: float = 300
+    checklist: str | None = None  # an absolute path
+    allow_actions: bool = True
+
+    budgets: tuple[Budget, ...] = ()
+    shared_budget: str | None = None
+
+    notify: tuple[str, ...] = ()
+    notify_on: NotifyOn = "always"
+    silence: Silence = "judge"
+
+    per_replica: bool = False  # it never fires itself: each named worker gets a child
+    replica: str | None = None  # the one worker that runs this child
+    parent: str | None = None  # whose budgets it spends, and with which it is stopped
+    depth: int = 0  # how many follow-ups led to this one
+    origin: str | None = None  # the door that made it, such as `mcp`, or the file that declares it

@@ -1,0 +1,1 @@
+"""The runtime: it joins the rules to the store, the agents and the clock."""

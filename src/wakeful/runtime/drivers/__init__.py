@@ -1,0 +1,1 @@
+"""Drivers decide when to call `advance()`, and nothing else."""

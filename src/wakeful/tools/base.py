@@ -1,0 +1,85 @@
+"""What the turn loop needs from a tool, and from the policy that guards it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from wakeful.core.errors import WakefulError
+from wakeful.core.messages import Image
+
+Effect = Literal["read", "internal", "write", "external"]
+
+
+class ToolError(WakefulError):
+    """Raised by a tool: the model gets the message as an error result."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """Where a call comes from. A tool gets it by asking for it; the model never sees it."""
+
+    scope: str | None = None
+    data: Mapping[str, Any] = field(default_factory=dict)
+    conversation: str | None = None
+    routine: str | None = None
+    tick: int | None = None
+    call_id: str = ""  # the same after a recovery, so it serves as an idempotency key
+    _on_progress: Callable[[str, float | None], None] | None = field(default=None, repr=False)
+
+    def progress(self, message: str, fraction: float | None = None) -> None:
+        """Tell whoever watches how the call is going. Safe from any thread."""
+        if self._on_progress:
+            self._on_progress(message, fraction)
+
+
+class ToolOutput(Struct, frozen=True):
+    text: str
+    images: tuple[Image, ...] = ()
+    is_error: bool = False
+    metadata: dict[str, Any] | None = None
+
+
+class Tool(ABC):
+    """Something that the model can call."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]  # a JSON schema
+    effect: Effect = "write"
+    idempotent: bool = False  # it may run again when a crash hid its result
+    timeout: float = 20 * 60
+
+    @abstractmethod
+    async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
+        """Run once. Whatever it raises goes back to the model as an error."""
+
+
+class Toolset(ABC):
+    """Tools that come from elsewhere and can change, such as an MCP server's."""
+
+    name: str
+
+    @abstractmethod
+    async def tools(self) -> Sequence[Tool]:
+        """The present tools. Connects on first use, and is cheap while nothing has changed."""
+
+    @abstractmethod
+    def instructions(self) -> str:
+        """Text for the system prompt, known once `tools()` has returned."""
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """Disconnect. The next use connects again."""
+
+
+class Decision(Struct, frozen=True):
+    """A policy's answer for one call."""
+
+    verdict: Literal["allow", "ask", "deny"]
+    reason: str = ""
+    only_reads: bool = False  # by the tool's effect, or by the user's word

@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from wakeful.testing import VirtualClock
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """An empty Wakeful home, and none of the developer's own settings or keys."""
+    for name in list(os.environ):
+        if name.startswith("WAKEFUL_") or name.endswith(("_API_KEY", "_BASE_URL")):
+            monkeypatch.delenv(name)
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("WAKEFUL_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture
+def clock():
+    return VirtualClock()
