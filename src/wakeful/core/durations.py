@@ -53,7 +53,8 @@ def format_duration(seconds: float, *, parts: int = 4) -> str:
     """Text that `read_duration` reads back. Fewer `parts` drop the smaller units."""
     if seconds < 60:
         return f"{round(max(seconds, 0), 3 if parts == 4 else 0):g}s"
-    left, pieces = round(seconds), []
+    left = round(seconds)
+    pieces: list[str] = []
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         count, left = divmod(left, size)
         if count or pieces:
