@@ -18,6 +18,7 @@ from wakeful.core.errors import UsageError, suggest
 from wakeful.core.files import read_text
 from wakeful.core.text import expand_variables, mask
 from wakeful.tools.base import Tool
+from wakeful.tools.mcp_names import safe_name
 
 Transport = Literal["stdio", "http", "sse"]
 
@@ -38,6 +39,10 @@ class McpServer(Struct, frozen=True, kw_only=True):
     exclude_tools: tuple[str, ...] = ()
     start_timeout: float = 60
     call_timeout: float = Tool.timeout
+
+    def offers(self, tool: str) -> bool:
+        included = self.include_tools is None or tool in self.include_tools
+        return included and tool not in self.exclude_tools
 
 
 _SECTIONS = ("mcpServers", "servers")
@@ -117,8 +122,14 @@ def parse_servers(document: object) -> list[McpServer]:
     entries = document[sections[0]]
     if not isinstance(entries, Mapping):
         raise UsageError(f"{sections[0]!r} must be an object of servers by name.")
-    servers = (_server(str(name), entry) for name, entry in entries.items())
-    return [server for server in servers if server]
+    servers: dict[str, McpServer] = {}
+    for name, entry in entries.items():
+        if server := _server(str(name), entry):
+            first = servers.setdefault(safe_name(server.name), server)
+            if first is not server:
+                both = f"servers {first.name!r} and {name!r}"
+                raise UsageError(f"{both} would give their tools the same names. Rename one.")
+    return list(servers.values())
 
 
 def needed_variables(server: McpServer) -> list[str]:
