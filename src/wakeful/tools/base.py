@@ -53,6 +53,12 @@ class Tool(ABC):
     effect: Effect = "write"
     idempotent: bool = False  # it may run again when a crash hid its result
     timeout: float = 20 * 60
+    always_asks: bool = False  # no rule spares a call its approval
+    directory: str | None = None  # where its relative paths start, for the rules that match them
+
+    def reason_to_ask(self, arguments: Mapping[str, Any]) -> str | None:
+        """Why this call needs approval even where a policy allows the tool."""
+        return f"{self.name} always asks first" if self.always_asks else None
 
     @abstractmethod
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:

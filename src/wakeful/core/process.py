@@ -1,0 +1,258 @@
+"""Child processes that cannot outlive their call, or the worker.
+
+Each child leads a session of its own, out of reach of the terminal's Ctrl-C. Beside it runs
+guard.sh, which ends the child's whole tree when told to, or when its pipe from the worker closes.
+The kernel closes that pipe however the worker dies.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+import logging
+import os
+import re
+from asyncio.subprocess import DEVNULL, PIPE, Process, SubprocessStreamProtocol
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from wakeful.core.clock import RealWork
+from wakeful.core.codec import well_formed
+from wakeful.core.errors import WakefulError
+from wakeful.core.settings import secret_names
+from wakeful.core.workplace import Workplace
+
+OUTPUT_LIMIT = 1_000_000  # bytes kept of each stream
+CANNOT_RUN = (126, 127)  # the shell's statuses for a command that never started
+
+_SHELL = "/bin/sh"
+_GUARD = Path(__file__).with_name("guard.sh").read_text()
+# The child waits for one line, sent once its guard is up, so it never runs unguarded.
+_LAUNCH = """read -r _ || exit
+cd "$1" 2>/dev/null || {
+    printf 'The working directory %s is missing or cannot be entered.\\n' "$1" >&2; exit 127
+}
+shift; exec "$@"
+"""
+# Some programs change their ways when standard input is a pipe, even an empty one.
+_WITHOUT_INPUT = 'exec </dev/null; eval "shift; $1"'
+_LAST_OUTPUT_WAIT = 0.25
+_DEATH_WAIT = 5.0
+
+_SECRET = re.compile(
+    r"(ANTHROPIC|AZURE|AZURE_OPENAI|CEREBRAS|CO|COHERE|DEEPSEEK|FIREWORKS|GEMINI|GOOGLE|GROK|GROQ"
+    r"|MISTRAL|MOONSHOTAI|OLLAMA|OPENAI|OPENROUTER|PYDANTIC_AI_GATEWAY|TOGETHER|XAI)_API_KEY"
+    r"|ANTHROPIC_AUTH_TOKEN|AWS_BEARER_TOKEN_BEDROCK|AZURE_OPENAI_AD_TOKEN|HF_TOKEN"
+    r"|OPENAI_ADMIN_KEY|TELEGRAM_TOKEN|\w+_BOT_TOKEN|WAKEFUL_\w*(TOKEN|SECRET|KEY|NOTIFY|PING)"
+)
+_PASSWORD_IN_URL = re.compile(r"://[^/]*:.*@|password=")
+
+
+class ProcessResult(Struct, frozen=True):
+    status: int | None  # None when it timed out; 128 + N when signal N ended it
+    stdout: str
+    stderr: str
+    truncated: bool = False
+
+
+def child_environment(
+    workplace: Workplace | None, *, tick: str, keep_secrets: bool = False
+) -> dict[str, str]:
+    """This process's environment, as a child that works for a tick should see it."""
+    env = dict(os.environ)
+    if not keep_secrets:
+        hidden = set(secret_names())
+        if _PASSWORD_IN_URL.search(env.get("WAKEFUL_DB", "")):
+            hidden.add("WAKEFUL_DB")
+        env = {k: v for k, v in env.items() if k not in hidden and not _SECRET.fullmatch(k)}
+    if workplace and workplace.path is not None:
+        env["PATH"] = workplace.path
+        env.pop("VIRTUAL_ENV", None)  # the worker's own would contradict that PATH
+    if workplace and workplace.virtual_env:
+        env["VIRTUAL_ENV"] = workplace.virtual_env
+    return env | {"WAKEFUL_TICK": tick}
+
+
+class SpawnError(WakefulError, OSError):
+    """The system would not start a process, not even the shell."""
+
+
+class _Child(SubprocessStreamProtocol):
+    """Knows when the process exits. `Process.wait` also waits for whoever holds its pipes."""
+
+    def __init__(self, limit: int) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(limit, loop)
+        self.exited: asyncio.Future[None] = loop.create_future()
+
+    def process_exited(self) -> None:
+        super().process_exited()
+        self.exited.set_result(None)
+
+
+@asynccontextmanager
+async def guarded(
+    command: str | Sequence[str], *, cwd: str | None, env: Mapping[str, str], limit: int = 2**16
+) -> AsyncIterator[Process]:
+    """A child with its three streams piped. Its tree ends when it exits, or the block does.
+
+    Text runs through the shell. A missing program or directory is exit status 127, with the
+    cause on standard error.
+    """
+    argv = [_SHELL, "-c", command] if isinstance(command, str) else command
+    async with _spawn(argv, cwd, env, limit) as (process, _):
+        yield process
+
+
+@asynccontextmanager
+async def _spawn(
+    argv: Sequence[str], cwd: str | None, env: Mapping[str, str], limit: int
+) -> AsyncIterator[tuple[Process, asyncio.Future[None]]]:
+    loop = asyncio.get_running_loop()
+    async with AsyncExitStack() as stack:
+        try:
+            with RealWork():
+                transport, child = await loop.subprocess_exec(
+                    lambda: _Child(limit),
+                    *(_SHELL, "-c", _LAUNCH, "sh", os.path.abspath(cwd) if cwd else ".", *argv),
+                    env=env,
+                    start_new_session=True,
+                )
+                stack.callback(transport.close)
+                await stack.enter_async_context(_guard(transport.get_pid(), child.exited))
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise SpawnError(f"The command could not be started: {cause}.") from error
+        process = Process(transport, child, loop)
+        assert process.stdin
+        process.stdin.write(b"\n")
+        yield process, child.exited
+
+
+@asynccontextmanager
+async def _guard(pid: int, exited: asyncio.Future[None]) -> AsyncIterator[None]:
+    guard = await asyncio.create_subprocess_exec(
+        *(_SHELL, "-c", _GUARD, "wakeful-guard", str(pid)),
+        stdin=PIPE,
+        stdout=DEVNULL,
+        stderr=DEVNULL,
+        env={"PATH": f"{os.defpath}:{os.environ.get('PATH', os.defpath)}"},
+        start_new_session=True,
+    )
+
+    def end_tree(_: object = None) -> None:
+        assert guard.stdin
+        if not guard.stdin.is_closing():
+            guard.stdin.write(b"\n")  # closing is not enough if a fork shares the pipe
+            guard.stdin.close()
+
+    # Not left until the block ends, by when the pid could be another program's.
+    exited.add_done_callback(end_tree)
+    try:
+        yield
+    finally:
+        end_tree()
+        with RealWork():
+            try:
+                async with asyncio.timeout(_DEATH_WAIT):
+                    await guard.wait()
+                    await asyncio.shield(exited)
+            except TimeoutError:
+                logging.getLogger("wakeful").warning("Process %d could not be ended.", pid)
+
+
+async def run_command(
+    command: str,
+    *,
+    cwd: str | None,
+    env: Mapping[str, str],
+    timeout: float | None,
+    stdin: str | None = None,
+    on_output: Callable[[str], None] | None = None,
+) -> ProcessResult:
+    """Run through the shell. However this returns, the command's whole tree has ended.
+
+    `on_output` gets standard output as it comes, up to the limit.
+    """
+    out, err = _Capture(on_output), _Capture(None)
+    script = [command] if stdin is not None else [_WITHOUT_INPUT, "sh", command]
+    try:
+        with RealWork():
+            async with _spawn([_SHELL, "-c", *script], cwd, env, 2**16) as (process, exited):
+                assert process.stdin
+                process.stdin.write(well_formed(stdin or "").encode())
+                process.stdin.close()
+                status = await _collect(process, exited, out, err, timeout)
+    except SpawnError as error:
+        return ProcessResult(CANNOT_RUN[0], "", str(error))
+    return ProcessResult(status, out.text(), err.text(), out.truncated or err.truncated)
+
+
+async def _collect(
+    process: Process,
+    exited: asyncio.Future[None],
+    out: _Capture,
+    err: _Capture,
+    timeout: float | None,
+) -> int | None:
+    assert process.stdout and process.stderr
+    readers = [
+        asyncio.create_task(out.read(process.stdout)),
+        asyncio.create_task(err.read(process.stderr)),
+    ]
+    try:
+        await asyncio.wait([exited], timeout=timeout)
+        if not exited.done():
+            return None
+        # A daemon that escaped the guard may hold the pipes for ever.
+        done, _ = await asyncio.wait(readers, timeout=_LAST_OUTPUT_WAIT)
+        for reader in done:
+            reader.result()
+    finally:
+        for reader in readers:
+            reader.cancel()
+    status = process.returncode
+    assert status is not None
+    return status if status >= 0 else 128 - status
+
+
+class _Capture:
+    """The head and the tail of one stream. Errors and summaries tend to come last."""
+
+    _GAP = b"\n[... output left out ...]\n"
+
+    def __init__(self, on_text: Callable[[str], None] | None) -> None:
+        self._on_text = on_text
+        self._kept = bytearray()
+        self.truncated = False
+
+    async def read(self, stream: asyncio.StreamReader) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        while chunk := await stream.read(2**18):
+            room = OUTPUT_LIMIT - len(self._kept)
+            if self._on_text and (text := decoder.decode(chunk[:room])):
+                self._tell(self._on_text, text)
+            self._kept += chunk
+            if len(chunk) > room:
+                middle = OUTPUT_LIMIT // 2
+                self._kept[middle : len(self._GAP) - middle] = self._GAP
+                self.truncated = True
+
+    def _tell(self, on_text: Callable[[str], None], text: str) -> None:
+        try:
+            on_text(_without_nul(text))
+        except Exception:
+            # Reading goes on, or the child would block on a full pipe.
+            logging.getLogger("wakeful").exception("An observer of a command's output failed.")
+            self._on_text = None
+
+    def text(self) -> str:
+        return _without_nul(self._kept.decode(errors="replace"))
+
+
+def _without_nul(text: str) -> str:
+    # Neither PostgreSQL nor another command's arguments can hold one.
+    return text.replace("\0", "\ufffd")

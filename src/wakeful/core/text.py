@@ -1,0 +1,105 @@
+"""Text made safe to show: no terminal commands, no secrets, no more than fits."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from wakeful.core.codec import well_formed
+from wakeful.core.errors import UsageError
+
+_CONTROL = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]"  # colours and cursor moves
+    r"|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # titles, links and the clipboard
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # what is left cannot begin a sequence
+    r"|[\u202a-\u202e\u2066-\u2069]"  # these reorder text, which could disguise a command
+)
+_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
+
+_HIDDEN = "***"
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]{0,30})://([^\s\"<>]*[^\s\"'<>.,;:)])")
+# People leave `/` and `@` unescaped in passwords, so the login ends at the last `@`.
+_LOGIN = re.compile(r"([^/:?]*):(?![0-9]+/)(.*)@|([^/?]*)@")
+_HOST = re.compile(r"(localhost|[0-9.]{7,15}|\[[0-9a-f:]+\]|[a-z0-9.-]+\.[a-z]{2,12})(:[0-9]+)?")
+_ORDINARY_SCHEME = re.compile(r"https?|wss?|file|(sqlite|postgres|postgresql)(\+\w+)?", re.I)
+_SECRET_PARAMETER = re.compile(r"key|token|secret|pass|pwd|sig|auth|code|credential", re.I)
+_LONG_WORD = re.compile(r"[A-Za-z0-9_-]{16,}")
+
+
+def printable(text: str) -> str:
+    """The text without anything that a terminal would obey. Newlines and tabs stay."""
+    return _CONTROL.sub("", well_formed(text))
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` characters: the head and the tail, with a note of what is left out."""
+    if len(text) <= limit:
+        return text
+    note = "\n[... {:,} characters left out ...]\n"
+    room = limit - len(note.format(len(text)))
+    if room < 2:
+        return text[: limit - 1] + "…" if limit > 0 else ""
+    tail = room // 2
+    return text[: room - tail] + note.format(len(text) - room) + text[-tail:]
+
+
+def expand_variables(text: str, env: Mapping[str, str]) -> str:
+    """Replace each `${NAME}` and `${NAME:-default}`."""
+
+    def value(match: re.Match[str]) -> str:
+        name, default = match.groups()
+        if default is not None:
+            return env.get(name) or default
+        if name not in env:
+            raise UsageError(f"The environment variable {name} is not set.")
+        return env[name]
+
+    return _VARIABLE.sub(value, text)
+
+
+def mask(text: str) -> str:
+    """The text with passwords and tokens hidden in every URL that it holds."""
+    return _URL.sub(_mask_url, text) if "://" in text else text
+
+
+def _mask_url(url: re.Match[str]) -> str:
+    scheme, rest = url.groups()
+    # Notification services put their tokens anywhere, even where the host would be.
+    ordinary = bool(_ORDINARY_SCHEME.fullmatch(scheme))
+    login = ""
+    if found := _LOGIN.match(rest):
+        user, password, token = found.groups()
+        if token is None:
+            login = f"{_hide(user, not ordinary or _is_token(user))}:{_hide(password)}@"
+        else:
+            login = f"{_hide(token)}@"
+        rest = rest[found.end() :]
+    location, mark, query = rest.partition("?")
+    host, *path = location.split("/")
+    parts = [_hide(host, not ordinary and not _HOST.fullmatch(host))]
+    on_disk = ordinary and not host
+    parts += [_hide(part, not on_disk and (not ordinary or _is_token(part))) for part in path]
+    pairs = [_mask_parameter(pair, ordinary) for pair in query.split("&")]
+    return f"{scheme}://{login}{'/'.join(parts)}{mark}{'&'.join(pairs)}"
+
+
+def _mask_parameter(pair: str, ordinary: bool) -> str:
+    name, equals, value = pair.partition("=")
+    if not equals:
+        return _hide(name, _is_token(name))
+    secret = not ordinary or bool(_SECRET_PARAMETER.search(name)) or _is_token(value)
+    return f"{name}={_hide(value, secret)}"
+
+
+def _is_token(part: str) -> bool:
+    """Long and mixed, as random strings are and words are not."""
+    return any(
+        any(map(str.isdigit, word)) or not (word.islower() or word.istitle())
+        for word in _LONG_WORD.findall(part)
+    )
+
+
+def _hide(part: str, secret: bool = True) -> str:
+    variable = _VARIABLE.fullmatch(part)
+    names_a_variable = variable and variable[2] is None
+    return _HIDDEN if secret and part and not names_a_variable else part

@@ -1,0 +1,165 @@
+"""Python functions as tools."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, get_args, overload
+
+import msgspec
+
+from wakeful.core.durations import Duration, to_seconds
+from wakeful.core.errors import UsageError, suggest
+from wakeful.core.messages import Image
+from wakeful.core.threads import in_thread
+from wakeful.tools.base import Effect, Tool, ToolContext, ToolOutput
+from wakeful.tools.schema import SchemaTool, bad_arguments
+
+if TYPE_CHECKING:
+    from wakeful.tools.signature import Signature
+
+__all__ = ["FunctionTool", "SchemaTool", "as_tool", "tool"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
+
+
+class FunctionTool(Tool, Generic[P, R]):
+    """A function that the model can call, and that Python code can still call as before."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        effect: Effect = Tool.effect,
+        name: str | None = None,
+        idempotent: bool = False,
+        timeout: Duration = Tool.timeout,
+    ) -> None:
+        if not callable(function):
+            raise UsageError(f"A tool must be a function, not {function!r}.")
+        inner = function.func if isinstance(function, functools.partial) else function
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self.name = name or str(getattr(inner, "__name__", type(inner).__name__))
+        self.effect, self.idempotent = effect, idempotent
+        self.timeout = to_seconds(timeout, "time-out")
+        if not _NAME.fullmatch(self.name):
+            raise UsageError(
+                f"{self.name!r} cannot name a tool. "
+                "Give it up to 64 letters, digits, _ or - with tool(function, name=...)."
+            )
+        if effect not in (effects := get_args(Effect)):
+            hint = suggest(str(effect), effects)
+            raise UsageError(f"The effect {effect!r} is not one of {', '.join(effects)}.{hint}")
+        if not self.timeout:
+            raise UsageError(f"The time-out of the tool {self.name} must be more than 0.")
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise UsageError(f"The tool {self.name} must return its result, not yield it.")
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> FunctionTool[..., R]:
+        """On a method, each instance gets a tool of its own."""
+        if instance is None:
+            return self
+        method = self._function.__get__(instance, owner)
+        return FunctionTool(method, self.effect, self.name, self.idempotent, self.timeout)
+
+    @functools.cached_property
+    def signature(self) -> Signature:
+        """Read on first use: pydantic is slow to import, and hints may name later classes."""
+        from wakeful.tools.signature import Signature
+
+        return Signature(self._function, self.name)
+
+    @functools.cached_property
+    def description(self) -> str:  # type: ignore[override]
+        return self.signature.description
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Any]:  # type: ignore[override]
+        return self.signature.schema
+
+    async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
+        bound = self.signature.bind(arguments, context)
+        if isinstance(bound, list):
+            raise bad_arguments(self, bound)
+        value = bound() if inspect.iscoroutinefunction(self._function) else await in_thread(bound)
+        return _output(await value if inspect.isawaitable(value) else value)
+
+
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    effect: Effect = ...,
+    name: str | None = ...,
+    idempotent: bool = ...,
+    timeout: Duration = ...,
+) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *, effect: Effect = ..., name: str | None = ..., idempotent: bool = ..., timeout: Duration = ...
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(
+    function: Callable[P, R] | None = None,
+    /,
+    *,
+    effect: Effect = Tool.effect,
+    name: str | None = None,
+    idempotent: bool = False,
+    timeout: Duration = Tool.timeout,
+) -> FunctionTool[P, R] | Callable[[Callable[P, R]], FunctionTool[P, R]]:
+    """Make a function a tool. Its type hints and docstring tell the model how to call it.
+
+    Args:
+        effect: The most that a call does: "read", "internal", "write" or "external".
+        name: What the model calls it, if not the function's name.
+        idempotent: Whether a call may run again when a crash has hidden its result.
+        timeout: How long a call may take, in seconds or as text such as "30s".
+    """
+
+    def decorate(function: Callable[P, R]) -> FunctionTool[P, R]:
+        return FunctionTool(function, effect, name, idempotent, timeout)
+
+    return decorate if function is None else decorate(function)
+
+
+def as_tool(value: Tool | Callable[..., Any]) -> Tool:
+    """The value as a tool. A signature that no model could call is refused now, not mid-turn."""
+    made = value if isinstance(value, Tool) else FunctionTool(value)
+    _ = made.parameters
+    return made
+
+
+def _output(value: object) -> ToolOutput:
+    if isinstance(value, ToolOutput):
+        return value
+    if isinstance(value, str):
+        return ToolOutput(value)
+    if value is None:
+        return ToolOutput("Done.")
+    items = value if isinstance(value, list | tuple) else [value]
+    if images := tuple(item for item in items if isinstance(item, Image)):
+        texts = [_output(item).text for item in items if not isinstance(item, Image)]
+        return ToolOutput("\n".join(texts) or "See the image.", images)
+    return ToolOutput(_json(value))
+
+
+def _json(value: object) -> str:
+    from pydantic_core import to_json
+
+    def fallback(part: object) -> object:
+        return msgspec.to_builtins(part) if isinstance(part, msgspec.Struct) else str(part)
+
+    try:
+        return to_json(value, fallback=fallback).decode()
+    except ValueError:
+        # The tool has acted. An error here would invite the model to call it again.
+        return repr(value)

@@ -1,0 +1,136 @@
+"""Whether a rule's pattern fits a command, a path or a URL. `*` is the only wildcard.
+
+Doubt counts against the call: a pattern that allows must surely fit, and one that restricts
+need only seem to.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from urllib.parse import unquote
+
+_SHELL_TOKEN = re.compile(
+    r"""(?P<operator>[;&|<>\n]+)
+      | '[^']*' | "(?:[^"\\$`]|\\[^\n])*+" | \\[^\n]  # quoted, and so only text
+      | [^;&|<>\n'"\\$`()\#\0]+
+      | (?<=\w)\#  # elsewhere it may begin a comment, in which quotes mean nothing
+    """,
+    re.VERBOSE,
+)
+_QUOTING = re.compile(r"""\\\n|['"\\]""")
+_COMMAND_BREAK = re.compile(r"[;&|\n`()]")
+_URL_PATTERN = re.compile(
+    r"(?:(?P<scheme>[a-z*]+)://)?(?P<host>\[[^\]]*\]|[^/:]*)(?::(?P<port>[0-9*]+))?(?P<path>/.*)?",
+    re.IGNORECASE,
+)
+
+
+def fits(pattern: str, text: str) -> bool:
+    """Glob matching that never backtracks."""
+    if "*" not in pattern:
+        return pattern == text
+    first, *middle, last = pattern.split("*")
+    position = len(first)
+    for piece in middle:
+        found = text.find(piece, position)
+        if found < 0:
+            return False
+        position = found + len(piece)
+    return text.startswith(first) and text.endswith(last) and position <= len(text) - len(last)
+
+
+def command_is(pattern: str, command: str) -> bool:
+    """The command does what the pattern spells out: no `*` hides an operator or a substitution."""
+    if command.strip() == pattern:
+        return True
+    wanted, given = _split(pattern), _split(command.strip())
+    if wanted is None or given is None or wanted[1::2] != given[1::2]:
+        return False
+    return all(map(_simple_command_is, wanted[::2], given[::2]))
+
+
+def _split(command: str) -> list[str] | None:
+    """Texts and the operators between them, in turn. None when the shell might do more."""
+    parts: list[str] = []
+    start = position = 0
+    while position < len(command):
+        token = _SHELL_TOKEN.match(command, position)
+        if not token or "<<" in (token["operator"] or ""):
+            return None
+        position = token.end()
+        if token["operator"]:
+            parts += [command[start : token.start()].strip(" \t"), token["operator"]]
+            start = position
+    return [*parts, command[start:].strip(" \t")]
+
+
+def _simple_command_is(pattern: str, command: str) -> bool:
+    if not pattern.startswith("*"):
+        # `ls=1 rm x` and `ls/../rm x` begin with `ls`, and run another program.
+        wanted, given = (re.split(r"[ \t]", each, maxsplit=1)[0] for each in (pattern, command))
+        if any(wanted.count(mark) != given.count(mark) for mark in "=/"):
+            return False
+    return fits(pattern, command) or fits(pattern, f"{command} ")
+
+
+def command_holds(pattern: str, command: str) -> bool:
+    """The pattern fits from some word on, as in `ls; rm x`, `sudo rm x` and `/bin/rm x`."""
+    wanted = " ".join(_QUOTING.sub("", pattern).split())
+    bare = _QUOTING.sub("", command)
+    return any(
+        fits(f"*{before}{wanted}{after}", f" {' '.join(piece.split())} ")
+        for piece in (bare, *_COMMAND_BREAK.split(bare))
+        for before in " /"
+        for after in ("", " ")
+    )
+
+
+def locate(path: str, directory: str | None) -> tuple[str, str]:
+    """A path made absolute: as it is written, and with its links resolved."""
+    if "\0" in path:
+        raise ValueError("a path cannot hold a null character")
+    joined = os.path.join(os.path.realpath(directory or "."), os.path.expanduser(path))
+    return os.path.normpath(joined), os.path.realpath(joined)
+
+
+def path_is(pattern: str, path: str, directory: str | None) -> bool:
+    """The file that the path really leads to fits the pattern, or lies in a folder that does."""
+    return _path_fits(locate(pattern, directory)[1], locate(path, directory)[1])
+
+
+def path_may_be(pattern: str, path: str, directory: str | None) -> bool:
+    """As `path_is`, by any of its names, and in any case since some file systems ignore it."""
+    return any(
+        _path_fits(wanted.casefold(), given.casefold())
+        for wanted in locate(pattern, directory)
+        for given in locate(path, directory)
+    )
+
+
+def _path_fits(pattern: str, path: str) -> bool:
+    forms = {pattern, pattern.replace("/**/", "/")}  # `**/` may stand for no folder at all
+    return any(fits(form, path) or fits(f"{form.rstrip('/')}/*", path) for form in forms)
+
+
+def url_is(pattern: str, url: str) -> bool:
+    """Each part that the pattern gives fits on its own, so a `*` in the host stays in the host."""
+    from yarl import URL  # the parser of the client that will connect
+
+    wanted, given = _URL_PATTERN.fullmatch(pattern), URL(url.strip())
+    if not wanted or not given.raw_host:
+        return False
+    host = wanted["host"].strip("[]").rstrip(".").lower()
+    path = wanted["path"] or "*"
+    return (
+        fits((wanted["scheme"] or "*").lower(), given.scheme)
+        and any(fits(host, each.rstrip(".")) for each in (given.raw_host, given.host or ""))
+        and fits(wanted["port"] or "*", str(given.port))
+        and fits(unquote(path), unquote(given.raw_path_qs if "?" in path else given.raw_path))
+    )
+
+
+def names_a_host(pattern: str) -> bool:
+    """False for a pattern such as `*` or `http://*`, which any host would fit."""
+    parts = _URL_PATTERN.fullmatch(pattern)
+    return bool(parts and parts["host"].strip("*."))

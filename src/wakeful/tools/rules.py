@@ -1,0 +1,113 @@
+"""One rule, such as `write`, `github__*` or `shell(git status*)`, and the calls that it covers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+from msgspec import Struct
+
+from wakeful.core.errors import UsageError, suggest
+from wakeful.tools import patterns
+from wakeful.tools.base import Effect, Tool
+
+_CLASSES = ("all", *get_args(Effect))  # the words that stand for many tools
+_RULE = re.compile(r"([A-Za-z0-9_.*-]+)(?:\((.+)\))?", re.DOTALL)
+
+
+class Rule(Struct, frozen=True):
+    name: str
+    pattern: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Rule:
+        parts = _RULE.fullmatch(text.strip()) if isinstance(text, str) else None
+        if not parts or (parts[2] and not parts[2].strip()) or "\0" in text:
+            raise UsageError(
+                f"{text!r} is not a rule. Write one tool, one effect or all, "
+                "or a tool with a pattern, like 'shell(git status*)'."
+            )
+        name = parts[1] if parts[1].strip("*") else "all"
+        if parts[2] and name in _CLASSES:
+            raise UsageError(f"In the rule {text!r}, a pattern needs a tool's name before it.")
+        return cls(name, parts[2] and parts[2].strip())
+
+    def __str__(self) -> str:
+        return f"{self.name}({self.pattern})" if self.pattern else self.name
+
+    @property
+    def names_tools(self) -> bool:
+        return self.name not in _CLASSES
+
+    @property
+    def precision(self) -> int:
+        """Of the rules that cover a call, the most precise decides."""
+        if not self.names_tools:
+            return 0 if self.name == "all" else 1
+        return 4 if self.pattern else 2 if "*" in self.name else 3
+
+    def concerns(self, tool: Tool) -> bool:
+        if self.names_tools:
+            return patterns.fits(self.name, tool.name)
+        return self.name in ("all", tool.effect)
+
+    def covers(self, tool: Tool, arguments: Mapping[str, Any], *, in_doubt: bool) -> bool:
+        """`in_doubt` is the answer when it is unclear: True for a rule that restricts."""
+        if not self.concerns(tool):
+            return False
+        if self.pattern is None:
+            return True
+        name, value = _main_argument(tool, arguments)
+        if not isinstance(value, str):
+            return in_doubt
+        try:
+            if name == "command":
+                command_fits = patterns.command_holds if in_doubt else patterns.command_is
+                return command_fits(self.pattern, value)
+            if name == "path":
+                path_fits = patterns.path_may_be if in_doubt else patterns.path_is
+                return path_fits(self.pattern, value, tool.directory)
+            if name == "url":
+                return patterns.url_is(self.pattern, value)
+        except ValueError:  # not a path or a URL at all
+            return in_doubt
+        return patterns.fits(self.pattern, value)
+
+
+def _main_argument(tool: Tool, arguments: Mapping[str, Any]) -> tuple[str, object]:
+    known = tool.parameters.get("properties", {})
+    candidates = ("command", "path", "url", *tool.parameters.get("required", ()), *known)
+    name = next((each for each in candidates if each in known), None)
+    if name is None:
+        return "", None
+    value = arguments.get(name)
+    if value is None and isinstance(known[name], dict):
+        value = known[name].get("default")
+    return name, str(value) if type(value) is int else value
+
+
+def patterns_for(tool_name: str, rules: Iterable[str]) -> list[str]:
+    """The patterns that these rules give for one tool."""
+    parsed = map(Rule.parse, rules)
+    return [rule.pattern for rule in parsed if rule.pattern and patterns.fits(rule.name, tool_name)]
+
+
+def check_rules(
+    rules: Iterable[str], tool_names: Iterable[str], mcp_server_names: Iterable[str] = ()
+) -> None:
+    """Refuse a rule that could never apply: a misspelt denial would protect nothing."""
+    tools = list(tool_names)
+    prefixes = [f"{server}__" for server in mcp_server_names]
+    for rule in map(Rule.parse, rules):
+        if not rule.names_tools or any(patterns.fits(rule.name, name) for name in tools):
+            continue
+        # A server's tools are not known until it runs, so only its name can be checked.
+        start, wildcard, _ = rule.name.partition("*")
+        if any(
+            start.startswith(each) or (wildcard and each.startswith(start)) for each in prefixes
+        ):
+            continue
+        tail = rule.name.partition("__")[2] or "*"
+        hint = suggest(rule.name, [*tools, *_CLASSES, *(each + tail for each in prefixes)])
+        raise UsageError(f"The rule {str(rule)!r} names no tool or effect.{hint}")
