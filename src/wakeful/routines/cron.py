@@ -1,0 +1,135 @@
+"""The slots of a cron expression in a zone.
+
+cronsim reads the fields and says which days match. Placing those wall times in the zone is done
+here, a day at a time, because its own iterator skips a DST gap and doubles a repeated hour when
+given seconds, and can answer with a past time from inside that hour.
+
+The rules are Debian's. A fixed time fires once: at the end of a gap, and in the first of two
+repeated hours. An expression with `*` for its minute or hour follows the clock as it is.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
+from functools import lru_cache
+from itertools import islice
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from wakeful.core.errors import UsageError, suggest
+from wakeful.routines.times import first_occurrence, local_date, occurrences
+
+_ALIASES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_LONGEST_EXPRESSION = 1000
+_HORIZON_DAYS = 41 * 366  # the 29th of February falls on a given weekday at least this often
+_COUNTED_DAYS = 400
+_ANY_TIME = datetime(2000, 1, 1)
+_DAY = timedelta(days=1)
+
+
+class Slots:
+    """Every instant at which one expression fires in one zone."""
+
+    def __init__(self, expression: str, tz: str) -> None:
+        self._expression, self._zone = expression, ZoneInfo(tz)
+        self._fields = fields = _parse(expression)
+        self._fixed = not any(part.startswith("*") for part in fields.parts[1:3])
+        self._seconds = sorted(fields.seconds)
+        self._minutes = sorted(h * 3600 + m * 60 for h in fields.hours for m in fields.minutes)
+        self._minutes_on = lru_cache(maxsize=2)(self._place)
+
+    def after(self, instant: float) -> float:
+        """The first slot strictly after the instant."""
+        # From a minute back, since the minute under way may have seconds left.
+        for day in self._days(instant - 60, _DAY):
+            minutes = self._minutes_on(day)
+            index = bisect_right(minutes, instant - self._seconds[-1])
+            if index < len(minutes):
+                minute = minutes[index]
+                return minute + self._seconds[bisect_right(self._seconds, instant - minute)]
+        raise self._never()
+
+    def latest(self, instant: float) -> float:
+        """The newest slot at or before the instant."""
+        for day in self._days(instant, -_DAY):
+            minutes = self._minutes_on(day)
+            if index := bisect_right(minutes, instant - self._seconds[0]):
+                minute = minutes[index - 1]
+                return minute + self._seconds[bisect_right(self._seconds, instant - minute) - 1]
+        raise self._never()
+
+    def count(self, start: float, end: float) -> int:
+        """The slots in (start, end]. Beyond a year of days with slots, the rest is estimated."""
+        total, last, reached = 0, local_date(end, self._zone), end
+        for day in islice(self._days(start - 60, _DAY), _COUNTED_DAYS):
+            if day > last:
+                return total
+            minutes = self._minutes_on(day)
+            total += self._up_to(minutes, end) - self._up_to(minutes, start)
+            reached = first_occurrence(datetime.combine(day + _DAY, time()), self._zone)
+        return round(total * max((end - start) / (reached - start), 1))
+
+    def _up_to(self, minutes: list[float], instant: float) -> int:
+        whole = bisect_right(minutes, instant - self._seconds[-1])
+        part = bisect_right(self._seconds, instant - minutes[whole]) if whole < len(minutes) else 0
+        return whole * len(self._seconds) + part
+
+    def _days(self, instant: float, step: timedelta) -> Iterator[date]:
+        day = local_date(instant, self._zone)
+        for _ in range(_HORIZON_DAYS):
+            if day.month in self._fields.months and self._fields.match_day(day):
+                yield day
+            day += step
+
+    def _place(self, day: date) -> list[float]:
+        """The instants at which the day's matching minutes begin."""
+        midnight = datetime.combine(day, time())
+        starts, ends = occurrences(midnight, self._zone), occurrences(midnight + _DAY, self._zone)
+        if len(starts) == len(ends) == 1 and ends[0] - starts[0] == 86400:
+            return [starts[0] + offset for offset in self._minutes]
+        walls = [midnight + timedelta(seconds=offset) for offset in self._minutes]
+        if self._fixed:
+            return sorted({first_occurrence(wall, self._zone) for wall in walls})
+        return sorted(instant for wall in walls for instant in occurrences(wall, self._zone))
+
+    def _never(self) -> UsageError:
+        return UsageError(f"The cron expression {self._expression!r} never fires.")
+
+
+@lru_cache(maxsize=256)
+def slots(expression: str, tz: str) -> Slots:
+    return Slots(expression, tz)
+
+
+def check_cron(expression: str) -> str:
+    """The expression with its spacing tidied, if it is valid and ever fires."""
+    tidy = " ".join(expression.split())
+    slots(tidy, "UTC").after(0)
+    return tidy
+
+
+def _parse(expression: str) -> CronSim:
+    if len(expression) > _LONGEST_EXPRESSION:
+        raise UsageError(f"A cron expression is at most {_LONGEST_EXPRESSION} characters long.")
+    fields = _ALIASES.get(expression.lower(), expression)
+    if len(fields.split()) not in (5, 6):
+        raise UsageError(
+            f"{expression!r} is not a cron expression: it needs five fields, as in '0 9 * * *', "
+            f"or six with seconds first.{suggest(expression, _ALIASES)}"
+        )
+    try:
+        return CronSim(fields, _ANY_TIME)
+    except CronSimError as error:
+        cause = str(error).lower()
+        raise UsageError(f"The cron expression {expression!r} never fires: {cause}.") from None

@@ -1,0 +1,184 @@
+"""Reading what agents and judges say: markers, sameness and verdicts.
+
+A reply can be a megabyte of anything, so every pattern here runs in linear time.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import string
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from wakeful.core.durations import read_duration
+
+COMPLETE = "LOOP_COMPLETE"
+ALL_CLEAR = "HEARTBEAT_OK"
+
+_DRESSING = string.whitespace + "*_`.!。…"
+_FENCE = re.compile(r"\s*+(`{3,}+(?!.*`)|~{3,}+)")
+_LEADING = re.compile(r"[*_`]*+HEARTBEAT\\?_OK[*_`]*+(?!\w)[*_`.!:,;]*+(?: [-\u2013—] )?", re.I)
+_TRAILING = re.compile(r"(?<!\w)[*_`]*+HEARTBEAT\\?_OK[*_`.!]*+\Z", re.I)
+_LONGEST_ALL_CLEAR = 300
+
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_INCIDENTAL = re.compile(
+    rf"""
+    (?<![\w.:])(?:
+        # A time of day, with the date before it and the zone after it.
+        (?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{{0,6}},?\ )?
+        (?:\d{{4}}[-/]\d\d[-/]\d\d(?:t|,?\ )
+          |(?:\d\d?\ {_MONTH}|{_MONTH}\ \d\d?)(?:,?\ \d{{4}})?,?\ (?:at\ )?)?
+        (?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:[.,]\d{{1,9}})?)?
+        (?:\ ?[ap]\.?m\b)?(?:z|\ ?[+-]\d\d:?\d\d)?(?!\w|:\d)
+      | \d\d?\ ?[ap]m\b
+      | (?:(?:\d{{1,9}}(?:\.\d{{1,9}})?\ ?|an?\ )
+           (?:ms|[smhdw]|(?:sec|second|min|minute|hr|hour|day|week)s?)\ ?){{1,4}}ago\b
+      | (?:tick|iteration):?\ ?\#?\d{{1,9}}\b
+    )""",
+    re.VERBOSE,
+)
+
+_OBJECT_START = re.compile(r'\{\s*+"')
+_JUDGED_CHARACTERS = 20_000
+_LONGEST_WAIT = 7 * 86400.0
+
+_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
+_UNDERLINED = re.compile(r"^.++\n[ \t]*+=++[ \t]*+$", re.MULTILINE)
+_NO_TASK = re.compile(r"#++(?:\s.*)?|[-*+]\s*+\[[ xX]?\]|[-*+_=\s]*+")
+
+
+class Verdict(Struct, frozen=True):
+    """What the judge found. A `wait` always has `seconds` or a `pid`."""
+
+    verdict: Literal["done", "continue", "wait", "blocked"]
+    reason: str = ""
+    seconds: float | None = None
+    pid: int | None = None
+
+
+def is_marker(line: str, *markers: str) -> bool:
+    """Whether the line is one of the markers, in any case and whatever its emphasis."""
+    return line.strip().strip(_DRESSING).replace("\\_", "_").upper() in markers
+
+
+def _lines(text: str) -> Iterator[tuple[str, bool]]:
+    """Each line with its ending, and whether it is prose rather than fenced code."""
+    fence = ""
+    for line in text.splitlines(keepends=True):
+        yield line, not fence and not line.lstrip().startswith("```")
+        if not (found := _FENCE.match(line)):
+            continue
+        if not fence:
+            fence = found[1]
+        elif found[1].startswith(fence) and line.strip() == found[1]:
+            fence = ""
+
+
+def _without_lines(text: str, *markers: str) -> str:
+    kept = (line for line, prose in _lines(text) if not (prose and is_marker(line, *markers)))
+    return "".join(kept).strip()
+
+
+def _trailing(text: str) -> re.Match[str] | None:
+    return _TRAILING.search(text, max(len(text) - 40, 0))
+
+
+def says_complete(text: str) -> bool:
+    """Whether LOOP_COMPLETE stands on a line of its own, outside any code fence."""
+    return any(prose and is_marker(line, COMPLETE) for line, prose in _lines(text))
+
+
+def read_silence(text: str) -> Literal["quiet", "unclear", "report"]:
+    """`unclear` is HEARTBEAT_OK beside a little text, which may be an all-clear or an alert."""
+    text = _without_lines(text, COMPLETE)
+    if is_marker(text.strip(string.punctuation + string.whitespace), ALL_CLEAR):
+        return "quiet"
+    if not (_LEADING.match(text) or _trailing(text)):
+        return "report"
+    rest = without_markers(text)
+    if not rest:
+        return "quiet"
+    return "unclear" if len(rest) <= _LONGEST_ALL_CLEAR else "report"
+
+
+def without_markers(text: str) -> str:
+    """The text for a person to read. A marker that it mentions mid-sentence stays."""
+    text = _without_lines(text, COMPLETE, ALL_CLEAR)
+    if found := _LEADING.match(text):
+        text = text[found.end() :]
+    if found := _trailing(text):
+        text = text[: found.start()]
+    return text.strip()
+
+
+def fingerprint(text: str) -> str:
+    """Equal for replies that differ only in case, spacing, times and the tick number."""
+    words = _INCIDENTAL.sub(" ", " ".join(text.casefold().split())).split()
+    return hashlib.blake2b(" ".join(words).encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def read_verdict(text: str) -> Verdict | None:
+    """The judge's answer, wherever it stands among fences and prose; None if there is none."""
+    word, answer = _last_answer(text)
+    reason = answer.get("reason")
+    reason = " ".join(reason.split())[:1000] if isinstance(reason, str) else ""
+    if word == "wait":
+        seconds, pid = _seconds(answer.get("seconds")), _pid(answer.get("pid"))
+        # A wait for nothing would never end.
+        return (
+            Verdict("wait", reason, seconds, pid) if seconds or pid else Verdict("continue", reason)
+        )
+    match word:
+        case "done" | "continue" | "blocked":
+            return Verdict(word, reason)
+    return None
+
+
+def read_all_clear(text: str) -> bool:
+    """Whether the judge plainly answered that nothing needs a person."""
+    return re.sub("[ -]", "_", _last_answer(text)[0]) == "all_clear"
+
+
+def _last_answer(text: str) -> tuple[str, dict[str, Any]]:
+    """The last JSON object with a verdict, since a judge may quote or think before it answers."""
+    text = text[-_JUDGED_CHARACTERS:]
+    decoder, position = json.JSONDecoder(strict=False), 0
+    answer: dict[str, Any] = {"verdict": ""}
+    for start in islice(_OBJECT_START.finditer(text), 500):
+        if start.start() < position:
+            continue
+        try:
+            value, position = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            continue  # a brace in the prose
+        if isinstance(value.get("verdict"), str):
+            answer = value
+    return answer["verdict"].strip().lower(), answer
+
+
+def _seconds(value: object) -> float | None:
+    if isinstance(value, str):
+        value = read_duration(value) or read_duration(value + "s")
+    if isinstance(value, int | float) and not isinstance(value, bool) and value > 0:
+        return float(min(max(value, 1), _LONGEST_WAIT))
+    return None
+
+
+def _pid(value: object) -> int | None:
+    if isinstance(value, str) and re.fullmatch("[0-9]{1,10}", value):
+        value = int(value)
+    return value if type(value) is int and 0 < value < 2**31 else None
+
+
+def checklist_is_empty(text: str) -> bool:
+    """Whether it holds only headings, comments and bullets with nothing after them."""
+    # A comment that never closes counts as text: a needless tick is better than a lost task.
+    closed, end, rest = "\n".join(text.splitlines()).rpartition("-->")
+    visible = _UNDERLINED.sub("", _COMMENT.sub("", closed + end) + rest)
+    return all(_NO_TASK.fullmatch(line.strip()) for line in visible.splitlines())

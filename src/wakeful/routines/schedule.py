@@ -1,0 +1,158 @@
+"""When a routine is due: its first and next times, its grace, and its active hours."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime, time, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from wakeful.core.durations import format_duration
+from wakeful.core.errors import UsageError
+from wakeful.routines.cron import slots
+from wakeful.routines.spec import Schedule
+from wakeful.routines.times import first_occurrence, local_date, local_time, occurrences
+
+_SHORTEST_GRACE = 120.0
+_LONGEST_GRACE = 7200.0
+_HOURS = re.compile(r"([0-9]{1,2}):([0-5][0-9]) ?- ?([0-9]{1,2}):([0-5][0-9])")
+_DAY_MINUTES = 24 * 60
+
+
+def first_due(schedule: Schedule, now: float, *, at_once: bool) -> float:
+    """When a new routine first fires: now if `at_once`, else at its first slot."""
+    if schedule.mode == "once":
+        due = now + (schedule.every or 0) if schedule.at is None else schedule.at
+    elif at_once:
+        due = now
+    elif schedule.cron:
+        return slots(schedule.cron, schedule.tz).after(now)
+    else:
+        due = now + (schedule.pace[0] if schedule.mode == "paced" else schedule.every or 0)
+    return next_opening(schedule, due)
+
+
+def next_due(schedule: Schedule, *, due_at: float, now: float, pace: float) -> float | None:
+    """When to fire again, now that the tick due at `due_at` has ended."""
+    if schedule.mode == "once":
+        return None
+    if schedule.cron:
+        # Slots outside the active hours stay: moving them would fire at times nobody wrote.
+        return slots(schedule.cron, schedule.tz).after(max(now, due_at))
+    if schedule.mode == "rate" and schedule.every:
+        due = due_at + (_steps(schedule.every, due_at, now) + 1) * schedule.every
+    else:
+        due = now + (pace if schedule.mode == "paced" else schedule.every or 0)
+    return next_opening(schedule, due)
+
+
+def latest_slot(schedule: Schedule, due_at: float, now: float) -> tuple[float, int]:
+    """The newest slot from `due_at` up to `now`, and how many earlier ones it merges."""
+    if schedule.cron:
+        cron = slots(schedule.cron, schedule.tz)
+        if cron.after(due_at) <= now:
+            return cron.latest(now), cron.count(due_at, now)
+    elif schedule.mode in ("delay", "rate") and schedule.every:
+        steps = _steps(schedule.every, due_at, now)
+        return due_at + steps * schedule.every, steps
+    return due_at, 0
+
+
+def _steps(every: float, anchor: float, now: float) -> int:
+    """The grid points in (anchor, now]."""
+    steps = max(int((now - anchor) // every), 0)
+    # Division can fall just short of a point that addition lands on.
+    return steps + 1 if anchor + (steps + 1) * every <= now else steps
+
+
+def period(schedule: Schedule, at: float) -> float | None:
+    """The time between slots around `at`; the longest delay if self-paced; else None."""
+    if schedule.cron:
+        cron = slots(schedule.cron, schedule.tz)
+        span = cron.after(at) - cron.latest(at)
+        # A daily job is still daily on the day that DST shortens.
+        return 86400.0 if 22 * 3600 <= span <= 26 * 3600 and _shifts(schedule, at) else span
+    if schedule.mode == "paced":
+        return schedule.pace[1]
+    return None if schedule.mode == "once" else schedule.every
+
+
+def _shifts(schedule: Schedule, at: float) -> bool:
+    """Whether the zone's clocks change within a day or so of `at`."""
+    zone, reach = ZoneInfo(schedule.tz), 26 * 3600
+    before, after = (datetime.fromtimestamp(at + way * reach, zone) for way in (-1, 1))
+    return before.utcoffset() != after.utcoffset()
+
+
+def grace(schedule: Schedule, at: float) -> float:
+    """How late the slot at `at` may still run."""
+    if schedule.grace is not None:
+        return schedule.grace
+    if schedule.mode == "once":
+        return _LONGEST_GRACE  # no later slot will make up for this one
+    return min(max((period(schedule, at) or 0) / 2, _SHORTEST_GRACE), _LONGEST_GRACE)
+
+
+def next_pace(schedule: Schedule, pace: float | None, *, changed: bool) -> float:
+    """The self-paced delay: the shortest after a change, doubling while nothing changes."""
+    shortest, longest = schedule.pace
+    return shortest if changed or pace is None else min(max(pace * 2, shortest), longest)
+
+
+@lru_cache(maxsize=256)
+def read_hours(text: str) -> tuple[int, int]:
+    """The minutes of the day at which `HH:MM-HH:MM` opens and closes."""
+    if found := _HOURS.fullmatch(text.strip()):
+        opens, closes = int(found[1]) * 60 + int(found[2]), int(found[3]) * 60 + int(found[4])
+        if opens == closes:
+            raise UsageError(f"The active hours {text!r} start and end at the same time.")
+        if opens < _DAY_MINUTES and closes <= _DAY_MINUTES:
+            return opens, closes
+    raise UsageError(f"{text[:60]!r} is not a span of active hours. Write it like 08:00-22:00.")
+
+
+def in_hours(schedule: Schedule, instant: float) -> bool:
+    """Whether the instant is in the active hours, which hold their start and not their end."""
+    if schedule.active is None:
+        return True
+    opens, closes = read_hours(schedule.active)
+    moment = datetime.fromtimestamp(instant, ZoneInfo(schedule.tz))
+    minute = moment.hour * 60 + moment.minute
+    return opens <= minute < closes if opens < closes else not closes <= minute < opens
+
+
+def next_opening(schedule: Schedule, instant: float) -> float:
+    """The instant itself if it is in the active hours, else when they next open."""
+    if schedule.active is None or in_hours(schedule, instant):
+        return instant
+    zone = ZoneInfo(schedule.tz)
+    opens = time(*divmod(read_hours(schedule.active)[0], 60))
+    wall = datetime.combine(local_date(instant, zone), opens)
+    while True:
+        for opening in occurrences(wall, zone) or (first_occurrence(wall, zone),):
+            if opening > instant and in_hours(schedule, opening):
+                return opening
+        wall += timedelta(days=1)
+
+
+def cadence(schedule: Schedule) -> str:
+    """The schedule in a few words."""
+    every = format_duration(schedule.every or 0)
+    match schedule.mode:
+        case "delay":
+            words = f"every {every}"
+        case "rate":
+            words = f"every {every} at a fixed rate"
+        case "paced":
+            words = "self-paced"
+        case "cron":
+            words = f"cron {schedule.cron}"
+        case "continuous":
+            words = "turn after turn"
+        case "once" if schedule.at is not None:
+            words = f"once, at {local_time(schedule.at, schedule.tz)}"
+        case "once":
+            words = f"once, after {every}" if schedule.every else "once"
+    if schedule.active:
+        words += f", {schedule.active}"
+    return f"{words} ({schedule.tz})" if schedule.cron or schedule.active else words
