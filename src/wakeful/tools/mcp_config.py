@@ -90,7 +90,8 @@ _FOREIGN_KEYS = frozenset(
 )
 _ONLY_FOR = {"command": ("args", "env", "cwd"), "url": ("headers",)}
 
-_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
+_SHORTEST_SECRET = 6
+_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(:-[^{}]*)?\}")
 _PREFIXED_VARIABLE = re.compile(r"\$\{env:(\w+)\}")
 # VS Code allows comments and trailing commas. Strings are matched so as to be left alone.
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
@@ -134,9 +135,15 @@ def parse_servers(document: object) -> list[McpServer]:
 
 def needed_variables(server: McpServer) -> list[str]:
     """The variables that must be set wherever the server is connected to."""
-    texts = [server.command, server.cwd, server.url, *server.args]
-    texts += [*server.env.values(), *server.headers.values()]
-    return sorted({name for text in texts for name in _VARIABLE.findall(_unprefixed(text))})
+    return sorted({name for name, default in _variables(server) if not default})
+
+
+def without_values(server: McpServer, text: str, env: Mapping[str, str]) -> str:
+    """The text with `${VAR}` put back wherever one of the server's variables shows in it."""
+    for name, _ in _variables(server):
+        if len(value := env.get(name, "").strip()) >= _SHORTEST_SECRET:
+            text = text.replace(value, f"${{{name}}}")
+    return text
 
 
 def with_variables(server: McpServer, env: Mapping[str, str]) -> McpServer:
@@ -154,6 +161,12 @@ def with_variables(server: McpServer, env: Mapping[str, str]) -> McpServer:
         url=fill(server.url),
         headers={name: fill(value).strip() for name, value in server.headers.items()},
     )
+
+
+def _variables(server: McpServer) -> list[tuple[str, str]]:
+    texts = [server.command, server.cwd, server.url, *server.args]
+    texts += [*server.env.values(), *server.headers.values()]
+    return [found for text in texts for found in _VARIABLE.findall(_unprefixed(text))]
 
 
 def _unprefixed(text: str) -> str:

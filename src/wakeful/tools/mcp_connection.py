@@ -28,16 +28,16 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from wakeful.core.clock import RealWork
 from wakeful.core.codec import plain
 from wakeful.core.errors import WakefulError, describe_error
-from wakeful.core.text import mask, printable
+from wakeful.core.text import clip, mask, printable
 from wakeful.core.workplace import Workplace
 from wakeful.tools.base import ToolContext, ToolError
-from wakeful.tools.mcp_config import McpServer, needed_variables, with_variables
+from wakeful.tools.mcp_config import McpServer, with_variables, without_values
 from wakeful.tools.mcp_transport import HttpStatusError, Link
 
 _MOST_PAGES = 100
 _LIST_LIFE = 300.0  # when the server names none: a notice of a change can be lost
 _CLOSE_TIMEOUT = 3.0
-_SHORTEST_SECRET = 6
+_LONGEST_CAUSE = 1000
 _UNKNOWN = "Its outcome is unknown: it may have taken effect. Check before trying it again."
 
 _log = logging.getLogger("wakeful")
@@ -114,6 +114,9 @@ class Connection:
                 raise self._lost(error) from None
             except MCPError as error:
                 raise ToolError(self._say(f"answered with an error: {error}")) from None
+            except ValueError as error:
+                problem = f"sent a result that is not valid MCP. {_UNKNOWN} Cause: {error}"
+                raise ToolError(clip(self._say(problem), _LONGEST_CAUSE)) from None
 
     async def aclose(self) -> None:
         self._retired = True
@@ -262,7 +265,5 @@ class Connection:
 
     def _say(self, problem: str) -> str:
         """One line about this server, without the values that its variables had."""
-        for name in needed_variables(self._server):
-            if len(value := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET:
-                problem = problem.replace(value, f"${{{name}}}")
+        problem = without_values(self._server, problem, os.environ)
         return " ".join(mask(printable(f"MCP server {self._server.name!r} {problem}")).split())

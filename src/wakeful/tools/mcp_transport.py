@@ -22,7 +22,6 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from wakeful.core.codec import encode
-from wakeful.core.errors import UsageError
 from wakeful.core.process import child_environment, guarded
 from wakeful.core.workplace import Workplace
 from wakeful.tools.mcp_config import McpServer
@@ -63,8 +62,6 @@ class Link:
     ) -> AsyncIterator[Streams]:
         base = workplace.directory if workplace else os.getcwd()
         cwd = os.path.join(base, os.path.expanduser(server.cwd)) if server.cwd else base
-        if not os.path.isdir(cwd):
-            raise UsageError(f"its working directory {cwd} does not exist")
         command = [os.path.expanduser(server.command), *server.args]
         env = child_environment(workplace, tick="mcp") | server.env
         received, incoming = anyio.create_memory_object_stream[SessionMessage]()

@@ -1,0 +1,22 @@
+import pytest
+
+from wakeful.tools.mcp_client import mcp_toolsets
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "received.jsonl"
+
+
+@pytest.fixture
+async def connect():
+    """Makes the toolset of one server, named `s`, and closes it after the test."""
+    made = []
+
+    def make(entry, workplace=None):
+        made.extend(mcp_toolsets({"mcpServers": {"s": entry}}, workplace))
+        return made[-1]
+
+    yield make
+    for toolset in made:
+        await toolset.aclose()
