@@ -1,0 +1,101 @@
+import asyncio
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.outside import Bench, is_gone, process_named_in
+from wakeful.agents.acp import AcpAgent
+from wakeful.core.messages import ToolResult, Usage, open_calls
+from wakeful.core.workplace import Workplace
+from wakeful.tools.policy import command_line_policy
+
+AGENT = shlex.join([sys.executable, "-P", str(Path(__file__).parents[1] / "support/acp_agent.py")])
+
+
+@pytest.fixture
+def bench(tmp_path):
+    def make(script, *, command=AGENT, allow=(), deny=(), **setup):
+        policy = command_line_policy(allow, deny, ())
+        return Bench(
+            AcpAgent(command, Workplace(str(tmp_path)), policy), json.dumps(script), **setup
+        )
+
+    return make
+
+
+async def test_the_policy_answers_each_request_and_every_rejection_is_visible(bench, clock):
+    calls = [
+        ("read", {"path": "a"}),
+        ("execute", {"command": ["bash", "-lc", "git status -s"]}),
+        ("execute", {"command": "git status; touch a"}),
+        ("execute", {"command": "make test"}),
+        ("edit", {"path": "a"}),
+        ("fetch", {}),
+    ]
+    session = bench({"calls": calls}, allow=["shell(git status*)"], deny=["fetch"], clock=clock)
+    result = await clock.run(session.run())
+    assert result.text.split() == ["allow_once"] * 2 + ["reject_once"] * 4
+    assert (result.outcome, result.calls, result.failed_calls) == ("completed", 6, 4)
+    assert (result.usage, result.cost_usd) == (Usage(110, 5, 100), 0.5)
+    assert session.types[:6] == [
+        "turn_started",
+        "reasoning_delta",
+        "text_delta",
+        "tool_called",
+        "tool_started",
+        "tool_result",
+    ]
+    errors = [event.text for event in session.events if event.type == "tool_error"]
+    assert "--allow 'shell(make test)'" in errors[1]
+    assert "--allow edit_file" in errors[2]
+    assert "--allow" not in errors[3]
+    results = [each for each in session.history if isinstance(each, ToolResult)]
+    assert [each.text for each in results] == ["output"] * 2 + errors
+    assert open_calls(session.history) == []
+
+
+async def test_a_turn_that_may_not_act_only_reads_whatever_is_allowed(bench):
+    calls = [(kind, {}) for kind in ("search", "delete", "execute", "switch_mode", None)]
+    script = {"calls": calls, "stop": "max_turn_requests"}
+    result = await bench(script, allow=["all"], may_act=False).run()
+    assert result.text.split() == ["allow_once"] + ["reject_once"] * 4
+    assert (result.outcome, result.reason) == ("stopped", "max_rounds_reached")
+
+
+async def test_cancel_ends_the_agent_and_its_open_calls_and_keeps_the_cost(bench, tmp_path):
+    session = bench({"hang": True})
+    turn = session.begin()
+    task = asyncio.create_task(turn.run())
+    process = await process_named_in(tmp_path / "pid")
+    while "tool_started" not in session.types:
+        await asyncio.sleep(0.01)
+    turn.cancel()
+    result = await task
+    assert (result.outcome, result.cost_usd) == ("cancelled", 0.5)
+    assert session.types[-2:] == ["tool_error", "turn_ended"]
+    assert is_gone(process)
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [((-32000, "Log in"), "fatal"), ((-32603, "Internal error: You've hit your limit"), "wait")],
+)
+async def test_an_error_from_the_agent_says_whether_waiting_helps(bench, error, kind):
+    assert (await bench({"error": error}).run()).error.kind == kind
+
+
+@pytest.mark.parametrize(
+    ("command", "kind", "complaint"),
+    [
+        ("no-such-agent-here", "fatal", "status 127"),
+        ("echo Usage; echo bad flag >&2; exit 2", "error", "status 2: bad flag"),
+        ("true", "error", "hung up"),
+    ],
+)
+async def test_a_command_that_does_not_speak_the_protocol_fails(bench, command, kind, complaint):
+    result = await bench({}, command=command).run()
+    assert (result.outcome, result.error.kind) == ("failed", kind)
+    assert complaint in result.error.message
