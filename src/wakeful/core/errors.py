@@ -7,6 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from wakeful.core.messages import Usage
+
 
 class WakefulError(Exception):
     """The base of every error that Wakeful raises on purpose."""
@@ -59,7 +61,10 @@ class ModelError(WakefulError):
     """One attempt at a model call failed.
 
     `refused` means that the provider never began to answer, so the attempt cost nothing.
+    `usage` is set when the provider said what the failed attempt used.
     """
+
+    usage: Usage | None = None
 
     def __init__(
         self,

@@ -1,0 +1,36 @@
+"""Models reached through Anthropic's SDK."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from wakeful.models.messages_request import MessagesBuilder
+from wakeful.models.messages_stream import MessagesDecoder
+from wakeful.models.remote import RemoteModel
+
+if TYPE_CHECKING:
+    import httpx2
+    from anthropic import AsyncAnthropic
+
+
+class MessagesModel(RemoteModel):
+    builder = MessagesBuilder
+    decoder = MessagesDecoder
+
+    def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncAnthropic:
+        from anthropic import AsyncAnthropic
+
+        bearer = self._endpoint.vendor.key_variable() == "ANTHROPIC_AUTH_TOKEN"
+        return AsyncAnthropic(
+            api_key=None if bearer else key,
+            auth_token=key if bearer else None,
+            base_url=self._endpoint.base_url,
+            timeout=timeout,
+            max_retries=0,
+            open_telemetry=False,  # the turn's own events make the spans
+        )
+
+    def _connection_errors(self) -> tuple[type[Exception], ...]:
+        import httpx2
+
+        return (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)

@@ -1,0 +1,163 @@
+"""What a provider's error means: whether to retry, and what to tell a person."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from datetime import UTC
+from typing import Any
+
+from wakeful.core.errors import FailureKind, ModelError
+from wakeful.core.text import mask, printable
+from wakeful.models.vendors import Endpoint, first_set
+
+_LONGEST_CAUSE = 400
+_LONGEST_WAIT = 31 * 86400.0
+
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceeds? the context window|maximum context length is"
+    r"|prompt is too long|input token count.{0,80}exceeds the maximum"
+    r"|reduce the length of the messages|exceeds? the available context size"
+    r"|maximum prompt length is|exceed_context_size|too large for model with"
+    r"|exceed context limit|request too large|request_too_large"
+)
+# Never the bare word "quota": Gemini uses it for throttling that clears within a minute.
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded|billing_error"
+    r"|billing_hard_limit_reached|credit balance is too low"
+)
+# Gemini and xAI refuse a key with status 400.
+_BAD_KEY = re.compile(r"invalid_api_key|api key not valid|incorrect api key|valid api key")
+_NO_MODEL = re.compile(r"model_not_found|model not exist|invalid model|not a valid model")
+# Groq reports a malformed call as a bad request, but the next sample may be sound.
+_MODEL_SLIPPED = re.compile(r"tool_use_failed|output_parse_failed")
+
+# An error inside a stream has no status of its own.
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+}
+
+
+def provider_error(
+    endpoint: Endpoint,
+    body: object,
+    *,
+    refused: bool,
+    status: int | None = None,
+    headers: Mapping[str, str] | None = None,
+    now: float = 0.0,
+) -> ModelError:
+    """Classify an error response, or with no `status`, an error inside a stream."""
+    headers = headers or {}
+    error = _unwrap(body)
+    cause = str(error.get("message") or error.get("detail") or error.get("code") or "")
+    words = f"{error.get('type')} {error.get('code')} {cause[:4000]}".lower()
+    kind, problem, fix = _judge(endpoint, status or _status_within(error), words)
+    if kind in ("transient", "error") and "x-should-retry" in headers:
+        kind = "transient" if headers["x-should-retry"] == "true" else "error"
+    detail = ": ".join(filter(None, [status and f"HTTP {status}", one_line(cause)]))
+    message = f"{endpoint.name} {problem} ({detail or 'no reason given'}). {fix}".rstrip()
+    wait = _retry_after(headers, error, now) if kind == "transient" else None
+    return ModelError(kind, message, retry_after=wait, refused=refused)
+
+
+def broken_stream(endpoint: Endpoint, cause: str) -> ModelError:
+    return ModelError("transient", f"The response of {endpoint.name} broke off: {one_line(cause)}")
+
+
+def silent_stream(endpoint: Endpoint, seconds: float) -> ModelError:
+    return ModelError("transient", f"{endpoint.name} was silent for {seconds:g} s.")
+
+
+def unreachable(endpoint: Endpoint, cause: str) -> ModelError:
+    place = mask(endpoint.base_url) or "its provider"
+    variable = first_set(endpoint.vendor.url_variables)
+    fix = "Check the network and that the server is running"
+    fix += f", and {variable}." if variable else "."
+    message = f"Could not reach {place} for {endpoint.name} ({one_line(cause)}). {fix}"
+    return ModelError("unreachable", message, refused=True)
+
+
+def one_line(text: str) -> str:
+    """Someone else's words, fit to show and to store."""
+    line = " ".join(printable(mask(text[: 10 * _LONGEST_CAUSE])).split())
+    return line if len(line) <= _LONGEST_CAUSE else f"{line[:_LONGEST_CAUSE]}…"
+
+
+def _judge(endpoint: Endpoint, status: int | None, words: str) -> tuple[FailureKind, str, str]:
+    """The kind of failure, the problem and its fix."""
+    key = endpoint.vendor.key_variable() or "the provider's key"
+    if status == 402 or _NO_CREDIT.search(words):
+        return "fatal", "is out of credit", f"Add credit to the account of {key}."
+    if status == 413 or _OVERFLOW.search(words):
+        return "overflow", "cannot take a request this long", ""
+    if status == 401 or (status in (400, None) and _BAD_KEY.search(words)):
+        return "fatal", "refused the key", f"Set {key} to a valid key."
+    if status == 403:
+        return "fatal", "denied access", f"Check that {key} may use this model."
+    if status == 404 or (status in (400, None) and _NO_MODEL.search(words)):
+        place = f", and that {mask(endpoint.base_url)} serves it" if endpoint.base_url else ""
+        return "fatal", "was not found", f"Check the model's name{place}."
+    if status == 429:
+        return "transient", "is rate limited", ""
+    if status is None or status in (408, 409) or status >= 500 or _MODEL_SLIPPED.search(words):
+        return "transient", "failed", ""
+    return "error", "rejected the request", ""
+
+
+def _unwrap(body: object) -> dict[str, Any]:
+    """The innermost error object. It may be JSON text, in an array (Gemini), or a bare string."""
+    if isinstance(body, str):
+        try:
+            body = json.loads(body)
+        except (ValueError, RecursionError):
+            return {"message": body}
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict) and body.get("error"):
+        body = body["error"]
+    return body if isinstance(body, dict) else {"message": body}
+
+
+def _status_within(error: Mapping[str, Any]) -> int | None:
+    for value in (error.get("status_code"), error.get("code"), error.get("type")):
+        if re.fullmatch(r"[45][0-9][0-9]", str(value)):
+            return int(str(value))
+        if str(value) in _STATUS_OF_TYPE:
+            return _STATUS_OF_TYPE[str(value)]
+    return None
+
+
+def _retry_after(headers: Mapping[str, str], error: Mapping[str, Any], now: float) -> float | None:
+    header = headers.get("retry-after", "")
+    in_body = re.search(r"'retryDelay': '([\d.]+)s'", str(error.get("details")))  # Gemini
+    waits = (
+        _number(headers.get("retry-after-ms", "")) / 1000,
+        _number(header),
+        _instant(header) - now,
+        _number(in_body[1] if in_body else ""),
+    )
+    return next((min(max(wait, 0.0), _LONGEST_WAIT) for wait in waits if math.isfinite(wait)), None)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _instant(text: str) -> float:
+    from email.utils import parsedate_to_datetime
+
+    try:
+        date = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return math.nan
+    return date.replace(tzinfo=date.tzinfo or UTC).timestamp()

@@ -1,0 +1,59 @@
+"""Models reached through OpenAI's SDK, whoever serves them."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from wakeful.models.chat_request import ChatBuilder
+from wakeful.models.chat_stream import ChatDecoder
+from wakeful.models.remote import RemoteModel
+from wakeful.models.responses_request import ResponsesBuilder
+from wakeful.models.responses_stream import ResponsesDecoder
+
+if TYPE_CHECKING:
+    import httpx2
+    from openai import AsyncOpenAI
+
+
+class _OpenAiModel(RemoteModel):
+    def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncOpenAI:
+        from openai import AsyncOpenAI, DefaultAioHttpClient, omit
+
+        # The SDK adds headers from OpenAI's variables, which are no other vendor's business.
+        withheld: dict[str, Any] = {}
+        if "OPENAI_API_KEY" not in self._endpoint.vendor.key_variables:
+            custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+            names = [line.partition(":")[0].strip() for line in custom if ":" in line]
+            withheld = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], omit)
+            withheld["Authorization"] = f"Bearer {key}"
+        return AsyncOpenAI(
+            api_key=key,
+            base_url=self._endpoint.base_url,
+            timeout=timeout,
+            max_retries=0,
+            default_headers=withheld,
+            http_client=DefaultAioHttpClient(),
+        )
+
+    def _connection_errors(self) -> tuple[type[Exception], ...]:
+        import aiohttp
+
+        # Not httpx's classes: the transport also reports a dropped connection as ConnectTimeout.
+        return (
+            aiohttp.ClientConnectorError,
+            aiohttp.ConnectionTimeoutError,
+            aiohttp.ClientHttpProxyError,
+        )
+
+
+class ChatModel(_OpenAiModel):
+    """Chat Completions. For a server of your own: `ChatModel(Endpoint(name, model, url))`."""
+
+    builder = ChatBuilder
+    decoder = ChatDecoder
+
+
+class ResponsesModel(_OpenAiModel):
+    builder = ResponsesBuilder
+    decoder = ResponsesDecoder

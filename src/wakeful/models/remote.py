@@ -1,0 +1,228 @@
+"""One attempt at a model behind HTTP: build the body, post it, decode what streams back."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import time
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from wakeful.core.clock import RealWork
+from wakeful.core.errors import ModelError, describe_error
+from wakeful.models import failures
+from wakeful.models.base import Chunk, Price, Reply, Request
+from wakeful.models.connections import PerLoop
+from wakeful.models.decoding import Decoder
+from wakeful.models.prices import ListedModel
+from wakeful.models.requests import Builder
+from wakeful.models.sse import EventSplitter
+from wakeful.models.vendors import Endpoint
+
+if TYPE_CHECKING:
+    import httpx2
+
+_CONNECT_TIMEOUT = 15.0
+_DRAIN_TIMEOUT = 0.25
+_LONGEST_RESPONSE = 256 * 2**20
+_KEPT_HISTORIES = 512
+_KEPT_BYTES = 32 * 2**20
+_NO_KEY = "none"  # the SDKs insist on one, and a server that needs none ignores it
+
+
+class RemoteModel(ListedModel):
+    """Without `key`, the key is read from the vendor's variable when the model connects."""
+
+    builder: ClassVar[type[Builder]]
+    decoder: ClassVar[type[Decoder]]
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        *,
+        key: str | None = None,
+        context_window: int | None = None,
+        max_output: int | None = None,
+        price: Price | None = None,
+        silence: float | None = None,
+    ) -> None:
+        vendor = endpoint.vendor
+        super().__init__(
+            vendor.catalogue,
+            endpoint.model,
+            price=price,
+            context_window=context_window,
+            default_window=vendor.context_window,
+        )
+        self.name = endpoint.name
+        self.account = urlsplit(endpoint.base_url).netloc.rpartition("@")[2]
+        self.max_output = max_output or vendor.max_output
+        self._endpoint = endpoint
+        self._given_key = key
+        self._silence = silence or vendor.silence
+        self._clients: PerLoop[Any] = PerLoop()
+        self._builders: dict[int, Builder] = {}
+
+    @abstractmethod
+    def _client(self, key: str, timeout: httpx2.Timeout) -> Any:
+        """A client of the official SDK, with its retries off."""
+
+    @abstractmethod
+    def _connection_errors(self) -> tuple[type[Exception], ...]:
+        """What the transport raises when no connection could be made."""
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        if request.max_output is None and self.max_output:
+            request = replace(request, max_output=self.max_output)
+        # A turn is known by its first message, which its builder keeps alive.
+        turn = id(request.messages[0]) if request.messages else 0
+        builder = self._builders.pop(turn, None) or self.builder(self._endpoint)
+        decoder = self.decoder(self._endpoint)
+        try:
+            response = await self._post(builder.path, builder.build(request))
+            async with aclosing(self._events(response, decoder)) as batches:
+                async for events in batches:
+                    for data in events:
+                        for chunk in decoder.feed(data):
+                            yield chunk
+                        if decoder.done:
+                            break
+            last = decoder.close()
+        except ModelError as error:
+            self._hide_key(error)
+            raise
+        if isinstance(last[-1], Reply) and last[-1].message.calls:  # another step will follow
+            self._keep_builder(turn, builder)
+        for chunk in last:
+            yield chunk
+
+    async def aclose(self) -> None:
+        with RealWork():
+            await self._clients.aclose()
+
+    def _keep_builder(self, turn: int, builder: Builder) -> None:
+        """A turn that is cut short never comes back for its builder, so the oldest are dropped."""
+        self._builders[turn] = builder
+        kept = list(self._builders.items())
+        size = sum(each.size for _, each in kept)
+        while len(kept) > _KEPT_HISTORIES or size > _KEPT_BYTES:
+            oldest, dropped = kept.pop(0)
+            self._builders.pop(oldest, None)
+            size -= dropped.size
+
+    def _key(self) -> str:
+        variable = self._endpoint.vendor.key_variable()
+        return self._given_key or os.environ.get(variable or "", "").strip()
+
+    def _connect(self) -> Any:
+        key, variable = self._key(), self._endpoint.vendor.key_variable()
+        if not key and self._endpoint.missing_key():
+            raise ModelError("fatal", f"{self.name} needs a key: set {variable}.", refused=True)
+        if not (key.isascii() and key.isprintable()):
+            message = f"{variable} holds characters that no key has. Copy the key again."
+            raise ModelError("fatal", message, refused=True)
+        import httpx2
+
+        return self._client(key or _NO_KEY, httpx2.Timeout(self._silence, connect=_CONNECT_TIMEOUT))
+
+    async def _post(self, path: str, body: bytes) -> httpx2.Response:
+        with RealWork():
+            try:
+                client = await self._clients.get(self._connect)
+            except ModelError:
+                raise
+            except Exception as error:  # a bad proxy setting or certificate file
+                cause = failures.one_line(describe_error(error))
+                message = f"Could not set up a client for {self.name}: {cause}"
+                raise ModelError("fatal", message, refused=True) from error
+            import httpx2
+
+            try:
+                async with asyncio.timeout(self._silence):
+                    response: httpx2.Response = await client.post(
+                        path, cast_to=httpx2.Response, content=body, stream=True
+                    )
+            except Exception as error:
+                raise self._explain(error) from error
+        return response
+
+    async def _events(
+        self, response: httpx2.Response, decoder: Decoder
+    ) -> AsyncGenerator[list[bytes], None]:
+        """The events of each read from the socket. However this ends, the response is closed."""
+        splitter, reads = EventSplitter(), response.aiter_bytes()
+        opening, size = b"", 0
+        try:
+            while not decoder.done and (received := await self._read(reads)):
+                opening += received[: 4096 - len(opening)]
+                size += len(received)
+                if size > _LONGEST_RESPONSE:
+                    raise failures.broken_stream(self._endpoint, "it is endless")
+                yield splitter.feed(received)
+            if decoder.done:
+                await self._drain(reads)
+            elif size and b"data:" not in opening and not opening.startswith(b":"):
+                text = opening.decode(errors="replace")  # an error under status 200, or a web page
+                raise failures.provider_error(self._endpoint, text, refused=False)
+            else:
+                yield splitter.close()
+        finally:
+            with RealWork():
+                await response.aclose()
+
+    async def _read(self, reads: AsyncIterator[bytes]) -> bytes:
+        try:
+            with RealWork():
+                return await anext(reads, b"")
+        except Exception as error:
+            raise self._explain(error) from error
+
+    async def _drain(self, reads: AsyncIterator[bytes]) -> None:
+        """A connection can be used again only if its response was read to the end."""
+        try:
+            async with asyncio.timeout(_DRAIN_TIMEOUT):
+                while await self._read(reads):
+                    pass
+        except (TimeoutError, ModelError):
+            logging.getLogger("wakeful").debug("%s did not end its stream cleanly", self.name)
+
+    def _explain(self, error: Exception) -> ModelError:
+        """Any failure of the SDK or of the transport under it."""
+        import httpx2
+
+        endpoint, causes = self._endpoint, list(_causes(error))
+        response = getattr(error, "response", None)
+        if isinstance(response, httpx2.Response) and not response.is_success:
+            return failures.provider_error(
+                endpoint,
+                response.text,
+                refused=True,
+                status=response.status_code,
+                headers=response.headers,
+                now=time.time(),
+            )
+        for cause in causes:
+            if isinstance(cause, self._connection_errors()):
+                return failures.unreachable(endpoint, describe_error(causes[-1]))
+        if any(isinstance(cause, TimeoutError | httpx2.ReadTimeout) for cause in causes):
+            return failures.silent_stream(endpoint, self._silence)
+        return failures.broken_stream(endpoint, describe_error(causes[-1]))
+
+    def _hide_key(self, error: ModelError) -> None:
+        """Some servers quote the key that they refuse."""
+        key = self._key()
+        if len(key) >= 8 and key in str(error):  # a shorter one is a placeholder, such as "ollama"
+            error.failure = replace(error.failure, message=str(error).replace(key, "***"))
+            error.args, error.__cause__ = (error.failure.message,), None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while isinstance(error, Exception):
+        yield error
+        error = error.__cause__

@@ -1,0 +1,41 @@
+"""Server-sent events: bytes in, the data of each whole event out.
+
+The SDKs' own iterators swallow `[DONE]`, and without it a response that names no finish reason
+cannot be told from one that broke off.
+"""
+
+from __future__ import annotations
+
+
+class EventSplitter:
+    """Event names and ids are dropped: every protocol repeats in the data what matters."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._data: list[bytes] = []
+        self._after_cr = False
+
+    def feed(self, received: bytes) -> list[bytes]:
+        if self._after_cr:
+            received = received.removeprefix(b"\n")
+        self._after_cr = received.endswith(b"\r")
+        lines = received.splitlines()
+        rest = b"" if not lines or received.endswith((b"\n", b"\r")) else lines.pop()
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        self._line += rest
+
+        events = []
+        for line in lines:
+            if line.startswith(b"data:"):
+                if data := line[5:].strip():
+                    self._data.append(data)
+            elif not line and self._data:
+                events.append(b"\n".join(self._data))
+                self._data.clear()
+        return events
+
+    def close(self) -> list[bytes]:
+        """The last event, from a server that leaves out the final blank line."""
+        return self.feed(b"\n\n\n")
