@@ -64,6 +64,7 @@ def test_what_other_clients_write_is_understood_but_grants_no_trust(read):
         ({"a": FILES | {"url": "http://x"}}, "not both"),
         ({"a": FILES | {"args": "-y x"}}, "'args' must be a list of strings"),
         ({"a": FILES | {"env": {"PORT": 80}}}, "'PORT' is not a string"),
+        ({"a": FILES | {"env": {"A": "b\0"}}}, "'env' holds a NUL"),
         ({"a": FILES | {"trusted": "false"}}, "'trusted' must be true or false"),
         ({"a": FILES | {"disabled": "true"}}, "'disabled' must be true or false"),
         ({"a": FILES | {"callTimeout": 0}}, "'callTimeout' must be a number of seconds above 0"),

@@ -20,6 +20,7 @@ class Site:
         self.seen = asyncio.Queue()
         self.status = None
         self.port = 0
+        self.forgets_session = False
 
     async def start(self):
         server = build(self.seen)
@@ -45,6 +46,9 @@ class Site:
         if self.generation == "2025" and headers.get(b"mcp-method") == b"server/discover":
             status = 400
         app = PlainTextResponse("says the gateway", status) if status else self._app
+        if self.forgets_session and scope.get("method") == "POST":
+            self.forgets_session = False
+            app = PlainTextResponse("No valid session ID provided", 400)
         await app(scope, receive, send)
 
 
@@ -105,6 +109,14 @@ async def test_a_restart_between_calls_goes_unnoticed(site, connect):
     assert (await add.call({"a": 1, "b": 2}, ToolContext())).text == "3"
 
 
+@pytest.mark.parametrize("site", ["2025"], indirect=True)
+async def test_a_session_forgotten_with_a_400_is_begun_again(site, connect):
+    add = (await tools_of(connect(site.entry)))["add"]
+    site.forgets_session = True
+    assert (await add.call({"a": 1, "b": 2}, ToolContext())).text == "3"
+    assert not site.forgets_session
+
+
 async def test_a_call_cut_off_has_an_unknown_outcome_and_one_never_sent_has_none(site, connect):
     toolset = connect(site.entry)
     calling = asyncio.create_task(call(toolset, "hang"))
@@ -142,3 +154,5 @@ async def test_a_refused_token_is_explained_and_never_shown(site, connect):
     with pytest.raises(WakefulError, match="'s' could not start: HTTP 401 Unauthorized") as caught:
         await connect({"url": site.entry["url"] + "?api_key=hunter2hunter2"}).tools()
     assert "hunter2" not in str(caught.value)
+    with pytest.raises(WakefulError, match="header 'Key' holds a character"):
+        await connect(site.entry | {"headers": {"Key": "hunter2\nhunter2"}}).tools()

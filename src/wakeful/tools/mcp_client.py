@@ -14,7 +14,7 @@ from wakeful.tools.mcp_config import McpServer, parse_servers, read_mcp_file
 from wakeful.tools.mcp_names import tool_names
 
 if TYPE_CHECKING:
-    import mcp_types as types
+    from mcp import types
 
     from wakeful.tools.mcp_connection import Connection
 

@@ -152,14 +152,19 @@ def with_variables(server: McpServer, env: Mapping[str, str]) -> McpServer:
     def fill(text: str) -> str:
         return expand_variables(_unprefixed(text), env)
 
+    headers = {name: fill(value).strip() for name, value in server.headers.items()}
+    for name, value in headers.items():
+        # The HTTP library's own complaint would quote the value.
+        if not (value.isascii() and value.isprintable()):
+            raise UsageError(f"The header {name!r} holds a character that HTTP does not allow.")
     return replace(
         server,
         command=fill(server.command),
         args=tuple(map(fill, server.args)),
         env={name: fill(value) for name, value in server.env.items()},
         cwd=fill(server.cwd),
-        url=fill(server.url),
-        headers={name: fill(value).strip() for name, value in server.headers.items()},
+        url=fill(server.url).strip(),
+        headers=headers,
     )
 
 
@@ -248,7 +253,15 @@ def _value(key: str, value: object) -> Any:
         raise UsageError(f"{key!r} must be {in_words} ({cause}).") from None
     if kind is float and not 0 < checked < math.inf:
         raise UsageError(f"{key!r} must be {in_words} above 0.")
+    if "\0" in "".join(_texts(checked)):
+        raise UsageError(f"{key!r} holds a NUL character.")
     return checked
+
+
+def _texts(value: object) -> list[str]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    return list(value) if isinstance(value, tuple) else [str(value)]
 
 
 def _transport(fields: Mapping[str, Any]) -> Transport:

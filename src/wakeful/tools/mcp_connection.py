@@ -18,12 +18,11 @@ from typing import Any
 
 import anyio
 import httpx2
-import mcp_types as types
 from anyio.abc import TaskStatus
-from mcp import Client
+from mcp import Client, types
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from wakeful.core.clock import RealWork
 from wakeful.core.codec import plain
@@ -41,6 +40,8 @@ _LONGEST_CAUSE = 1000
 _UNKNOWN = "Its outcome is unknown: it may have taken effect. Check before trying it again."
 
 _log = logging.getLogger("wakeful")
+# With no handler at all, Python prints the SDK's tracebacks of failures that are reported here.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class ConnectionLostError(ToolError):
@@ -170,10 +171,11 @@ class Connection:
     def _lost(self, error: ConnectionClosedError) -> ToolError:
         self._retired = True
         cause, why = error.__cause__, self._explain(error)
-        status = cause.status if isinstance(cause, HttpStatusError) else None
-        if status == 404 or isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+        answer = cause if isinstance(cause, HttpStatusError) else None
+        unreachable = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
+        if unreachable or (answer and answer.session_lost):
             return ConnectionLostError(self._say(f"did not get the call: {why}"))
-        if status and status < 500:
+        if answer and answer.status < 500:
             return ToolError(self._say(f"refused the call: {why}"))
         return ToolError(self._say(f"was lost during the call. {_UNKNOWN} Cause: {why}"))
 

@@ -6,7 +6,7 @@ import base64
 import json
 from typing import Any
 
-import mcp_types as types
+from mcp import types
 
 from wakeful.core.codec import encode
 from wakeful.core.messages import Image

@@ -19,7 +19,7 @@ from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
+from mcp.types import jsonrpc_message_adapter
 
 from wakeful.core.codec import encode
 from wakeful.core.process import child_environment, guarded
@@ -141,6 +141,10 @@ class HttpStatusError(httpx2.RequestError):
 
     def __init__(self, response: httpx2.Response) -> None:
         self.status = response.status_code
+        # The protocol says 404 for a forgotten session. The reference servers answer 400.
+        self.session_lost = self.status == 404 or (
+            self.status == 400 and "session" in response.text.lower()
+        )
         super().__init__(f"HTTP {self.status} {response.reason_phrase} {response.text[:200]}")
 
 
