@@ -6,9 +6,18 @@ import os
 from importlib.util import find_spec
 
 from wakeful.core.errors import UsageError
+from wakeful.models.base import Model, ModelSpec
 from wakeful.models.local_names import parse_source
 
 _EXTRA = ("xllamacpp", "huggingface_hub", "gguf", "safetensors", "ml_dtypes")
+
+
+def local_model(spec: ModelSpec) -> Model:
+    """Nothing is fetched or started until the first call."""
+    from wakeful.models.local_chat import LocalModel
+
+    _check_installed(spec.name)
+    return LocalModel(spec)
 
 
 def local_installed() -> bool:
@@ -24,11 +33,7 @@ def pin_local(name: str) -> str:
 def check_local(name: str) -> None:
     """Refuse what is known to be wrong without asking the network."""
     file = parse_source(pin_local(name)).file
-    if not local_installed():
-        raise UsageError(
-            f"The model {name!r} needs the local extra. In Wakeful's checkout, run:"
-            " pip install '.[local]'"
-        )
+    _check_installed(name)
     if not file:
         return
     if not os.path.isfile(file):
@@ -40,3 +45,11 @@ def check_local(name: str) -> None:
         raise UsageError(f"Cannot read the model file {file}: {error.strerror}.") from None
     if magic != b"GGUF":
         raise UsageError(f"{file} is not a GGUF file.")
+
+
+def _check_installed(name: str) -> None:
+    if not local_installed():
+        raise UsageError(
+            f"The model {name!r} needs the local extra. In Wakeful's checkout, run:"
+            " pip install '.[local]'"
+        )

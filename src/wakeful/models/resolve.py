@@ -47,10 +47,10 @@ def pin_model(name: str, *, price: Price | None = None) -> ModelSpec:
     _check_price(price)
     prefix, _, model = name.partition(":")
     if prefix == _LOCAL:
-        from wakeful.models.local import check_local
+        from wakeful.models.local import check_local, pin_local
 
         check_local(name)
-        return ModelSpec(name, _LOCAL, price=price)
+        return ModelSpec(pin_local(name), _LOCAL, price=price)
     _check_name(name, prefix, model)
     if prefix == _PYDANTIC_AI:
         _check_pydantic_ai(model)
