@@ -25,7 +25,7 @@ PRESETS: dict[str, type[Preset]] = {
     preset.kind: preset for preset in (Loop, Goal, Heartbeat, Cron, At, Job)
 }
 
-_PLAIN_DEFAULTS = {
+_PLAIN_DEFAULTS: dict[str, Any] = {
     "scope": None,
     "data": {},
     "times": None,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import unified_diff
@@ -192,7 +192,8 @@ def _changed_parts(before: str, after: str) -> tuple[str, str]:
 
 
 def _shared_start(one: str, other: str) -> int:
-    shared = len(os.path.commonprefix([one, other]))
+    sizes = range(1, min(len(one), len(other)) + 1)
+    shared = bisect_left(sizes, True, key=lambda size: one[:size] != other[:size])
     if shared <= _CONTEXT:
         return 0
     return one.find("\n", shared - _CONTEXT, shared) + 1 or shared - _CONTEXT
