@@ -1,0 +1,193 @@
+"""The agent that people build in Python: a model with instructions, tools and policies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from wakeful.agents.base import BaseAgent, TurnResult, TurnSetup
+from wakeful.agents.calls import RETRIES
+from wakeful.agents.holds import Hold
+from wakeful.agents.inputs import (
+    McpSource,
+    ToolSpec,
+    to_history,
+    to_message,
+    to_model,
+    to_tools,
+    to_toolsets,
+)
+from wakeful.agents.observers import show
+from wakeful.agents.profile import Observer, Profile
+from wakeful.agents.stop_rules import StopRules, StopSpec
+from wakeful.agents.stream import TurnStream
+from wakeful.agents.telemetry import telemetry_observer
+from wakeful.agents.turn import CompactionTurn, Turn
+from wakeful.core.clock import Clock
+from wakeful.core.events import Emit, Event
+from wakeful.core.messages import Image, Message
+from wakeful.models.base import Model, Price
+from wakeful.tools.base import ToolContext, Toolset
+from wakeful.tools.policy import Policy
+
+
+class Agent(BaseAgent):
+    """A model with instructions, tools and policies. One agent serves any number of turns at once.
+
+    Args:
+        model: A name such as `openai:gpt-5`, or a `Model`.
+        instructions: The system prompt.
+        tools: Functions, tools, and the names of built-in tools such as `read_file` or `memory`.
+        mcp: The path of an MCP file, its content as a mapping, or several of those.
+        policy: What is allowed, asked and denied. Of several, the strictest answer counts.
+        stop: Stop policies. Each replaces the default of its own type.
+        judge_model: The model that judges `until` conditions and goals, if not `model`.
+        observers: Functions that see each event before the caller does.
+        effort: The reasoning effort, from `none` through `low`, `medium` and `high` to `max`.
+        context_window: In tokens, instead of the model's own.
+        max_output: The most tokens that one response may have.
+        price: For a model whose price is unknown, or differs from the list.
+        retries: How often a step's failed model call is tried again.
+        auto_continue: How often in a row a reply cut off by the output limit is continued.
+        compact_at: The share of the window at which the history is compacted. 0 is never.
+    """
+
+    model: Model
+
+    def __init__(
+        self,
+        model: str | Model,
+        *,
+        instructions: str = "",
+        tools: Iterable[ToolSpec] = (),
+        mcp: McpSource | Iterable[McpSource] | None = None,
+        policy: Policy | Iterable[Policy] | None = None,
+        stop: Iterable[StopSpec] = (),
+        judge_model: str | Model | None = None,
+        observers: Iterable[Observer] = (),
+        effort: str | None = None,
+        context_window: int | None = None,
+        max_output: int | None = None,
+        price: Price | None = None,
+        retries: int = RETRIES,
+        auto_continue: int = 3,
+        compact_at: float = 0.85,
+    ) -> None:
+        self.model = to_model(model, price)
+        self.judge_model = None if judge_model is None else to_model(judge_model)
+        own_tools, self.runtime_tools = to_tools(tools)
+        self.profile = Profile(
+            model=self.model,
+            instructions=instructions,
+            tools=own_tools,
+            toolsets=to_toolsets(mcp),
+            policies=(policy,) if isinstance(policy, Policy) else tuple(policy or ()),
+            stop=StopRules(stop),
+            observers=(observers,) if callable(observers) else tuple(observers),
+            effort=effort,
+            context_window=context_window,
+            max_output=max_output,
+            retries=retries,
+            auto_continue=auto_continue,
+            compact_at=compact_at,
+        )
+        self._blocks: list[Hold] = []  # one for each `async with` that is open
+        self._runtime_hold: Hold | None = None
+        self._telemetry: Observer | None = None  # for calls outside any turn
+
+    async def run(
+        self,
+        prompt: str,
+        *,
+        images: Iterable[Image] = (),
+        history: Iterable[Message] = (),
+        scope: str | None = None,
+        data: Mapping[str, Any] | None = None,
+        clock: Clock | None = None,
+    ) -> TurnResult:
+        """Run one turn, storing nothing. A failure is an `outcome` of the result, not raised."""
+        messages = [*to_history(history), to_message(prompt, images)]
+        turn = self._unstored_turn(messages, lambda event: None, scope, data, clock)
+        hold = Hold(*self._connections())
+        try:
+            return await turn.run()
+        finally:
+            await hold.release()
+
+    def stream(
+        self,
+        prompt: str,
+        *,
+        images: Iterable[Image] = (),
+        history: Iterable[Message] = (),
+        scope: str | None = None,
+        data: Mapping[str, Any] | None = None,
+        clock: Clock | None = None,
+    ) -> TurnStream:
+        """Like `run`, as events to iterate over, with commands to steer the turn."""
+        messages = [*to_history(history), to_message(prompt, images)]
+        return TurnStream(
+            lambda emit: self._unstored_turn(messages, emit, scope, data, clock),
+            self._connections(),
+        )
+
+    async def __aenter__(self) -> Self:
+        """Keep connections and MCP servers open between runs."""
+        self._blocks.append(Hold(*self._connections()))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._blocks.pop().release()
+
+    def begin(self, setup: TurnSetup) -> Turn:
+        self._hold_for_runtime()
+        return Turn(self.profile, setup)
+
+    def begin_compaction(self, setup: TurnSetup) -> Turn:
+        """A turn that compacts the history and ends."""
+        self._hold_for_runtime()
+        return CompactionTurn(self.profile, setup)
+
+    def observe(self, event: Event) -> None:
+        self._telemetry = self._telemetry or telemetry_observer()
+        if self._telemetry:
+            show([self._telemetry], event)
+        show(self.profile.observers, event)
+
+    async def aclose(self) -> None:
+        """Close connections and servers, but for those that a run elsewhere still uses."""
+        hold, self._runtime_hold = self._runtime_hold or Hold(*self._connections()), None
+        await hold.release()
+
+    def _hold_for_runtime(self) -> None:
+        """Whoever begins turns directly also calls `aclose`, and a `run` must not do it sooner."""
+        self._runtime_hold = self._runtime_hold or Hold(*self._connections())
+
+    def _connections(self) -> list[Model | Toolset]:
+        judge = [self.judge_model] if self.judge_model else []
+        return [self.model, *judge, *self.profile.toolsets]
+
+    def _unstored_turn(
+        self,
+        history: list[Message],
+        emit: Emit,
+        scope: str | None,
+        data: Mapping[str, Any] | None,
+        clock: Clock | None,
+    ) -> Turn:
+        setup = TurnSetup(
+            history=history,
+            journal=_NoJournal(),
+            emit=emit,
+            clock=clock or Clock(),
+            context=ToolContext(scope=scope, data=data or {}),
+        )
+        return Turn(self.profile, setup)
+
+
+class _NoJournal:
+    async def append(self, messages: Sequence[Message], checkpoint: str) -> None:
+        """Nothing is stored."""
+
+    async def replace(self, messages: Sequence[Message], checkpoint: str) -> None:
+        """Nothing is stored."""

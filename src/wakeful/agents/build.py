@@ -1,0 +1,151 @@
+"""From a stored spec to the agent that it describes, as the command line means it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from wakeful.agents.agent import Agent
+from wakeful.agents.base import BaseAgent
+from wakeful.agents.inputs import to_toolsets, unknown_tool
+from wakeful.agents.spec import RUNTIME_TOOLS, AgentSpec
+from wakeful.agents.stop_rules import StopRules
+from wakeful.agents.toolbox import served_tools
+from wakeful.core.errors import UsageError
+from wakeful.core.workplace import Workplace
+from wakeful.models.base import Model, ModelSpec
+from wakeful.models.resolve import open_model
+from wakeful.tools.base import Tool, Toolset
+from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
+from wakeful.tools.mcp_names import safe_name
+from wakeful.tools.policy import Policy, Verdict, check_rules, command_line_policy, standing
+
+_INSTRUCTIONS = (
+    "You are a careful assistant, and may be working with nobody watching. "
+    "Use your tools to check facts instead of guessing. Answer briefly, and say so when you fail."
+)
+_KNOWN_TOOLS = (*BUILTIN_TOOLS, *RUNTIME_TOOLS)
+
+
+def build_agent(spec: AgentSpec, *, home: Path) -> BaseAgent | None:
+    """The agent, or None when nothing answers. It connects to nothing yet."""
+    if sum(each is not None for each in (spec.model, spec.exec, spec.acp)) > 1:
+        raise UsageError("Give only one of --model, --exec and --acp.")
+    workplace = spec.workplace or Workplace.here()
+    if spec.model:
+        return _model_agent(spec, spec.model, workplace, home)
+    if spec.exec is not None:
+        from wakeful.agents.command import CommandAgent
+
+        _refuse(spec, "--exec", allow=spec.allow, deny=spec.deny, read_only=spec.read_only)
+        return CommandAgent(spec.exec, workplace, _judge(spec), timeout=_time_limit(spec))
+    if spec.acp is not None:
+        from wakeful.agents.acp import AcpAgent
+
+        _refuse(spec, "--acp")
+        return AcpAgent(spec.acp, workplace, _policy(spec), _judge(spec), timeout=_time_limit(spec))
+    return None
+
+
+async def tool_standings(agent: BaseAgent, *, may_act: bool) -> dict[str, Verdict]:
+    """Which of an agent's tools will run, ask and be withheld. This starts its MCP servers.
+
+    The tools that the runtime supplies are not among them.
+    """
+    if not isinstance(agent, Agent):
+        return {}
+    profile = agent.profile
+    tools = [*await served_tools(profile.toolsets), *profile.tools]
+    standings = {tool.name: standing(profile.policies, tool, may_act=may_act) for tool in tools}
+    return dict(sorted(standings.items()))
+
+
+def _model_agent(spec: AgentSpec, model: ModelSpec, workplace: Workplace, home: Path) -> Agent:
+    toolsets = to_toolsets(spec.mcp, workplace)
+    rules = (*spec.allow, *spec.read_only)
+    check_rules((*rules, *spec.deny), _KNOWN_TOOLS, [safe_name(each.name) for each in toolsets])
+    patterns = ("*",) if spec.tools is None else spec.tools
+    for pattern in patterns:
+        known = any(fnmatchcase(name, pattern) for name in _KNOWN_TOOLS)
+        if not known and not any(_may_match(each, pattern) for each in toolsets):
+            servers = [f"{safe_name(each.name)}__*" for each in toolsets]
+            raise unknown_tool(pattern, [*_KNOWN_TOOLS, *servers])
+    builtin = builtin_tools(workplace, home=home, guarded=spec.guarded, rules=rules)
+    return Agent(
+        open_model(model),
+        instructions=spec.instructions or _INSTRUCTIONS,
+        tools=[
+            *(tool for tool in builtin if _chosen(tool.name, patterns)),
+            *(name for name in RUNTIME_TOOLS if _chosen(name, patterns)),
+        ],
+        mcp=[
+            each if spec.tools is None else _Chosen(each, patterns)
+            for each in toolsets
+            if any(_may_match(each, pattern) for pattern in patterns)
+        ],
+        policy=_policy(spec),
+        stop=spec.stop,
+        judge_model=_judge(spec),
+        effort=spec.effort,
+        context_window=spec.context_window,
+    )
+
+
+class _Chosen(Toolset):
+    """Only those of a server's tools that the user named."""
+
+    def __init__(self, toolset: Toolset, patterns: Sequence[str]) -> None:
+        self.name, self._toolset, self._patterns = toolset.name, toolset, patterns
+
+    async def tools(self) -> Sequence[Tool]:
+        return [tool for tool in await self._toolset.tools() if _chosen(tool.name, self._patterns)]
+
+    def instructions(self) -> str:
+        return self._toolset.instructions()
+
+    async def aclose(self) -> None:
+        await self._toolset.aclose()
+
+
+def _chosen(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _may_match(toolset: Toolset, pattern: str) -> bool:
+    """A server's tools are not known until it runs, so only its own name can be checked."""
+    prefix = f"{safe_name(toolset.name)}__"
+    literal, *wild = re.split(r"[*?\[]", pattern, maxsplit=1)
+    return literal.startswith(prefix) or (bool(wild) and prefix.startswith(literal))
+
+
+def _policy(spec: AgentSpec) -> Policy:
+    return command_line_policy(spec.allow, spec.deny, spec.read_only)
+
+
+def _judge(spec: AgentSpec) -> Model | None:
+    return open_model(spec.judge_model) if spec.judge_model else None
+
+
+def _time_limit(spec: AgentSpec) -> float:
+    limit = StopRules(spec.stop).time_limit
+    if any(flat["type"] != "timeout" for flat in spec.stop):
+        raise UsageError("An outside agent's steps cannot be seen, so --stop takes only timeout.")
+    return limit or 0
+
+
+def _refuse(spec: AgentSpec, kind: str, **also: object) -> None:
+    """A setting that an outside agent would ignore must not look as if it were in force."""
+    settings = {
+        "tools": spec.tools is not None,
+        "mcp": spec.mcp,
+        "instructions": spec.instructions,
+        "effort": spec.effort,
+        "context_window": spec.context_window,
+        **also,
+    }
+    for name, given in settings.items():
+        if given:
+            flag = "--" + name.replace("_", "-")
+            raise UsageError(f"{flag} has no effect with {kind}: set it on the program itself.")

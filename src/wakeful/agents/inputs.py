@@ -1,0 +1,111 @@
+"""What people hand to an `Agent`, checked and put into the form that a turn takes."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from wakeful.agents.spec import RUNTIME_TOOLS
+from wakeful.core.errors import UsageError, suggest
+from wakeful.core.messages import Image, Message, UserMessage
+from wakeful.core.workplace import Workplace
+from wakeful.models.base import Model, Price
+from wakeful.models.resolve import open_model, pin_model
+from wakeful.tools.base import Tool, Toolset
+from wakeful.tools.function import as_tool
+
+ToolSpec = Tool | Callable[..., Any] | str
+McpSource = str | os.PathLike[str] | Mapping[str, Any] | Toolset
+
+_LONGEST_PROMPT = 1_000_000  # bytes
+
+
+def to_model(model: str | Model, price: Price | None = None) -> Model:
+    if price is not None and not isinstance(price, Price):
+        raise UsageError(f"The price must be a Price(input, output), not {price!r}.")
+    if isinstance(model, str):
+        return open_model(pin_model(model, price=price))
+    if not isinstance(model, Model):
+        raise UsageError(f"{model!r} is not a model. Name one, like 'openai:gpt-5'.")
+    if price is not None:
+        raise UsageError("A price goes with a model's name. A Model object has its own.")
+    return model
+
+
+def to_tools(specs: Iterable[ToolSpec]) -> tuple[tuple[Tool, ...], frozenset[str]]:
+    """The tools themselves, and the names of those that the runtime supplies."""
+    given = [specs] if isinstance(specs, str | Tool) or callable(specs) else list(specs)
+    names = [each for each in given if isinstance(each, str)]
+    tools = [as_tool(each) for each in given if not isinstance(each, str)]
+    _refuse_duplicates("tools", [*names, *(tool.name for tool in tools)])
+    tools += _builtin([name for name in names if name not in RUNTIME_TOOLS])
+    return tuple(tools), with_companions(name for name in names if name in RUNTIME_TOOLS)
+
+
+def with_companions(runtime_tools: Iterable[str]) -> frozenset[str]:
+    """An agent that can book follow-ups can also see and cancel them."""
+    names = frozenset(runtime_tools)
+    return names | {"list_followups", "cancel_followup"} if "schedule_followup" in names else names
+
+
+def to_toolsets(
+    mcp: McpSource | Iterable[McpSource] | None, workplace: Workplace | None = None
+) -> tuple[Toolset, ...]:
+    sources = [mcp] if isinstance(mcp, str | os.PathLike | Mapping | Toolset) else mcp or ()
+    toolsets: list[Toolset] = []
+    for source in sources:
+        if isinstance(source, Toolset):
+            toolsets.append(source)
+        else:
+            from wakeful.tools.mcp_client import mcp_toolsets
+
+            toolsets += mcp_toolsets(source, workplace)
+    _refuse_duplicates("MCP servers", [toolset.name for toolset in toolsets])
+    return tuple(toolsets)
+
+
+def to_message(text: str, images: Iterable[Image]) -> UserMessage:
+    pictures = tuple(images)
+    if not isinstance(text, str):
+        raise UsageError(f"A prompt is text, not {type(text).__name__}.")
+    if not all(isinstance(each, Image) for each in pictures):
+        raise UsageError("Each image must be an Image(data, media_type).")
+    if not text.strip() and not pictures:
+        raise UsageError("The prompt is blank.")
+    if len(text.encode(errors="replace")) > _LONGEST_PROMPT:
+        raise UsageError("The prompt is over the limit of 1 MB.")
+    return UserMessage(text, pictures)
+
+
+def to_history(messages: Iterable[Message]) -> list[Message]:
+    history = list(messages)
+    for message in history:
+        if not isinstance(message, Message):
+            raise UsageError(f"A history holds messages, not {type(message).__name__} objects.")
+    return history
+
+
+def _builtin(names: Sequence[str]) -> list[Tool]:
+    if not names:
+        return []
+    from wakeful.core.settings import home_folder
+    from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
+
+    for name in names:
+        if name not in BUILTIN_TOOLS:
+            raise unknown_tool(name, [*BUILTIN_TOOLS, *RUNTIME_TOOLS])
+    tools = builtin_tools(Workplace.here(), home=home_folder())
+    return [tool for tool in tools if tool.name in names]
+
+
+def unknown_tool(name: str, known: Sequence[str]) -> UsageError:
+    hint = suggest(name, known) or f" There are {', '.join(sorted(known))}."
+    return UsageError(f"There is no tool {name!r}.{hint}")
+
+
+def _refuse_duplicates(what: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise UsageError(f"Two {what} are named {name!r}.")

@@ -1,0 +1,116 @@
+"""The model's side of a turn: its requests, what they cost, and keeping them within the window."""
+
+from __future__ import annotations
+
+from wakeful.agents.base import TurnSetup
+from wakeful.agents.calls import Caller, EarlyStart
+from wakeful.agents.compaction import Gauge, plan_compaction
+from wakeful.agents.history import History
+from wakeful.agents.interrupts import Interrupt, Interruptible
+from wakeful.agents.profile import Profile
+from wakeful.agents.progress import Progress
+from wakeful.agents.toolbox import Toolbox
+from wakeful.core.errors import ModelError, describe_error
+from wakeful.core.events import CompactionEnded, CompactionStarted, Emit, UsageUpdated
+from wakeful.core.messages import Usage
+from wakeful.models.base import Model, Reply, Request
+
+_LEAST_WINDOW = 4000  # an overflow below this says more about the estimate than the window
+
+
+class Speaker:
+    def __init__(
+        self,
+        profile: Profile,
+        setup: TurnSetup,
+        toolbox: Toolbox,
+        history: History,
+        progress: Progress,
+        interruptible: Interruptible,
+        emit: Emit,
+    ) -> None:
+        self._profile, self._setup, self._toolbox, self._history = profile, setup, toolbox, history
+        self._progress, self._interruptible, self._emit = progress, interruptible, emit
+        self._caller = Caller(emit, setup.clock, profile.retries, self._spend)
+        self._gauge = Gauge(profile.compact_at)
+        self.effort = setup.effort or profile.effort
+        self.use(setup.model or profile.model)
+
+    def use(self, model: Model) -> None:
+        self._model, self._metered = model, self._setup.meter(model)
+        self._gauge.reset()
+
+    @property
+    def window(self) -> int:
+        return self._profile.context_window or self._model.context_window
+
+    async def respond(self, early: EarlyStart) -> Reply:
+        """The model's response to the history, which is compacted once if it overflows."""
+        try:
+            return await self._chat(early)
+        except ModelError as error:
+            if error.failure.kind != "overflow" or not self._profile.compact_at:
+                raise
+            # The real window is smaller than the request, whatever we believed.
+            refused = max(self._gauge.size(self._estimate()), _LEAST_WINDOW)
+            ended = await self.compact(min(self.window, refused))
+            if ended is None or ended.error:
+                raise
+        return await self._chat(early)
+
+    async def make_room(self, incoming: int) -> None:
+        """Compact if the history, with `incoming` more tokens, nearly fills the window."""
+        if self._gauge.is_due(self._estimate() + incoming, self.window):
+            await self.compact(self.window)
+
+    async def compact(self, window: int) -> CompactionEnded | None:
+        """Summarise the older messages, if there are any. A failure leaves them as they are."""
+        progress = self._progress
+        plan = plan_compaction(
+            self._history.messages,
+            int(window / self._gauge.scale),
+            prompt_at=progress.prompt_at,
+            max_output=self._model.max_output,
+        )
+        if plan is None:
+            return None
+        self._emit(CompactionStarted())
+        try:
+            summary = (await self._call(plan.request)).message.text.strip()
+            if not summary:
+                raise ModelError("error", "The model wrote an empty summary.")
+            progress.prompt_at = plan.prompt_at
+            await self._history.replace(plan.apply(summary))
+            ended = CompactionEnded(summary, plan.replaced)
+        except ModelError as error:
+            ended = CompactionEnded(error=str(error))
+        except BaseException as error:
+            cut_short = isinstance(error, Interrupt) or not isinstance(error, Exception)
+            cause = "The turn ended first." if cut_short else describe_error(error)
+            self._emit(CompactionEnded(error=cause))
+            raise
+        self._gauge.tried(self._estimate(), self.window, compacted=not ended.error)
+        self._emit(ended)
+        return ended
+
+    def _estimate(self) -> int:
+        return self._toolbox.tokens + self._history.tokens
+
+    async def _chat(self, early: EarlyStart) -> Reply:
+        toolbox, messages = self._toolbox, tuple(self._history.messages)
+        request = Request(
+            toolbox.system, messages, toolbox.schemas, self._profile.max_output, self.effort
+        )
+        reply = await self._call(request, early)
+        if reply.usage:
+            self._gauge.report(self._estimate(), reply.usage.input_tokens)
+        return reply
+
+    async def _call(self, request: Request, early: EarlyStart | None = None) -> Reply:
+        async with self._interruptible:
+            return await self._caller.call(self._metered, request, early)
+
+    def _spend(self, last: Usage, cost_usd: float | None) -> None:
+        total = self._progress
+        total.spend(last, cost_usd)
+        self._emit(UsageUpdated(last, total.usage, total.cost_usd, last.total_tokens / self.window))

@@ -1,0 +1,173 @@
+"""The tool calls of a step: which may run, when they start, and when that is journalled."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from typing import Any
+
+from wakeful.agents.base import HeldCall, TurnSetup
+from wakeful.agents.history import History
+from wakeful.agents.interrupts import Interruptible
+from wakeful.agents.progress import Progress
+from wakeful.agents.results import result_limit, to_result
+from wakeful.agents.tool_run import ToolRun, announce_end, end_runs
+from wakeful.agents.toolbox import Toolbox
+from wakeful.core.codec import encode
+from wakeful.core.errors import suggest
+from wakeful.core.events import Emit, ToolCalled
+from wakeful.core.messages import ToolCall
+from wakeful.tools.base import ToolOutput
+
+_UNKNOWN = (
+    "The outcome of this call is unknown: it was started, and then the worker was interrupted. "
+    "Check whether it took effect before you repeat it."
+)
+_NOT_RUN = "This call was not run: the turn ended first."
+
+
+class StepCalls:
+    """Runs the calls of one step after another.
+
+    A call that acts is journalled as started before it runs, and its result as soon as it has
+    one. A call that only reads is safe to repeat, so it may start while the response is still
+    streaming, and its result may wait for the next write.
+    """
+
+    def __init__(
+        self,
+        setup: TurnSetup,
+        toolbox: Toolbox,
+        history: History,
+        progress: Progress,
+        interruptible: Interruptible,
+        emit: Emit,
+    ) -> None:
+        self._setup, self._toolbox, self._history = setup, toolbox, history
+        self._progress, self._interruptible, self._emit = progress, interruptible, emit
+        self._started_before = frozenset(progress.started)  # by a worker that is gone
+        self._runs: dict[str, ToolRun] = {}  # started, and their results not yet in the history
+
+    def offer(self, call: ToolCall) -> None:
+        """Start a call whose response is still streaming, if it is allowed and only reads."""
+        plan = self._plan(call)
+        if isinstance(plan, ToolRun) and plan.only_reads:
+            self._emit(ToolCalled(call.id, call.name, plan.arguments))
+            self._start(plan)
+
+    async def withdraw(self) -> None:
+        """End whatever runs, and forget it."""
+        await end_runs(self._runs.values())
+        self._runs = {}
+
+    async def run(self, window: int) -> tuple[HeldCall, ...]:
+        """Give each call of the last response a result, unless some must wait for a person."""
+        calls, limit = self._open_calls(window)
+        ready, held = [], []
+        for call in calls:
+            if call.id in self._runs:
+                continue
+            plan = self._plan(call)
+            if isinstance(plan, ToolOutput):
+                self._emit(ToolCalled(call.id, call.name, _parse(call.arguments) or {}))
+                self._answer(call, plan, limit)
+                continue
+            self._emit(ToolCalled(call.id, call.name, plan.arguments))
+            if isinstance(plan, HeldCall):
+                held.append(plan)
+            else:
+                ready.append(plan)
+        if ready and not held:
+            starting = (run.call.id for run in ready if run.call.id not in self._progress.started)
+            self._progress.started += tuple(starting)
+            await self._history.save_checkpoint()
+            self._interruptible.check()
+            for run in ready:
+                self._start(run)
+        elif self._runs:
+            await self._history.save()
+        await self._gather(limit)
+        return tuple(held)
+
+    async def close(self, window: int) -> None:
+        """End what runs, keep the results that there are, and give the other calls an error."""
+        calls, limit = self._open_calls(window)
+        await end_runs(self._runs.values())
+        for call in calls:
+            if call.id in self._runs:
+                self._collect(self._runs[call.id], limit)
+            else:
+                text = _UNKNOWN if call.id in self._started_before else _NOT_RUN
+                self._answer(call, _error(text), limit)
+
+    def _open_calls(self, window: int) -> tuple[list[ToolCall], int]:
+        """The calls without a result, and how long each result may be."""
+        calls, results = self._history.last_step()
+        answered = {result.call_id for result in results}
+        limit = result_limit(window, max(len(calls), 1))
+        return [call for call in calls if call.id not in answered], limit
+
+    def _plan(self, call: ToolCall) -> ToolRun | HeldCall | ToolOutput:
+        """What to do with a call: run it, ask a person, or answer it with an error."""
+        plan = self._check(call)
+        if call.id in self._started_before:
+            repeatable = isinstance(plan, ToolRun) and (plan.only_reads or plan.tool.idempotent)
+            return plan if repeatable else _error(_UNKNOWN)
+        return plan
+
+    def _check(self, call: ToolCall) -> ToolRun | HeldCall | ToolOutput:
+        tool = self._toolbox.tools.get(call.name)
+        if tool is None:
+            offered = [schema.name for schema in self._toolbox.schemas]
+            return _error(f"Unknown tool {call.name!r}.{suggest(call.name, offered)}")
+        arguments, note = _parse(call.arguments), ""
+        if arguments is None:
+            return _error(f"The arguments must be a JSON object, not {call.arguments[:200]!r}.")
+        answer = self._setup.answers.get(call.id)
+        if answer and not answer.approved:
+            return _error(f"This call was rejected, and not run. {answer.reason}".strip())
+        if answer and answer.arguments is not None and answer.arguments != arguments:
+            arguments = answer.arguments
+            note = f"[A person changed the arguments of this call to {encode(arguments)}.]\n"
+        decision = self._toolbox.decide(tool, arguments)
+        if decision.verdict == "deny":
+            return _error(f"{note}This call was denied, and not run. {decision.reason}".strip())
+        if decision.verdict == "ask" and not answer:
+            return HeldCall(call.id, call.name, arguments, decision.reason)
+        return ToolRun(call, tool, arguments, only_reads=decision.only_reads, note=note)
+
+    def _start(self, run: ToolRun) -> None:
+        self._runs[run.call.id] = run
+        run.start(self._setup.context, self._setup.clock, self._emit)
+
+    async def _gather(self, limit: int) -> None:
+        while self._runs:
+            finished = [run for run in self._runs.values() if run.task.done()]
+            for run in finished:
+                self._collect(run, limit)
+            if not all(run.only_reads for run in finished):
+                await self._history.save()
+            elif self._runs:
+                tasks = [run.task for run in self._runs.values()]
+                async with self._interruptible:
+                    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+
+    def _collect(self, run: ToolRun, limit: int) -> None:
+        del self._runs[run.call.id]
+        self._history.add(to_result(run.call, run.output(), limit))
+
+    def _answer(self, call: ToolCall, output: ToolOutput, limit: int) -> None:
+        self._history.add(to_result(call, output, limit))
+        announce_end(call, output, self._emit)
+
+
+def _error(text: str) -> ToolOutput:
+    return ToolOutput(text, is_error=True)
+
+
+def _parse(arguments: str) -> dict[str, Any] | None:
+    try:
+        value = json.loads(arguments) if arguments.strip() else None
+    except (ValueError, RecursionError):
+        return None
+    return {} if value is None else value if isinstance(value, dict) else None

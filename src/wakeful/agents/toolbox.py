@@ -1,0 +1,88 @@
+"""What a turn offers the model at each step: its tools and its system prompt."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from wakeful.agents.base import TurnSetup
+from wakeful.agents.profile import Profile
+from wakeful.agents.results import ReadResult
+from wakeful.core.errors import WakefulError, describe_error
+from wakeful.core.events import Emit, ToolsChanged
+from wakeful.models.base import Request, ToolSchema
+from wakeful.models.tokens import estimate_request
+from wakeful.tools.base import Decision, Tool, Toolset
+from wakeful.tools.policy import decide, standing
+
+
+class Toolbox:
+    """Changes only in `refresh`, so a step's calls meet the tools that the model was shown."""
+
+    def __init__(self, profile: Profile, setup: TurnSetup, emit: Emit) -> None:
+        self._profile, self._setup, self._emit = profile, setup, emit
+        self.own: Sequence[Tool] = profile.tools
+        self.server_instructions: dict[str, str] = {}  # instead of what a server itself says
+        self._sources: tuple[list[Tool], list[str]] | None = None
+        self.tools: dict[str, Tool] = {}  # those that are withheld too
+        self.schemas: tuple[ToolSchema, ...] = ()
+        self.system = ""
+        self.tokens = 0  # an estimate, of the schemas and the system prompt
+
+    async def refresh(self, extra: Sequence[Tool]) -> None:
+        profile = self._profile
+        tools = [*await served_tools(profile.toolsets), *extra, *self._setup.tools, *self.own]
+        servers = {each.name: each.instructions() for each in profile.toolsets}
+        servers |= self.server_instructions
+        sections = [
+            profile.instructions,
+            *(f"About the {name} tools:\n{text}" for name, text in servers.items() if text),
+            self._setup.instructions,
+        ]
+        if (tools, sections) != self._sources:
+            self._rebuild(tools, sections)
+
+    def decide(self, tool: Tool, arguments: dict[str, Any]) -> Decision:
+        if isinstance(tool, ReadResult):  # it shows only what an allowed call has returned
+            return Decision("allow", only_reads=True)
+        return decide(self._profile.policies, tool, arguments, may_act=self._setup.may_act)
+
+    def _rebuild(self, tools: list[Tool], sections: list[str]) -> None:
+        self.tools = {tool.name: tool for tool in tools}  # on a clash, the agent's own wins
+        schemas = tuple(
+            ToolSchema(name, tool.description, tool.parameters)
+            for name, tool in sorted(self.tools.items())
+            if self._is_offered(tool)
+        )
+        if schemas != self.schemas:
+            self.schemas = schemas
+            if self._sources is not None:
+                self._emit(ToolsChanged(tuple(schema.name for schema in schemas)))
+        self._sources = tools, sections
+        self.system = "\n\n".join(filter(None, sections))
+        self.tokens = estimate_request(Request(self.system, (), self.schemas))
+
+    def _is_offered(self, tool: Tool) -> bool:
+        return (
+            isinstance(tool, ReadResult)
+            or standing(self._profile.policies, tool, may_act=self._setup.may_act) != "deny"
+        )
+
+
+async def served_tools(toolsets: Sequence[Toolset]) -> list[Tool]:
+    """The present tools of all the toolsets, which start side by side."""
+    if not toolsets:
+        return []
+    answers = await asyncio.gather(*(each.tools() for each in toolsets), return_exceptions=True)
+    tools: list[Tool] = []
+    for toolset, answer in zip(toolsets, answers, strict=True):
+        if isinstance(answer, WakefulError):
+            raise answer
+        if isinstance(answer, BaseException):
+            cause = describe_error(answer)
+            raise WakefulError(
+                f"The tools of {toolset.name} are not available: {cause}"
+            ) from answer
+        tools += answer
+    return tools

@@ -1,0 +1,315 @@
+"""The turn: ask the model, run the tools that it calls, and repeat until it answers or is stopped.
+
+Each step is journalled before anything acts on it, so a turn can be picked up from any write.
+A turn knows nothing of routines, budgets or the store: see `agents/base.py` for what it is handed.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from wakeful.agents.base import BaseTurn, HeldCall, TurnResult, TurnSetup
+from wakeful.agents.history import History
+from wakeful.agents.interrupts import Interrupt, Interruptible
+from wakeful.agents.observers import emitter
+from wakeful.agents.profile import Profile, check_effort
+from wakeful.agents.progress import Progress, Stopwatch
+from wakeful.agents.results import ReadResult
+from wakeful.agents.speaker import Speaker
+from wakeful.agents.step import StepCalls
+from wakeful.agents.stops import Statistics, Timeout
+from wakeful.agents.toolbox import Toolbox
+from wakeful.core.errors import (
+    BudgetSpentError,
+    Failure,
+    LeaseLostError,
+    ModelError,
+    StoreError,
+    describe_error,
+)
+from wakeful.core.events import (
+    AutoContinued,
+    ContextCleared,
+    ModelSwitched,
+    TurnEnded,
+    TurnOutcome,
+    TurnStarted,
+)
+from wakeful.core.messages import AssistantMessage, Message, UserMessage, in_request_order
+from wakeful.models.base import Model
+from wakeful.models.tokens import estimate_tokens
+from wakeful.tools.base import Tool
+
+_CONTINUE = (
+    "Your reply was cut off by the output limit, and no tool call in it was run. "
+    "Continue exactly where it stopped, without repeating anything."
+)
+_ANSWER_REASONS = {"length": "output_limit", "refusal": "refusal"}
+
+_log = logging.getLogger("wakeful")
+
+
+class Ending(Struct, frozen=True):
+    outcome: TurnOutcome
+    reason: str | None = None
+    error: Failure | None = None
+    held: tuple[HeldCall, ...] = ()
+
+
+class Turn(BaseTurn):
+    """One turn of a model with tools. Its commands may be given at any moment."""
+
+    def __init__(self, profile: Profile, setup: TurnSetup) -> None:
+        self._profile, self._setup = profile, setup
+        progress = Progress.restore(setup.checkpoint) if setup.checkpoint else Progress()
+        self._progress = progress
+        self._stopwatch = Stopwatch(progress, setup.clock)
+        self._emit = emit = emitter(progress.turn, setup, profile.observers)
+        self._history = history = History(setup.history, setup.journal, self._stopwatch.checkpoint)
+        self._interruptible = waits = Interruptible()
+        self._toolbox = toolbox = Toolbox(profile, setup, emit)
+        self._speaker = speaker = Speaker(profile, setup, toolbox, history, progress, waits, emit)
+        self._calls = StepCalls(setup, toolbox, history, progress, waits, emit)
+        self._read_result = ReadResult(history, lambda: speaker.window)
+        self._waiting: list[UserMessage] = []
+        self._replacement: Sequence[Message] | None = None
+        self._over = False
+
+    @property
+    def messages(self) -> list[Message]:
+        """The history as the model would see it now."""
+        return in_request_order(self._history.messages)
+
+    # Commands
+
+    def send(self, message: UserMessage) -> bool:
+        """Have a message join before the next model call. False if the turn is already over."""
+        if not self._over:
+            self._waiting.append(message)
+        return not self._over
+
+    def cancel(self, reason: str = "cancelled") -> None:
+        self._waiting.clear()
+        self._interruptible.interrupt("cancelled", reason)
+
+    def clear(self) -> bool:
+        return self.replace(())
+
+    def replace(self, messages: Sequence[Message]) -> bool:
+        """Cancel, and then make these the whole history. False if the turn is already over."""
+        self._replacement = tuple(messages)
+        self.cancel()
+        return not self._over
+
+    def switch_model(self, model: Model) -> None:
+        self._speaker.use(model)
+        if not self._over:
+            self._emit(ModelSwitched(model.name, self._speaker.window))
+
+    def set_effort(self, effort: str | None) -> None:
+        self._speaker.effort = check_effort(effort)
+
+    def update_tools(self, tools: Sequence[Tool]) -> None:
+        """Offer these instead of the agent's own tools, from the next step."""
+        self._toolbox.own = tuple(tools)
+
+    def update_instructions(self, server: str, text: str) -> None:
+        """Replace what the system prompt says about a server, from the next step."""
+        self._toolbox.server_instructions[server] = text
+
+    # The loop
+
+    async def run(self) -> TurnResult:
+        self._stopwatch.start()
+        self._emit(TurnStarted(resumed=bool(self._setup.checkpoint)))
+        ending = Ending("cancelled", "abandoned")  # unless it gets further
+        try:
+            ending = await self._finish(self._recorded_ending() or await self._run_guarded())
+        except Exception as error:
+            ending = _failed(Failure("error", describe_error(error)))
+            raise
+        finally:
+            self._over = True
+            try:
+                await self._calls.withdraw()
+            finally:
+                result = self._announce(ending)
+        return result
+
+    async def _work(self) -> Ending:
+        progress, stop = self._progress, self._profile.stop
+        if not self._setup.checkpoint:
+            progress.prompt_at = len(self._history.messages) - 1
+        while True:
+            await self._refresh_tools()
+            # Only a resumed turn finds a step open: its response is in, and its calls are next.
+            finish = "tool_calls" if progress.step_open else await self._ask_model()
+            if held := await self._calls.run(self._speaker.window):
+                self._interruptible.check()
+                return Ending("awaiting_approval", held=held)
+
+            stats = self._close_step()
+            answered = not stats.last_calls and not progress.unfinished
+            if answered:
+                if reason := stop.check(stats, final_answer=True):
+                    return Ending("stopped", reason)
+                if not self._waiting or stop.check(stats):
+                    return Ending("completed", _ANSWER_REASONS.get(finish))
+            self._interruptible.check()
+            if reason := stop.check(stats):
+                return Ending("stopped", reason)
+
+            if answered:
+                self._admit_waiting()  # in the answer's write, or a resumed turn would have no task
+            elif finish == "length":
+                self._emit(AutoContinued(progress.continued))
+                self._history.add(UserMessage(_CONTINUE))
+            for warning in stop.warnings(stats):
+                self._history.add(UserMessage(warning))
+            await self._history.save()
+
+    async def _refresh_tools(self) -> None:
+        async with self._interruptible:
+            await self._toolbox.refresh([self._read_result] if self._history.long_results else [])
+
+    async def _ask_model(self) -> str:
+        """Open a step with the model's response, and say how that response finished."""
+        await self._speaker.make_room(sum(map(estimate_tokens, self._waiting)))
+        self._admit_waiting()
+        await self._history.save()
+
+        response = await self._speaker.respond(self._calls)
+        message, finish, progress = response.message, response.finish, self._progress
+        progress.continued = progress.continued + 1 if finish == "length" else 0
+        if finish in ("length", "refusal") and message.calls:
+            # Their arguments may be cut short, and the reasoning is signed together with them.
+            message = AssistantMessage(message.text, id=message.id, model=message.model)
+        goes_on = finish == "pause" or 0 < progress.continued <= self._profile.auto_continue
+        progress.open_step(message, unfinished=goes_on and not message.calls)
+        self._history.add(message)
+        if not message.calls:
+            await self._calls.withdraw()
+        return finish
+
+    def _admit_waiting(self) -> None:
+        if self._waiting:
+            self._history.add(_joined(self._waiting))
+            self._waiting = []
+
+    def _close_step(self) -> Statistics:
+        progress = self._progress
+        calls, results = self._history.last_step()
+        progress.close_step(calls, results, keep_rounds=self._profile.stop.keep_rounds)
+        return Statistics(
+            steps=progress.steps,
+            calls=progress.calls,
+            failed_calls=progress.failed_calls,
+            error_streak=progress.error_streak,
+            usage=progress.usage,
+            cost_usd=progress.cost_usd,
+            elapsed=self._stopwatch.read(),
+            last_text=progress.text,
+            last_calls=calls,
+            rounds=progress.rounds,
+            conversation=self._setup.context.conversation,
+            messages=self._history.messages,
+        )
+
+    # Endings
+
+    async def _run_guarded(self) -> Ending:
+        """Work against the time limit, and turn whatever ends the work into an ending."""
+        timer = None
+        if limit := self._profile.stop.time_limit:
+            timer = self._setup.clock.call_later(
+                max(limit - self._progress.elapsed, 0),
+                lambda: self._interruptible.interrupt("stopped", Timeout.reason),
+            )
+        try:
+            if not self._setup.checkpoint:
+                self._history.close_earlier_calls()
+                await self._history.save()
+            return await self._work()
+        except Interrupt as interrupt:
+            return Ending(interrupt.outcome, interrupt.reason)
+        except BudgetSpentError as error:
+            return Ending("stopped", "budget", Failure("error", str(error)))
+        except ModelError as error:
+            return _failed(error.failure)
+        except Exception as error:
+            if self._history.broken or isinstance(error, StoreError | LeaseLostError):
+                raise
+            _log.debug("The turn failed.", exc_info=True)
+            return _failed(Failure("error", describe_error(error)))
+        finally:
+            if timer:
+                timer.cancel()
+
+    def _recorded_ending(self) -> Ending | None:
+        ended, message = self._progress.ended, self._progress.ended_by
+        return Ending(*ended, Failure("error", message) if message else None) if ended else None
+
+    async def _finish(self, ending: Ending) -> Ending:
+        """Leave a valid history, and a checkpoint that says whether there is more to do."""
+        progress = self._progress
+        if not progress.ended:
+            # A failed turn keeps an open step for its next try; a new turn would close it.
+            if ending.outcome not in ("awaiting_approval", "failed"):
+                if progress.step_open:
+                    await self._calls.close(self._speaker.window)
+                    self._close_step()
+                progress.ended = ending.outcome, ending.reason
+                progress.ended_by = ending.error.message if ending.error else None
+            await self._calls.withdraw()
+            await self._history.save_checkpoint()
+        if self._replacement is not None and not progress.ended:
+            return await self._finish(Ending("cancelled", "cancelled"))
+        while self._replacement is not None:
+            messages, self._replacement = self._replacement, None
+            await self._history.replace(messages)
+            self._emit(ContextCleared())
+        return ending
+
+    def _announce(self, ending: Ending) -> TurnResult:
+        done = self._progress
+        outcome, reason, error = ending.outcome, ending.reason, ending.error
+        self._emit(TurnEnded(outcome, reason, done.text, done.usage, done.cost_usd, error))
+        return TurnResult(
+            outcome=outcome,
+            reason=reason,
+            text=done.text,
+            usage=done.usage,
+            cost_usd=done.cost_usd,
+            error=error,
+            steps=done.steps,
+            calls=done.calls,
+            failed_calls=done.failed_calls,
+            held=ending.held,
+            unanswered=tuple(self._waiting),
+        )
+
+
+class CompactionTurn(Turn):
+    """Compacts the history and ends. Its text is the summary."""
+
+    async def _work(self) -> Ending:
+        ended = await self._speaker.compact(self._speaker.window)
+        if ended is None:
+            return Ending("completed", "nothing_to_compact")
+        self._progress.text = ended.summary
+        return _failed(Failure("error", ended.error)) if ended.error else Ending("completed")
+
+
+def _failed(failure: Failure) -> Ending:
+    return Ending("failed", "fatal_error" if failure.kind == "fatal" else failure.kind, failure)
+
+
+def _joined(messages: Sequence[UserMessage]) -> UserMessage:
+    return UserMessage(
+        "\n\n".join(message.text for message in messages if message.text),
+        tuple(image for message in messages for image in message.images),
+        tuple(each for message in messages for each in message.ids),
+    )
