@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from wakeful.agents.spec import AgentSpec
-from wakeful.core.codec import encode, well_formed
+from wakeful.core.codec import encode
 from wakeful.core.durations import Duration, format_duration, to_seconds
 from wakeful.core.errors import UsageError
 from wakeful.routines.budgets import parse_budget
@@ -72,12 +72,12 @@ def to_spec(
     spec = RoutineSpec(
         name=name,
         kind=preset.kind,
-        prompt=well_formed(preset.task),
+        prompt=preset.task,
         schedule=schedule,
         agent=agent,
         conversation=preset.conversation or name,
         scope=preset.scope,
-        data=json.loads(well_formed(json.dumps(dict(preset.data or {}), ensure_ascii=False))),
+        data=json.loads(json.dumps(dict(preset.data or {}))),
         say=preset.say is not None,
         times=preset.times,
         count_failed=preset.count_failed,

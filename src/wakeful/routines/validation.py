@@ -52,8 +52,8 @@ def _text(value: Any) -> str:
         raise UsageError("it is blank.")
     if len(value.encode(errors="replace")) > _LARGEST_TEXT:
         raise UsageError("it is over the limit of 1 MB.")
-    if "\0" in value:
-        raise UsageError("it holds a NUL character.")
+    if re.search("[\0\ud800-\udfff]", value):
+        raise UsageError("it holds a NUL, or bytes that are not UTF-8.")
     return str(value)
 
 

@@ -129,7 +129,7 @@ def _read_value(name: str, text: str, *, attached: bool) -> tuple[Any, str]:
         return True, text
     value, rest = _take_word(text)
     # Quotes end a phrase early, unless it is a command, which may begin with a quoted path.
-    if name in _COMMANDS or (name in _PHRASES and text.lstrip()[:1] not in ('"', "'")):
+    if name in _COMMANDS or (name in _PHRASES and text.lstrip().startswith(value)):
         value, rest = _unquoted(text), ""
     if not value:
         raise UsageError(f"--{name} needs a value.")
