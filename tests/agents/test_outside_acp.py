@@ -28,14 +28,19 @@ def bench(tmp_path):
 
 async def test_the_policy_answers_each_request_and_every_rejection_is_visible(bench, clock):
     calls = [
-        ("read", {"path": "a"}),
+        ("edit", {}, ["docs/a"]),
         ("execute", {"command": ["bash", "-lc", "git status -s"]}),
         ("execute", {"command": "git status; touch a"}),
         ("execute", {"command": "make test"}),
-        ("edit", {"path": "a"}),
+        ("edit", {}, ["docs/a", "src/b"]),
         ("fetch", {}),
     ]
-    session = bench({"calls": calls}, allow=["shell(git status*)"], deny=["fetch"], clock=clock)
+    session = bench(
+        {"calls": calls},
+        allow=["shell(git status*)", "edit_file(docs/*)"],
+        deny=["fetch"],
+        clock=clock,
+    )
     result = await clock.run(session.run())
     assert result.text.split() == ["allow_once"] * 2 + ["reject_once"] * 4
     assert (result.outcome, result.calls, result.failed_calls) == ("completed", 6, 4)
@@ -79,12 +84,31 @@ async def test_cancel_ends_the_agent_and_its_open_calls_and_keeps_the_cost(bench
     assert is_gone(process)
 
 
+def replying(*replies):
+    """A command that answers its first requests so, and then neither reads nor exits."""
+    lines = [json.dumps({"jsonrpc": "2.0", "id": n, **each}) for n, each in enumerate(replies)]
+    return "".join(f"read -r _; echo {shlex.quote(line)}; " for line in lines) + "sleep 60"
+
+
 @pytest.mark.parametrize(
-    ("error", "kind"),
-    [((-32000, "Log in"), "fatal"), ((-32603, "Internal error: You've hit your limit"), "wait")],
+    ("reply", "kind"),
+    [
+        ({"error": {"code": -32000, "message": "Log in"}}, "fatal"),
+        ({"error": {"code": -32603, "message": "You've hit your limit"}}, "wait"),
+        ({"result": {"protocolVersion": 99}}, "fatal"),
+        ({"result": "nonsense"}, "error"),
+    ],
 )
-async def test_an_error_from_the_agent_says_whether_waiting_helps(bench, error, kind):
-    assert (await bench({"error": error}).run()).error.kind == kind
+async def test_a_failure_says_whether_waiting_helps(bench, reply, kind):
+    assert (await bench({}, command=replying(reply)).run()).error.kind == kind
+
+
+@pytest.mark.timeout(20)
+async def test_an_agent_that_never_reads_its_prompt_is_stopped_at_the_time_out(bench):
+    command = replying({"result": {"protocolVersion": 1}}, {"result": {"sessionId": "s1"}})
+    session = bench("x" * 10**6, command=command)
+    session.agent.timeout = 0.5
+    assert (await session.run()).reason == "timeout_reached"
 
 
 @pytest.mark.parametrize(

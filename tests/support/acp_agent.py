@@ -15,6 +15,20 @@ OPTIONS = [
 ]
 
 
+def text(words):
+    return schema.TextContentBlock(type="text", text=words)
+
+
+def say(words):
+    return schema.AgentMessageChunk(session_update="agent_message_chunk", content=text(words))
+
+
+def start(call_id, **fields):
+    return schema.ToolCallStart(
+        session_update="tool_call", tool_call_id=call_id, title="A call", **fields
+    )
+
+
 class ScriptedAgent:
     def on_connect(self, client):
         self.client = client
@@ -28,34 +42,41 @@ class ScriptedAgent:
     async def tell(self, update):
         await self.client.session_update(session_id="s1", update=update)
 
-    async def call(self, call_id, kind, arguments):
-        await self.tell(
-            acp.start_tool_call(call_id, "A call", kind=kind, status="pending", raw_input=arguments)
-        )
+    async def call(self, call_id, kind, arguments, paths=()):
+        await self.tell(start(call_id, kind=kind, status="pending", raw_input=arguments))
+        locations = [schema.ToolCallLocation(path=path) for path in paths]
+        update = schema.ToolCallUpdate(tool_call_id=call_id, locations=locations)
         answer = await self.client.request_permission(
-            session_id="s1", tool_call=schema.ToolCallUpdate(tool_call_id=call_id), options=OPTIONS
+            session_id="s1", tool_call=update, options=OPTIONS
         )
         choice = answer.outcome.option_id
         status = "completed" if choice.startswith("allow") else "failed"
-        await self.tell(acp.update_tool_call(call_id, status=status, raw_output="output"))
+        await self.tell(
+            schema.ToolCallProgress(
+                session_update="tool_call_update",
+                tool_call_id=call_id,
+                status=status,
+                raw_output="output",
+            )
+        )
         return choice
 
     async def prompt(self, session_id, prompt, **_):
         script = json.loads(prompt[0].text)
         print("log line\n" * 50_000, file=sys.stderr)
-        await self.tell(acp.update_agent_thought_text("Hm."))
-        await self.tell(acp.update_agent_message_text("Let me look."))
+        await self.tell(
+            schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=text("Hm."))
+        )
+        await self.tell(say("Let me look."))
         choices = [await self.call(str(n), *call) for n, call in enumerate(script.get("calls", []))]
         for choice in choices:
-            await self.tell(acp.update_agent_message_text(f"{choice} "))
+            await self.tell(say(f"{choice} "))
         cost = schema.Cost(amount=0.5, currency="USD")
         await self.tell(
             schema.UsageUpdate(session_update="usage_update", used=1, size=9, cost=cost)
         )
-        if "error" in script:
-            raise acp.RequestError(*script["error"])
         if script.get("hang"):
-            await self.tell(acp.start_tool_call("hung", "Wait", status="in_progress"))
+            await self.tell(start("hung", status="in_progress"))
             Path("pid").write_text(str(os.getpid()))
             await asyncio.Event().wait()
         usage = schema.Usage(

@@ -6,13 +6,13 @@ import logging
 import math
 import shlex
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 from acp import schema
 
 from wakeful.agents.outside import OutsideTurn
+from wakeful.agents.outside_kinds import AcpTool
 from wakeful.core.codec import encode, new_id
-from wakeful.core.errors import WakefulError
 from wakeful.core.events import (
     ReasoningDelta,
     TextDelta,
@@ -23,46 +23,23 @@ from wakeful.core.events import (
 )
 from wakeful.core.messages import AssistantMessage, ToolCall, ToolResult
 from wakeful.core.text import clip, printable
-from wakeful.tools.base import Effect, Tool, ToolContext
 from wakeful.tools.policy import Policy, decide
 
-# Kinds take the names of our own tools, so that the same rules serve every agent.
-_KINDS: dict[str, tuple[str, Effect]] = {
-    "read": ("read_file", "read"),
-    "search": ("search_files", "read"),
-    "think": ("think", "internal"),
-    "edit": ("edit_file", "write"),
-    "delete": ("delete_file", "write"),
-    "move": ("move_file", "write"),
-    "execute": ("shell", "external"),
-    "fetch": ("fetch", "external"),
-    "switch_mode": ("switch_mode", "external"),  # a mode can be one that never asks again
-    "other": ("other", "external"),
-}
 _SHELLS = {where + name for where in ("", "/bin/", "/usr/bin/") for name in ("sh", "bash", "zsh")}
 _RESULT_LIMIT = 4000
 
 _Update = schema.ToolCallStart | schema.ToolCallUpdate
 
 
-class _TheirTool(Tool):
-    """One of the agent's own tools, as far as a policy needs to know it."""
-
-    def __init__(self, kind: str) -> None:
-        self.name, self.effect = _KINDS.get(kind, _KINDS["other"])
-
-    async def call(self, arguments: dict[str, Any], context: ToolContext) -> NoReturn:
-        raise WakefulError(f"Only the agent itself can run {self.name}.")
-
-
 @dataclass
 class _Call:
     """All that has been said of one call. Each update carries only what changed."""
 
+    directory: str
     id: str = field(default_factory=lambda: new_id("call"))
-    tool: Tool = field(default_factory=lambda: _TheirTool("other"))
+    kind: str = "other"
     title: str = ""
-    path: str | None = None
+    paths: list[str] = field(default_factory=list)
     given: dict[str, Any] = field(default_factory=dict)
     output: str = ""
     announced: bool = False
@@ -70,18 +47,21 @@ class _Call:
     ended: bool = False
 
     def absorb(self, update: _Update) -> None:
-        if update.kind:
-            self.tool = _TheirTool(update.kind)
+        self.kind = update.kind or self.kind
         if update.locations:
-            self.path = update.locations[0].path
+            self.paths = [location.path for location in update.locations]
         if isinstance(update.raw_input, dict):
             self.given = update.raw_input
         self.title = update.title or self.title
         self.output = _output(update) or self.output
 
     @property
+    def tool(self) -> AcpTool:
+        return AcpTool(self.kind, self.directory)
+
+    @property
     def arguments(self) -> dict[str, Any]:
-        known = {"title": self.title, "path": self.path}
+        known = {"title": self.title, "path": next(iter(self.paths), None)}
         arguments = {key: value for key, value in known.items() if value} | self.given
         if isinstance(words := arguments.get("command"), list):
             arguments["command"] = _command_line([str(word) for word in words])
@@ -91,7 +71,8 @@ class _Call:
 class TurnClient:
     """The two methods of `acp.Client` that every agent needs."""
 
-    def __init__(self, turn: OutsideTurn, policy: Policy) -> None:
+    def __init__(self, turn: OutsideTurn, policy: Policy, directory: str) -> None:
+        self._directory = directory
         self._turn, self._policy, self._emit = turn, policy, turn.setup.emit
         self._calls: dict[str, _Call] = {}
         self._pieces: list[str] = []  # what it has said since its last call
@@ -145,13 +126,18 @@ class TurnClient:
 
     def _objection(self, call: _Call) -> str | None:
         may_act = self._turn.setup.may_act
-        decision = decide([self._policy], call.tool, call.arguments, may_act=may_act)
-        if decision.verdict == "ask":
+        # One call can touch many files, and each must pass.
+        views = [call.arguments, *(call.arguments | {"path": path} for path in call.paths)]
+        decisions = [decide([self._policy], call.tool, view, may_act=may_act) for view in views]
+        reasons = {decision.verdict: decision.reason for decision in decisions}
+        if "deny" in reasons:
+            return f"Rejected: {reasons['deny']}."
+        if "ask" in reasons:
             return (
                 "This needs approval, which an outside agent cannot wait for. "
                 f"To let it run, add --allow {shlex.quote(self._rule_for(call))}."
             )
-        return None if decision.verdict == "allow" else f"Rejected: {decision.reason}."
+        return None
 
     def _rule_for(self, call: _Call) -> str:
         """The narrowest rule that would allow the call."""
@@ -165,7 +151,7 @@ class TurnClient:
 
     def _call(self, update: _Update) -> _Call:
         if update.tool_call_id not in self._calls:
-            self._calls[update.tool_call_id] = _Call()
+            self._calls[update.tool_call_id] = _Call(self._directory)
             self._close_message()
         call = self._calls[update.tool_call_id]
         call.absorb(update)

@@ -26,7 +26,7 @@ _EXIT_WAIT = 2.0
 async def run_session(
     command: str, cwd: str, env: Mapping[str, str], prompt: str, policy: Policy, turn: OutsideTurn
 ) -> None:
-    client = TurnClient(turn, policy)
+    client = TurnClient(turn, policy, cwd)
     stderr = bytearray()
     async with guarded(command, cwd=cwd, env=env) as process:
         assert process.stderr
@@ -56,7 +56,8 @@ async def _prompt(
         turn.fail(Failure("fatal", mismatch))
         return
     session = await agent.new_session(cwd)
-    response = await agent.prompt(session.session_id, [acp.text_block(well_formed(prompt))])
+    block = schema.TextContentBlock(type="text", text=well_formed(prompt))
+    response = await agent.prompt(session.session_id, [block])
     if response.usage:
         turn.record(usage=_usage(response.usage))
     if response.stop_reason in _STOPS:

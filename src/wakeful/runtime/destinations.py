@@ -178,7 +178,8 @@ def _open_service(url: str, address: str) -> apprise.NotifyBase:
     elif scheme[1] in N_MGR:
         cause = f"it is not a complete {N_MGR[scheme[1]].service_name} URL"
     else:
-        near = suggest(scheme[1], ["http", "https", *N_MGR.schemas()])
+        known = N_MGR.schemas()  # type: ignore[no-untyped-call]
+        near = suggest(scheme[1], ["http", "https", *known])
         cause = f"no service is called {scheme[1]!r}.{near}"
     raise UsageError(_about(url, cause))
 
