@@ -105,6 +105,7 @@ def test_a_slash_command_needs_no_quotes(line, options):
         ("cron 0 9 * * brief me", "cron expression"),
         ("at every 5m look", "once"),
         ("at", "missing"),
+        pytest.param("loop a --check b" + " --x" * 500, "over 500 flags", id="flood"),
     ],
 )
 def test_a_slip_is_refused_rather_than_read_as_prompt(line, cause):

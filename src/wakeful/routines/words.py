@@ -23,6 +23,7 @@ _WORDS = (
 )
 _FLAGS = [f"--{name}" for name in (*_SWITCHES, *_COUNTS, *_PHRASES, *_WORDS)]
 _REPEATABLE = ("notify", "criteria")
+_MOST_FLAGS = 500
 
 # Only double quotes group words: an apostrophe is text.
 _TOKEN = re.compile(r'(?:--[a-z-]++=)?"[^"]*+"(?!\S)|\S+')
@@ -96,9 +97,11 @@ def parse_routine(kind: str, text: str) -> dict[str, Any]:
 def _read_flags(text: str) -> tuple[dict[str, Any], str]:
     """The flags as options, and the text around them with its spacing kept."""
     flags: list[tuple[str, int, int]] = []  # each one's name, start, and the start of its value
-    for token in _TOKEN.finditer(text):
-        found = _FLAG.match(token[0])
-        if found and _is_flag(found, in_phrase=bool(flags) and flags[-1][0] in _PHRASES):
+    tokens = ((token, found) for token in _TOKEN.finditer(text) if (found := _FLAG.match(token[0])))
+    for count, (token, found) in enumerate(tokens):
+        if count == _MOST_FLAGS:
+            raise UsageError(f"There are over {_MOST_FLAGS} flags. Put text in double quotes.")
+        if _is_flag(found, in_phrase=bool(flags) and flags[-1][0] in _PHRASES):
             flags.append((found[2], token.start(), token.start() + found.end()))
     starts = [*(start for _, start, _ in flags), len(text)]
     options: dict[str, Any] = {}
