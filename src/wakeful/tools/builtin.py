@@ -1,0 +1,156 @@
+"""The tools that the command line offers. Their wording is short, for the smallest models."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from wakeful.core.process import CANNOT_RUN, child_environment, run_command
+from wakeful.core.threads import in_thread
+from wakeful.core.workplace import Workplace
+from wakeful.tools import file_tools
+from wakeful.tools.base import Effect, Tool, ToolContext, ToolError
+from wakeful.tools.rules import patterns_for
+from wakeful.tools.schema import SchemaTool, object_schema
+from wakeful.tools.territory import Territory
+
+BUILTIN_TOOLS = (
+    "read_file",
+    "list_files",
+    "search_files",
+    "write_file",
+    "edit_file",
+    "shell",
+    "fetch",
+)
+
+_TEXT = {"type": "string"}
+_FOLDER = {"type": "string", "default": "."}
+_OFFSET = {"type": "integer", "description": "First line. Leave out to read from the start."}
+_SHELL_SECONDS = Tool.timeout - 10  # ends first, so that the model sees the output so far
+
+
+def builtin_tools(
+    workplace: Workplace, *, home: Path, guarded: Sequence[str] = (), rules: Sequence[str] = ()
+) -> list[Tool]:
+    """`rules` are those that allow: they may name a sensitive path or a private host."""
+    territory = Territory(workplace.directory, home, guarded)
+    file_tool = partial(_FileTool, territory, rules)
+    return [
+        file_tool(
+            "read_file",
+            "Read a text file.",
+            object_schema({"path": _TEXT}, offset=_OFFSET),
+            "read",
+            _threaded(file_tools.read),
+        ),
+        file_tool(
+            "list_files",
+            "List the files in a folder.",
+            object_schema({}, path=_FOLDER),
+            "read",
+            _threaded(file_tools.listing),
+        ),
+        file_tool(
+            "search_files",
+            "Find the lines that match a regular expression, in a folder or a file.",
+            object_schema({"pattern": _TEXT}, path=_FOLDER),
+            "read",
+            partial(file_tools.search, territory),
+        ),
+        file_tool(
+            "write_file",
+            "Create a file, or replace all of its content.",
+            object_schema({"path": _TEXT, "content": _TEXT}),
+            "write",
+            _threaded(file_tools.write),
+        ),
+        file_tool(
+            "edit_file",
+            "Replace old_text, which must occur exactly once in the file, with new_text.",
+            object_schema({"path": _TEXT, "old_text": _TEXT, "new_text": _TEXT}),
+            "write",
+            _threaded(file_tools.edit),
+        ),
+        SchemaTool(
+            "shell",
+            "Run a shell command and get its output. Background processes end with it.",
+            object_schema({"command": _TEXT}),
+            "external",
+            partial(_shell, workplace),
+        ),
+        SchemaTool(
+            "fetch",
+            "Get the text at an http or https URL.",
+            object_schema({"url": _TEXT}),
+            "external",
+            partial(_fetch, patterns_for("fetch", rules)),
+        ),
+    ]
+
+
+class _FileTool(SchemaTool):
+    """Keeps `act` within the territory, and asks before it touches anything sensitive."""
+
+    def __init__(
+        self,
+        territory: Territory,
+        rules: Sequence[str],
+        name: str,
+        description: str,
+        parameters: dict[str, Any],
+        effect: Effect,
+        act: Callable[..., Awaitable[str]],
+    ) -> None:
+        super().__init__(name, description, parameters, effect, self._act_in_bounds)
+        self.directory = territory.directory
+        self._territory, self._act = territory, act
+        self._patterns = patterns_for(name, rules)
+
+    def reason_to_ask(self, arguments: Mapping[str, Any]) -> str | None:
+        return self._territory.reason_to_ask(
+            str(arguments.get("path") or "."),
+            writing=self.effect == "write",
+            patterns=self._patterns,
+        )
+
+    async def _act_in_bounds(self, arguments: dict[str, Any], _: ToolContext) -> str:
+        path = arguments.pop("path", ".")
+        try:
+            return await self._act(self._territory.resolve(path), **arguments)
+        except OSError as error:
+            raise ToolError(f"{path}: {error.strerror}.") from error
+
+
+def _threaded(function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
+    return lambda path, **arguments: in_thread(partial(function, path, **arguments))
+
+
+async def _shell(workplace: Workplace, arguments: dict[str, Any], context: ToolContext) -> str:
+    tick = context.conversation or "turn"
+    if context.routine:
+        tick = f"{context.routine}#{context.tick}" if context.tick else context.routine
+    result = await run_command(
+        arguments["command"],
+        cwd=workplace.directory,
+        env=child_environment(workplace, tick=tick),
+        timeout=_SHELL_SECONDS,
+    )
+    streams = (result.stdout.rstrip(), result.stderr.rstrip())
+    output = "\n".join(filter(None, streams)) or "(No output.)"
+    if result.status is None:
+        raise ToolError(f"{output}\n[The command took too long, and was ended.]")
+    if result.status:
+        output += f"\n[Exit status {result.status}.]"
+    # Any other status is an answer, as from grep or a test run, and no failure of the call.
+    if result.status in CANNOT_RUN:
+        raise ToolError(output)
+    return output
+
+
+async def _fetch(patterns: Sequence[str], arguments: dict[str, Any], _: ToolContext) -> str:
+    from wakeful.tools.fetch import fetch
+
+    return await fetch(arguments["url"], patterns)

@@ -1,0 +1,150 @@
+"""Reading a URL: for the model, on public addresses only; for the user, anywhere."""
+
+from __future__ import annotations
+
+import asyncio
+import ipaddress
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from wakeful.core.clock import RealWork
+from wakeful.core.errors import describe_error
+from wakeful.core.text import clip, mask
+from wakeful.core.threads import in_thread
+from wakeful.tools.base import ToolError
+from wakeful.tools.html_text import html_to_text
+from wakeful.tools.patterns import names_a_host, url_is
+
+_LARGEST_BODY = 1_000_000
+_MOST_REDIRECTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+# Set aside for protocols, one of them a cloud's metadata service. Older Pythons call it global.
+_PROTOCOL_BLOCK = ipaddress.ip_network("192.0.0.0/24")
+
+
+def is_public(address: str) -> bool:
+    """False for loopback, private, link-local and the like, also when wrapped in IPv6."""
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv6Address):
+        translated = ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None
+        if wrapped := ip.ipv4_mapped or ip.sixtofour or translated:
+            return is_public(str(wrapped))
+        if ip.is_site_local:
+            return False
+    return ip.is_global and not (ip.is_multicast or ip.is_reserved or ip in _PROTOCOL_BLOCK)
+
+
+async def get_text(url: str, *, timeout: float | None) -> tuple[int, str]:
+    """The status and up to 1 MB of the body, from any address. A ToolError if there is none."""
+    async with (
+        _explained(url, timeout),
+        _session(trust_env=True) as session,
+        session.get(_parse(url)) as response,
+    ):
+        return response.status, await _body(response)
+
+
+async def fetch(url: str, patterns: Sequence[str], *, timeout: float = 30) -> str:
+    """A page as text. Only a URL whose host is named in `patterns` may lead to a private address.
+
+    A redirect to another host is handed back, so that the policy gets to see that host too.
+    """
+
+    def is_named(target: URL) -> bool:
+        return any(names_a_host(each) and url_is(each, str(target)) for each in patterns)
+
+    async with _explained(url, timeout):
+        target = _parse(url)
+        for _ in range(_MOST_REDIRECTS + 1):
+            async with _get(target, private=is_named(target)) as response:
+                if response.status not in _REDIRECTS or "Location" not in response.headers:
+                    return await _page(response)
+                following = _parse(str(target.join(URL(response.headers["Location"]))))
+            if following.raw_host != target.raw_host and not is_named(following):
+                return f"The page has moved to another host. To read it, fetch {following}"
+            target = following
+        raise ToolError(f"{mask(url)} redirects more than {_MOST_REDIRECTS} times.")
+
+
+def _parse(url: str) -> URL:
+    parsed = URL(url.strip())
+    if parsed.scheme not in ("http", "https") or not parsed.raw_host:
+        raise ToolError(f"{mask(url)!r} is not a URL that starts with http:// or https://.")
+    return parsed
+
+
+def _session(**options: Any) -> aiohttp.ClientSession:
+    """With no time limit of its own: `_explained` sets one on the whole."""
+    return aiohttp.ClientSession(
+        headers={"User-Agent": "Wakeful"}, timeout=aiohttp.ClientTimeout(), **options
+    )
+
+
+@asynccontextmanager
+async def _explained(url: str, timeout: float | None) -> AsyncIterator[None]:
+    try:
+        with RealWork():
+            async with asyncio.timeout(timeout):
+                yield
+    except TimeoutError:
+        raise ToolError(f"{mask(url)} did not answer in time.") from None
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise ToolError(mask(f"Cannot fetch {url} ({describe_error(error)}).")) from error
+
+
+@asynccontextmanager
+async def _get(url: URL, *, private: bool) -> AsyncIterator[aiohttp.ClientResponse]:
+    """The address is judged as its socket is made, so no second look-up can change it."""
+    refused: list[str] = []
+
+    def open_socket(info: aiohttp.AddrInfoType) -> socket.socket:
+        family, kind, protocol, _, (address, *_) = info
+        if not private and not is_public(str(address)):
+            refused.append(str(address))
+            raise PermissionError(f"{address} is not a public address")
+        return socket.socket(family, kind, protocol)
+
+    connector = aiohttp.TCPConnector(socket_factory=open_socket)
+    try:
+        async with (
+            _session(connector=connector) as session,
+            session.get(url, allow_redirects=False) as response,
+        ):
+            yield response
+    except aiohttp.ClientConnectorError:
+        if not refused:
+            raise
+        raise ToolError(
+            f"Refused: {url.host} is a private or local address ({refused[0]}). "
+            f"Only the user can allow it, with the rule 'fetch({url.host_port_subcomponent})'."
+        ) from None
+
+
+async def _page(response: aiohttp.ClientResponse) -> str:
+    text = body = await _body(response)
+    if "\0" in body:
+        raise ToolError(f"The answer is not text: it is {response.content_type}.")
+    if "html" in response.content_type:
+        text = await in_thread(lambda: html_to_text(body, str(response.url)))
+    if not response.content.at_eof():
+        text += "\n[Cut off after 1 MB.]"
+    if response.status >= 400:
+        raise ToolError(f"HTTP {response.status} {response.reason}\n{clip(text, 2000)}".strip())
+    return text or f"HTTP {response.status}, with no text."
+
+
+async def _body(response: aiohttp.ClientResponse) -> str:
+    try:
+        data = await response.content.readexactly(_LARGEST_BODY)
+    except asyncio.IncompleteReadError as shorter:
+        data = shorter.partial
+    try:
+        return data.decode(response.charset or "utf-8-sig", "replace")
+    except LookupError:
+        return data.decode(errors="replace")

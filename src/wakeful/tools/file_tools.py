@@ -1,0 +1,176 @@
+"""What the built-in file tools do, given a path that is known to be in bounds."""
+
+from __future__ import annotations
+
+import fcntl
+import io
+import os
+import shlex
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+from wakeful.core.codec import encode, new_id, well_formed
+from wakeful.core.files import encoding_of, open_regular
+from wakeful.core.process import run_command
+from wakeful.core.threads import in_thread
+from wakeful.tools.base import ToolError
+from wakeful.tools.territory import Territory, holds_secrets
+
+_PAGE = 40_000  # characters; under the size at which the turn loop cuts a result
+_LARGEST_EDIT = 10_000_000
+_MOST_LISTED = 500
+_MOST_SEARCHED = 50_000
+_SEARCH_SECONDS = 20.0
+_UNSEARCHED = {".git", ".hg", ".venv", "venv", "node_modules", "__pycache__", ".mypy_cache", ".tox"}
+
+
+def read(path: Path, offset: int = 1) -> str:
+    """A page of the file, from line `offset`. A negative offset counts from the end."""
+    with open_regular(path) as file:
+        start = file.read(4096)
+        encoding = encoding_of(start)
+        if "\0" in start.decode(encoding, "replace"):
+            raise ToolError(f"{path.name} is not a text file.")
+        with io.TextIOWrapper(file, encoding, errors="replace") as text:
+            first = max(offset if offset >= 0 else sum(1 for _ in _lines(text)) + offset + 1, 1)
+            page: list[str] = []
+            size = 0
+            for number, line in enumerate(_lines(text), 1):
+                if number < first:
+                    continue
+                size += len(line)
+                if page and size > _PAGE:
+                    page.append(f"[There is more. Read on with offset={number}.]")
+                    break
+                page.append(line)
+    nothing = "(The file is empty.)" if first == 1 else f"(The file ends before line {first}.)"
+    return "".join(page).removeprefix("\ufeff") or nothing
+
+
+def _lines(text: io.TextIOWrapper) -> Iterator[str]:
+    """Every line from the start. One longer than a page counts as several."""
+    text.seek(0)
+    return iter(lambda: text.readline(_PAGE), "")
+
+
+def listing(path: Path) -> str:
+    with os.scandir(path) as entries:
+        names = sorted(entry.name + ("/" if os.path.isdir(entry) else "") for entry in entries)
+    if len(names) > _MOST_LISTED:
+        names[_MOST_LISTED:] = [f"[And {len(names) - _MOST_LISTED} more.]"]
+    return well_formed("\n".join(names)) or "(The folder is empty.)"
+
+
+def write(path: Path, content: str) -> str:
+    data = well_formed(content).encode()
+    if path.is_dir():
+        raise ToolError(f"{path.name} is a folder. Name a file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _locked(path.parent):
+        _replace(path, data)
+    return f"Wrote {len(data)} bytes to {path.name}."
+
+
+def edit(path: Path, old_text: str, new_text: str) -> str:
+    """Replace the one occurrence, and keep the file's encoding and line ends."""
+    if not old_text:
+        raise ToolError("old_text is empty. Give the text to replace, or use write_file.")
+    with _locked(path.parent):
+        with open_regular(path) as file:
+            data = file.read(_LARGEST_EDIT + 1)
+        if len(data) > _LARGEST_EDIT:
+            raise ToolError(f"{path.name} is over {_LARGEST_EDIT / 1e6:g} MB, too large to edit.")
+        encoding = encoding_of(data)
+        text = data.decode(encoding, "surrogateescape")
+        old, new = well_formed(old_text), well_formed(new_text)
+        if "\r\n" in text and ("\n" not in old or old not in text):
+            old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
+        if old not in text:
+            raise ToolError(f"old_text is not in {path.name}. Read the file and copy it exactly.")
+        if text.find(old) != text.rfind(old):
+            raise ToolError(f"old_text is in {path.name} more than once. Add the lines around it.")
+        _replace(path, text.replace(old, new).encode(encoding, "surrogateescape"))
+    return f"Edited {path.name}."
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Keeps out other threads and workers. Not on the file itself, which each write replaces."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+        os.fsync(descriptor)  # the rename must be on disk before the journal says that it is
+    finally:
+        os.close(descriptor)
+
+
+def _replace(path: Path, data: bytes) -> None:
+    """A reader, or a crash, sees the old file or the new one and nothing between."""
+    before = path.stat() if os.path.lexists(path) else None
+    if before and not stat.S_ISREG(before.st_mode):
+        raise OSError(0, "It is not a regular file")
+    if before and not os.access(path, os.W_OK):
+        raise OSError(0, "It is read-only")  # which a rename would not notice
+    draft = path.with_name(new_id(".wakeful"))
+    try:
+        with open(draft, "xb") as file:
+            if before:
+                if os.geteuid() == 0:
+                    os.fchown(file.fileno(), before.st_uid, before.st_gid)
+                os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+async def search(territory: Territory, path: Path, pattern: str) -> str:
+    """Matching runs in a child, since nothing in this process can interrupt a runaway regex."""
+    files = await in_thread(lambda: list(islice(_searchable(territory, path), _MOST_SEARCHED + 1)))
+    script = Path(__file__).with_name("search_child.py")
+    result = await run_command(
+        shlex.join([sys.executable, "-I", "-S", "-X", "utf8", str(script)]),
+        cwd=territory.directory,
+        env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+        timeout=_SEARCH_SECONDS,
+        stdin=encode({"pattern": pattern, "files": files[:_MOST_SEARCHED]}),
+    )
+    if result.status is None:
+        raise ToolError("The search took too long. Use a simpler pattern or a smaller folder.")
+    if result.status:
+        raise ToolError(result.stderr.strip() or f"The search ended with status {result.status}.")
+    found = result.stdout.rstrip("\n") or "No matches."
+    if len(files) > _MOST_SEARCHED:
+        found += f"\n[Only {_MOST_SEARCHED} files were searched. Name a smaller folder.]"
+    return found
+
+
+def _searchable(territory: Territory, start: Path) -> Iterator[str]:
+    """Regular files, relative to the working directory. Links are not followed."""
+    root = os.path.realpath(territory.directory)
+    if not start.is_dir():
+        open_regular(start).close()
+        yield os.path.relpath(start, root)
+        return
+    approved = holds_secrets(str(start))  # then the call itself had to be asked for
+
+    def is_open(folder: str, name: str) -> bool:
+        path = os.path.join(folder, name)
+        return not (
+            os.path.islink(path)
+            or territory.is_closed(path)
+            or (holds_secrets(path) and not approved)
+        )
+
+    for folder, folders, names in os.walk(start):
+        folders[:] = sorted(name for name in set(folders) - _UNSEARCHED if is_open(folder, name))
+        for name in sorted(names):
+            if is_open(folder, name) and os.path.isfile(path := os.path.join(folder, name)):
+                yield os.path.relpath(path, root)

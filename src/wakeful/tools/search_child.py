@@ -1,0 +1,47 @@
+"""The child process of `search_files`. It imports only the standard library, to start quickly."""
+
+import codecs
+import json
+import re
+import sys
+from collections.abc import Iterator
+from itertools import islice
+
+_MOST_MATCHES = 200
+_LONGEST_LINE = 1_000_000
+_SHOWN = 200
+
+
+def _matches(pattern: re.Pattern[str], name: str) -> Iterator[str]:
+    try:
+        with open(name, "rb") as file:
+            start = file.read(4096)
+        wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if b"\0" in start and not wide:
+            return
+        with open(name, encoding="utf-16" if wide else "utf-8-sig", errors="replace") as text:
+            number = 1
+            while line := text.readline(_LONGEST_LINE):
+                if match := pattern.search(line):
+                    left = max(match.start() - _SHOWN // 2, 0) if len(line) > _SHOWN else 0
+                    yield f"{name}:{number}: {line[left : left + _SHOWN].rstrip()}"
+                number += line.endswith("\n")
+    except OSError as error:
+        yield f"[{name} was not searched: {error.strerror}.]"
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    try:
+        pattern = re.compile(request["pattern"])
+    except (re.error, OverflowError, RecursionError) as error:
+        sys.exit(f"The pattern is not a valid regular expression: {error}.")
+    found = (line for name in request["files"] for line in _matches(pattern, name))
+    for line in islice(found, _MOST_MATCHES):
+        print(line)
+    if next(found, None):
+        print(f"[Only the first {_MOST_MATCHES} matches are shown.]")
+
+
+if __name__ == "__main__":
+    main()
