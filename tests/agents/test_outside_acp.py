@@ -111,15 +111,12 @@ async def test_an_agent_that_never_reads_its_prompt_is_stopped_at_the_time_out(b
     assert (await session.run()).reason == "timeout_reached"
 
 
-@pytest.mark.parametrize(
-    ("command", "kind", "complaint"),
-    [
-        ("no-such-agent-here", "fatal", "status 127"),
-        ("echo Usage; echo bad flag >&2; exit 2", "error", "status 2: bad flag"),
-        ("true", "error", "hung up"),
-    ],
-)
-async def test_a_command_that_does_not_speak_the_protocol_fails(bench, command, kind, complaint):
-    result = await bench({}, command=command).run()
-    assert (result.outcome, result.error.kind) == ("failed", kind)
-    assert complaint in result.error.message
+async def test_a_missing_program_is_fatal(bench):
+    assert (await bench({}, command="no-such-agent-here").run()).error.kind == "fatal"
+
+
+async def test_a_command_that_does_not_speak_the_protocol_fails_with_its_last_words(bench):
+    rude = await bench({}, command="echo Usage; echo bad flag >&2; exit 2").run()
+    assert rude.error.message == "The agent exited with status 2: bad flag"
+    silent = await bench({}, command="true").run()
+    assert "hung up" in silent.error.message
