@@ -91,7 +91,10 @@ def locate(path: str, directory: str | None) -> tuple[str, str]:
     if "\0" in path:
         raise ValueError("a path cannot hold a null character")
     joined = os.path.join(os.path.realpath(directory or "."), os.path.expanduser(path))
-    return os.path.normpath(joined), os.path.realpath(joined)
+    real = os.path.realpath(joined)
+    if os.path.realpath(real) != real:  # at a loop it gives up, and leaves later links as they are
+        raise ValueError("it leads through a loop of symbolic links")
+    return os.path.normpath(joined), real
 
 
 def path_is(pattern: str, path: str, directory: str | None) -> bool:
