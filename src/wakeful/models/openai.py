@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 class _OpenAiModel(RemoteModel):
     def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncOpenAI:
+        import httpx2
         from openai import AsyncOpenAI, DefaultAioHttpClient, omit
 
         # The SDK adds headers from OpenAI's variables, which are no other vendor's business.
@@ -27,13 +28,16 @@ class _OpenAiModel(RemoteModel):
             names = [line.partition(":")[0].strip() for line in custom if ":" in line]
             withheld = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], omit)
             withheld["Authorization"] = f"Bearer {key}"
+        # aiohttp refuses a login in the URL beside a key, so the login takes the key's place.
+        url = httpx2.URL(self._endpoint.base_url)
+        login = (url.username, url.password) if url.userinfo else None
         return AsyncOpenAI(
             api_key=key,
-            base_url=self._endpoint.base_url,
+            base_url=url.copy_with(username="", password=""),
             timeout=timeout,
             max_retries=0,
             default_headers=withheld,
-            http_client=DefaultAioHttpClient(),
+            http_client=DefaultAioHttpClient(auth=login),
         )
 
     def _connection_errors(self) -> tuple[type[Exception], ...]:

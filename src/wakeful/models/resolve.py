@@ -98,7 +98,8 @@ def default_model() -> str:
     keys = ", ".join(row.key_variables[0] for row in offers.values())
     raise UsageError(
         f"No model is set. Set a provider's key ({keys}); or name a model with --model or "
-        "WAKEFUL_MODEL, such as ollama:qwen3; or install 'wakeful[local]' to run one with no key."
+        "WAKEFUL_MODEL, such as ollama:qwen3; or, to run one here with no key, "
+        "install the local extra: pip install '.[local]' in Wakeful's checkout."
     )
 
 
@@ -152,9 +153,12 @@ def _suggestion(name: str) -> str:
 
 def _check_pydantic_ai(model: str) -> None:
     if not re.fullmatch(r"[^:]+:.+", model):
-        raise UsageError("Write pydantic-ai:PROVIDER:MODEL, such as pydantic-ai:cohere:command-a.")
+        raise UsageError("Write pydantic-ai:PROVIDER:MODEL, such as pydantic-ai:bedrock:MODEL.")
     if find_spec("pydantic_ai") is None:
-        raise UsageError("pydantic-ai: models need an extra: pip install 'wakeful[pydantic-ai]'.")
+        raise UsageError(
+            "pydantic-ai: models need an extra. In Wakeful's checkout, run: "
+            "pip install '.[pydantic-ai]'"
+        )
 
 
 def _check_price(price: Price | None) -> None:

@@ -1,0 +1,113 @@
+"""Every other provider, through the direct API of Pydantic AI."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, TypeVar
+
+from wakeful.core.clock import RealWork
+from wakeful.core.errors import ModelError, describe_error
+from wakeful.models import failures
+from wakeful.models.base import Chunk, Price, Request
+from wakeful.models.connections import PerLoop
+from wakeful.models.prices import ListedModel
+from wakeful.models.vendors import COMPATIBLE, Endpoint
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model as Inner
+
+T = TypeVar("T")
+
+
+class PydanticAiModel(ListedModel):
+    def __init__(
+        self, name: str, *, price: Price | None = None, silence: float = COMPATIBLE.silence
+    ) -> None:
+        _, provider, model = name.split(":", 2)
+        window = COMPATIBLE.context_window
+        super().__init__(provider, model, price=price, context_window=None, default_window=window)
+        self.name, self.account = name, f"pydantic-ai:{provider}"
+        self._endpoint = Endpoint(name, f"{provider}:{model}", base_url="")
+        self._silence = silence
+        self._inner: PerLoop[Inner] = PerLoop()
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        from pydantic_ai.direct import model_request_stream
+
+        from wakeful.models import pydantic_ai_parts as parts
+
+        reader = parts.Reader(self.name)
+        try:
+            inner = await self._wait(self._inner.get(self._connect))
+            attempt = model_request_stream(
+                inner,
+                parts.history(self.name, request),
+                model_settings=parts.settings(request),
+                model_request_parameters=parts.parameters(request),
+                instrument=False,  # the turn's own events make the spans
+            )
+            async with AsyncExitStack() as stack:
+                response = await self._wait(stack.enter_async_context(attempt))
+                events = aiter(response)
+                while event := await self._wait(anext(events, None)):
+                    for chunk in reader.feed(event):
+                        yield chunk
+            final = response.get()
+        except ModelError:
+            raise
+        except Exception as error:  # each provider's SDK has errors of its own
+            raise self._explain(error) from error
+        if final.finish_reason == "error":
+            raise failures.broken_stream(self._endpoint, "it finished with an error")
+        for chunk in reader.close(final):
+            yield chunk
+
+    async def aclose(self) -> None:
+        with RealWork():
+            await self._inner.aclose()
+
+    def _connect(self) -> Inner:
+        from pydantic_ai.models import infer_model
+
+        try:
+            inner = infer_model(self._endpoint.model)
+        except Exception as error:  # an unknown provider, or no key or package for it
+            cause = failures.one_line(describe_error(error))
+            raise ModelError("fatal", f"Cannot use {self.name}: {cause}", refused=True) from error
+        client = getattr(inner, "client", None)
+        if client is not None and hasattr(client, "max_retries"):
+            client.max_retries = 0  # the turn retries, where it can be seen and charged for
+        return inner
+
+    async def _wait(self, step: Awaitable[T]) -> T:
+        with RealWork():
+            async with asyncio.timeout(self._silence):
+                return await step
+
+    def _explain(self, error: Exception) -> ModelError:
+        from pydantic_ai import exceptions
+
+        endpoint, cause = self._endpoint, describe_error(error)
+        if isinstance(error, TimeoutError):
+            return failures.silent_stream(endpoint, self._silence)
+        if isinstance(error, exceptions.ModelContextWindowExceededError):
+            return failures.provider_error(endpoint, f"prompt is too long: {cause}", refused=True)
+        if isinstance(error, exceptions.ModelHTTPError):
+            return failures.provider_error(
+                endpoint,
+                error.body,
+                refused=not error.in_stream,
+                status=error.status_code,
+                headers=error.headers,
+                now=time.time(),
+            )
+        if isinstance(error, exceptions.ModelConnectionError) and error.phase == "connect":
+            return failures.unreachable(endpoint, cause)
+        if isinstance(error, exceptions.UserError | exceptions.ContentFilterError):
+            return ModelError("error", f"{self.name} cannot answer: {failures.one_line(cause)}")
+        if isinstance(error, exceptions.ModelAPIError) and error.body:
+            return failures.provider_error(endpoint, error.body, refused=False)
+        return failures.broken_stream(endpoint, cause)

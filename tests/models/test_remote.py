@@ -1,0 +1,249 @@
+"""Models on the real SDKs, against a server on a loopback port."""
+
+import asyncio
+import gc
+import json
+import socket
+import threading
+import warnings
+from contextlib import aclosing
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.provider import Provider, Raw, Refuse, Say, delta, sse
+from tests.support.streams import HELLO, block, chunks_of, error_of, stop
+from wakeful.core.clock import RealWork
+from wakeful.core.messages import Image, ToolResult, Usage, UserMessage
+from wakeful.models.anthropic import MessagesModel
+from wakeful.models.base import CallChunk, Request, TextChunk, ToolSchema
+from wakeful.models.openai import ChatModel
+from wakeful.models.pydantic_ai import PydanticAiModel
+from wakeful.models.resolve import open_model
+from wakeful.models.vendors import VENDORS, Endpoint
+
+KEY = "sk-test-0123456789"
+VIA_EXTRA = "pydantic-ai:openai-chat:m"
+both_sdks = pytest.mark.parametrize("name", ["openai:m", "anthropic:m"])
+every_client = pytest.mark.parametrize("name", ["openai:m", "anthropic:m", VIA_EXTRA])
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    with Provider() as provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.root)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+        yield provider
+
+
+def hi(name, **how):
+    if name.startswith("anthropic"):
+        text = block(0, {"type": "text"}, {"text": "hi"})
+        return Raw([sse(*text)], ending=sse(*stop("end_turn")), **how)
+    return Say("hi", **how)
+
+
+@pytest.mark.parametrize("name", ["openai:m", VIA_EXTRA])
+async def test_a_step_with_a_call_and_the_step_after_it(provider, name):
+    provider.script = [Say("So.", [("look", {"n": 1})], reasoning="hm"), "Done."]
+    model, tools = open_model(name), [ToolSchema("look", "Looks.", {"type": "object"})]
+    history = [UserMessage("Look", (Image(b"png"),))]
+    chunks = await chunks_of(model, Request("Be brief.", history, tools, max_output=99))
+    reply = chunks[-1]
+    (call,) = reply.message.calls
+    assert (reply.message.text, reply.finish, reply.usage) == ("So.", "tool_calls", Usage(10, 5))
+    assert TextChunk("So.") in chunks
+    assert [each.call for each in chunks if isinstance(each, CallChunk)] == [call]
+
+    history += [reply.message, ToolResult(call.id, "look", "seen")]
+    assert (await chunks_of(model, Request("Be brief.", history, tools)))[-1].finish == "end"
+    system, user, said, result = provider.requests[1]["messages"]
+    assert system["content"] == "Be brief."
+    assert user["content"][1]["image_url"]["url"] == "data:image/png;base64,cG5n"
+    assert said["reasoning_content"] == "hm"
+    assert json.loads(said["tool_calls"][0]["function"]["arguments"]) == {"n": 1}
+    assert result == {"role": "tool", "tool_call_id": call.wire_id, "content": "seen"}
+    assert provider.requests[1]["tools"][0]["function"]["name"] == "look"
+
+
+@both_sdks
+async def test_steps_share_a_connection_and_carry_the_key(provider, name):
+    provider.script = lambda _: hi(name)
+    model = open_model(name)
+    for _ in range(3):
+        await chunks_of(model)
+    assert provider.connections == 1
+    assert {KEY, f"Bearer {KEY}"} & set(provider.headers[0].values())
+    assert provider.paths[0] in ("/v1/chat/completions", "/v1/messages")
+
+
+@both_sdks
+async def test_a_server_of_your_own_needs_no_key(provider, monkeypatch, name):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    provider.script = [hi(name)]
+    assert (await chunks_of(open_model(name)))[-1].message.text == "hi"
+
+
+async def test_a_login_and_a_query_in_the_base_url_reach_the_server(provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url.replace("//", "//me:pw@") + "?version=1")
+    provider.script = ["hi"]
+    await chunks_of(open_model("openai:m"))
+    assert provider.headers[0]["authorization"] == "Basic bWU6cHc="
+    assert provider.paths == ["/v1/chat/completions?version=1"]
+
+
+async def test_another_vendor_sees_nothing_of_the_openai_account(provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: private\nAuthorization: private")
+    monkeypatch.setenv("GROQ_BASE_URL", provider.url)
+    monkeypatch.setenv("GROQ_API_KEY", "gsk")
+    provider.script = ["hi"]
+    await chunks_of(open_model("groq:m"))
+    assert provider.headers[0]["authorization"] == "Bearer gsk"
+    assert "private" not in str(provider.headers[0])
+
+
+async def test_a_missing_or_mangled_key_is_fatal_before_anything_is_sent(provider, monkeypatch):
+    hosted_here = replace(VENDORS["xai"], base_url=provider.url)
+    model = ChatModel(Endpoint("xai:m", "m", provider.url, hosted_here))
+    for key in ("", "“pasted”"):
+        monkeypatch.setenv("XAI_API_KEY", key)
+        error = await error_of(model)
+        assert (error.failure.kind, error.refused) == ("fatal", True)
+        assert "XAI_API_KEY" in str(error)
+    assert provider.requests == []
+
+
+@both_sdks
+async def test_a_refused_key_is_named_but_not_shown(provider, name):
+    provider.script = [Refuse(401, f"Incorrect API key provided: {KEY}")]
+    error = await error_of(open_model(name))
+    assert (error.failure.kind, error.refused) == ("fatal", True)
+    assert "_API_KEY" in error.failure.message
+    assert KEY not in error.failure.message + str(error)
+
+
+@every_client
+async def test_throttling_is_one_request_and_passes_on_the_wait(provider, name):
+    provider.script = lambda _: Refuse(429, headers={"Retry-After": "7"})
+    error = await error_of(open_model(name))
+    assert (error.failure.kind, error.failure.retry_after, error.refused) == ("transient", 7, True)
+    assert len(provider.requests) == 1
+
+
+@every_client
+async def test_a_server_that_is_down_is_unreachable(provider, monkeypatch, name):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))  # ours, and not listening
+        place = f"127.0.0.1:{reserved.getsockname()[1]}"
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://me:hunter2@{place}/v1")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://me:hunter2@{place}")
+        error = await error_of(open_model(name))
+    assert (error.failure.kind, error.refused) == ("unreachable", True)
+    assert name == VIA_EXTRA or place in str(error)
+    assert "hunter2" not in str(error)
+
+
+@every_client
+async def test_a_broken_stream_is_transient_and_may_have_cost_something(provider, name):
+    provider.script = [hi(name, then="break")]
+    error = await error_of(open_model(name))
+    assert (error.failure.kind, error.refused) == ("transient", False)
+
+
+@every_client
+@pytest.mark.parametrize("when", ["before the headers", "in the stream"])
+async def test_silence_is_transient(provider, name, when):
+    over = threading.Event()
+    provider.script = lambda _: (when == "in the stream" or over.wait(30)) and hi(name, then="hang")
+    model = {
+        "openai:m": ChatModel(Endpoint(name, "m", provider.url), silence=0.2),
+        "anthropic:m": MessagesModel(Endpoint(name, "m", provider.root), silence=0.2),
+        VIA_EXTRA: PydanticAiModel(VIA_EXTRA, silence=0.2),
+    }[name]
+    error = await error_of(model)
+    over.set()
+    assert (error.failure.kind, error.refused) == ("transient", False)
+    assert "silent for 0.2 s" in str(error)
+
+
+async def test_a_server_that_lingers_after_its_last_event_delays_nothing(provider):
+    provider.script = [Raw([sse(delta("stop", content="hi"), "[DONE]")], then="hang")]
+    assert (await chunks_of(open_model("openai:m")))[-1].message.text == "hi"
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "words"),
+    [
+        (b"<html>Sign in to the hotel network</html>", "transient", "hotel network"),
+        (b'{"error": {"code": 402, "message": "Top up"}}', "fatal", "Top up"),
+        (b"", "transient", "ended before"),
+    ],
+)
+async def test_an_answer_that_is_no_stream_is_explained(provider, body, kind, words):
+    provider.script = [Raw([body])]
+    error = await error_of(open_model("openai:m"))
+    assert error.failure.kind == kind
+    assert words in str(error)
+
+
+@every_client
+@pytest.mark.parametrize("how", ["closed", "cancelled"])
+async def test_leaving_a_stream_hangs_up(provider, name, how):
+    provider.script = [hi(name, then="hang")]
+    model, heard = open_model(name), asyncio.Event()
+
+    async def listen():
+        async with aclosing(model.stream(HELLO)) as stream:
+            async for _ in stream:
+                heard.set()
+                if how == "closed":
+                    break
+
+    task = asyncio.create_task(listen())
+    await heard.wait()
+    if how == "cancelled":
+        assert RealWork.in_flight
+        task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled() if how == "cancelled" else task.exception() is None
+    assert await asyncio.to_thread(provider.hung_up.wait, 10)
+    assert not RealWork.in_flight
+
+
+async def test_two_hundred_calls_are_in_flight_at_once_on_one_model(provider):
+    everyone = threading.Barrier(200, timeout=60)
+
+    def echo(body):
+        everyone.wait()
+        return body["messages"][-1]["content"]
+
+    provider.script = echo
+    model, words = open_model("openai:m"), [str(number) for number in range(200)]
+    calls = (chunks_of(model, Request("", [UserMessage(word)])) for word in words)
+    assert [chunks[-1].message.text for chunks in await asyncio.gather(*calls)] == words
+
+
+@every_client
+def test_a_model_serves_one_event_loop_after_another_and_leaves_nothing_open(provider, name):
+    provider.script = lambda _: hi(name)
+    model = open_model(name)
+
+    async def ask_around_a_close():
+        await chunks_of(model)
+        await model.aclose()
+        return (await chunks_of(model))[-1].message.text
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ResourceWarning)
+        assert [asyncio.run(ask_around_a_close()) for _ in range(2)] == ["hi", "hi"]
+        gc.collect()
+    assert [each for each in caught if each.category is ResourceWarning] == []
+
+
+async def test_an_unknown_pydantic_ai_provider_is_fatal():
+    error = await error_of(open_model("pydantic-ai:nobody:m"))
+    assert (error.failure.kind, error.refused) == ("fatal", True)
