@@ -237,11 +237,12 @@ def test_a_model_serves_one_event_loop_after_another_and_leaves_nothing_open(pro
         await model.aclose()
         return (await chunks_of(model))[-1].message.text
 
+    gc.collect()  # what earlier tests left is not this model's
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ResourceWarning)
         assert [asyncio.run(ask_around_a_close()) for _ in range(2)] == ["hi", "hi"]
         gc.collect()
-    assert [each for each in caught if each.category is ResourceWarning] == []
+    assert [str(each.message) for each in caught if each.category is ResourceWarning] == []
 
 
 async def test_an_unknown_pydantic_ai_provider_is_fatal():

@@ -18,13 +18,16 @@ class MessagesModel(RemoteModel):
     decoder = MessagesDecoder
 
     def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncAnthropic:
+        import httpx2
         from anthropic import AsyncAnthropic
 
+        url = httpx2.URL(self._endpoint.base_url)
         bearer = self._endpoint.vendor.key_variable() == "ANTHROPIC_AUTH_TOKEN"
         return AsyncAnthropic(
             api_key=None if bearer else key,
             auth_token=key if bearer else None,
-            base_url=self._endpoint.base_url,
+            base_url=url.copy_with(query=None),
+            default_query=dict(url.params),
             timeout=timeout,
             max_retries=0,
             open_telemetry=False,  # the turn's own events make the spans

@@ -10,7 +10,7 @@ from msgspec import Struct
 from wakeful.core.codec import encode
 from wakeful.core.messages import Usage
 from wakeful.models.base import Chunk, ReasoningChunk, TextChunk
-from wakeful.models.decoding import Count, Decoder, Draft, Finish, draft_call
+from wakeful.models.decoding import Count, Decoder, Draft, Finish, TokenDetails, draft_call
 from wakeful.models.failures import broken_stream
 from wakeful.models.vendors import Endpoint
 
@@ -43,19 +43,13 @@ class _Delta(Struct):
     tool_calls: list[_CallPiece] | None = None
 
 
-class _Details(Struct):
-    cached_tokens: Count = None
-    cache_write_tokens: Count = None
-    reasoning_tokens: Count = None
-
-
 class _Usage(Struct):
     prompt_tokens: Count = None
     completion_tokens: Count = None
     total_tokens: Count = None
     prompt_cache_hit_tokens: Count = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
+    prompt_tokens_details: TokenDetails | None = None
+    completion_tokens_details: TokenDetails | None = None
 
 
 class _Choice(Struct):
@@ -201,11 +195,11 @@ def _usage(usage: _Usage) -> Usage | None:
     output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)
     if not prompt and not output:
         return None  # a server that does not count, rather than a call that was free
-    cache = usage.prompt_tokens_details or _Details()
+    cache = usage.prompt_tokens_details or TokenDetails()
     return Usage(
         input_tokens=prompt,
         output_tokens=output,
         cache_read_tokens=cache.cached_tokens or usage.prompt_cache_hit_tokens or 0,
         cache_write_tokens=cache.cache_write_tokens or 0,
-        reasoning_tokens=(usage.completion_tokens_details or _Details()).reasoning_tokens or 0,
+        reasoning_tokens=(usage.completion_tokens_details or TokenDetails()).reasoning_tokens or 0,
     )

@@ -21,6 +21,14 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)] | None
 Finish = Literal["end", "tool_calls", "length", "pause", "refusal"]
 
 
+class TokenDetails(msgspec.Struct):
+    """The breakdown of an input or output count, in both of OpenAI's protocols."""
+
+    cached_tokens: Count = None
+    cache_write_tokens: Count = None
+    reasoning_tokens: Count = None
+
+
 @dataclass(slots=True)
 class Draft:
     """A text, a block of reasoning or a call, while it streams."""

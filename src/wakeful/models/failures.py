@@ -61,7 +61,7 @@ def provider_error(
     kind, problem, fix = _judge(endpoint, status or _status_within(error), words)
     if kind in ("transient", "error") and "x-should-retry" in headers:
         kind = "transient" if headers["x-should-retry"] == "true" else "error"
-    detail = ": ".join(filter(None, [status and f"HTTP {status}", one_line(cause)]))
+    detail = ": ".join(filter(None, [f"HTTP {status}" if status else "", one_line(cause)]))
     message = f"{endpoint.name} {problem} ({detail or 'no reason given'}). {fix}".rstrip()
     wait = _retry_after(headers, error, now) if kind == "transient" else None
     return ModelError(kind, message, retry_after=wait, refused=refused)

@@ -33,7 +33,8 @@ class _OpenAiModel(RemoteModel):
         login = (url.username, url.password) if url.userinfo else None
         return AsyncOpenAI(
             api_key=key,
-            base_url=url.copy_with(username="", password=""),
+            base_url=url.copy_with(username="", password="", query=None),
+            default_query=dict(url.params),
             timeout=timeout,
             max_retries=0,
             default_headers=withheld,

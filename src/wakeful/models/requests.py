@@ -73,6 +73,11 @@ class Builder(ABC):
         self._vendor = endpoint.vendor
         self._reset()
 
+    def _reset(self) -> None:
+        self._settled: list[Message] = []
+        self._encoded = bytearray()
+        self._ids = CallIds(self._vendor.call_ids)
+
     @property
     def size(self) -> int:
         return len(self._encoded)
@@ -92,11 +97,6 @@ class Builder(ABC):
         items = b"".join((opening, self._encoded, tail))
         fields = encode({"model": self._endpoint.model, "stream": True, **self._fields(request)})
         return b'%s,"%s":[%s]}' % (fields[:-1].encode(), self.history_field.encode(), items[1:])
-
-    def _reset(self) -> None:
-        self._settled: list[Message] = []
-        self._encoded = bytearray()
-        self._ids = CallIds(self._vendor.call_ids)
 
     def _encode(self, messages: Sequence[Message]) -> bytes:
         items: list[Json] = []

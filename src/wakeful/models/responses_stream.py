@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from wakeful.core.messages import Usage
 from wakeful.models.base import Chunk, ReasoningChunk, TextChunk
-from wakeful.models.decoding import Count, Decoder, Draft, draft_call
+from wakeful.models.decoding import Count, Decoder, Draft, TokenDetails, draft_call
 from wakeful.models.vendors import Endpoint
 
 
@@ -31,17 +31,11 @@ class _Item(Struct):
     arguments: Any = None  # text for a function; the provider's own tools have other forms
 
 
-class _Details(Struct):
-    cached_tokens: Count = None
-    cache_write_tokens: Count = None
-    reasoning_tokens: Count = None
-
-
 class _Usage(Struct):
     input_tokens: Count = None
     output_tokens: Count = None
-    input_tokens_details: _Details | None = None
-    output_tokens_details: _Details | None = None
+    input_tokens_details: TokenDetails | None = None
+    output_tokens_details: TokenDetails | None = None
 
 
 class _Response(Struct):
@@ -125,13 +119,14 @@ class ResponsesDecoder(Decoder):
 
     def _end(self, kind: str, response: _Response) -> None:
         if usage := response.usage:
-            cache = usage.input_tokens_details or _Details()
+            cache = usage.input_tokens_details or TokenDetails()
+            output = usage.output_tokens_details or TokenDetails()
             self._usage = Usage(
                 input_tokens=usage.input_tokens or 0,
                 output_tokens=usage.output_tokens or 0,
                 cache_read_tokens=cache.cached_tokens or 0,
                 cache_write_tokens=cache.cache_write_tokens or 0,
-                reasoning_tokens=(usage.output_tokens_details or _Details()).reasoning_tokens or 0,
+                reasoning_tokens=output.reasoning_tokens or 0,
             )
         if kind == "response.failed":
             raise self._failure(response.error)
