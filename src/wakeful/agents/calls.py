@@ -119,7 +119,12 @@ class Caller:
         except BaseException:
             end(None, "The call was cancelled.")
             raise
-        message = replace(reply.message, id=message_id, model=reply.message.model or model.name)
+        message = replace(
+            reply.message,
+            id=message_id,
+            model=reply.message.model or model.name,
+            input_tokens=reply.usage.input_tokens if reply.usage else 0,
+        )
         # Where a provider reports no usage, an estimate keeps the limits in force.
         end(reply.usage or Usage(estimate_request(request), estimate_tokens(message)))
         return Reply(message, reply.usage, reply.finish)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wakeful.core.messages import AssistantMessage, Message, ToolResult, UserMessage
 from wakeful.core.text import clip
@@ -33,9 +34,6 @@ class Gauge:
 
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
-        self.reset()
-
-    def reset(self) -> None:
         self._shortfall = 0  # of the estimate, at the last call
         self._not_before = 0.0
         self.scale = 1.0  # real tokens for each estimated one
@@ -66,7 +64,12 @@ class Plan(Struct, frozen=True):
     prompt_at: int | None  # where the prompt will be
 
     def apply(self, summary: str) -> list[Message]:
-        return [*self.prompt, UserMessage(f"{_HEADING}\n\n{summary}"), *self.tail]
+        # What the provider counted for the tail's responses was the history that is now gone.
+        tail = [
+            replace(each, input_tokens=0) if isinstance(each, AssistantMessage) else each
+            for each in self.tail
+        ]
+        return [*self.prompt, UserMessage(f"{_HEADING}\n\n{summary}"), *tail]
 
 
 def plan_compaction(

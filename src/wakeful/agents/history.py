@@ -21,6 +21,8 @@ _LEFT_OPEN = "An earlier turn ended before this call had a result. It may or may
 class History:
     """Messages are added at once and saved in batches, each with the turn's checkpoint."""
 
+    messages: list[Message]
+
     def __init__(
         self, messages: Sequence[Message], journal: Journal, checkpoint: Callable[[], str]
     ) -> None:
@@ -55,6 +57,15 @@ class History:
                 self.add(ToolResult(call.id, call.name, _LEFT_OPEN, is_error=True))
             self.messages = in_request_order(self.messages)
 
+    def last_report(self) -> tuple[int, int]:
+        """Our estimate of the history that the last response saw, and its provider's count."""
+        estimate = self.tokens
+        for message in reversed(self.messages):
+            estimate -= estimate_tokens(message)
+            if isinstance(message, AssistantMessage):
+                return estimate, message.input_tokens
+        return 0, 0
+
     def last_step(self) -> tuple[tuple[ToolCall, ...], list[ToolResult]]:
         """The calls of the last response and the results so far, which it puts in order."""
         for start in range(len(self.messages) - 1, -1, -1):
@@ -64,7 +75,7 @@ class History:
         return (), []
 
     def _load(self, messages: Sequence[Message]) -> None:
-        self.messages: list[Message] = []
+        self.messages = []
         self.tokens = 0  # an estimate
         self.long_results: dict[str, str] = {}  # the whole text of those that were cut, by call
         for message in in_request_order(messages):

@@ -32,13 +32,12 @@ class Speaker:
         self._profile, self._setup, self._toolbox, self._history = profile, setup, toolbox, history
         self._progress, self._interruptible, self._emit = progress, interruptible, emit
         self._caller = Caller(emit, setup.clock, profile.retries, self._spend)
-        self._gauge = Gauge(profile.compact_at)
         self.effort = setup.effort or profile.effort
         self.use(setup.model or profile.model)
 
     def use(self, model: Model) -> None:
         self._model, self._metered = model, self._setup.meter(model)
-        self._gauge.reset()
+        self._gauge = Gauge(self._profile.compact_at)
 
     @property
     def window(self) -> int:
@@ -60,6 +59,9 @@ class Speaker:
 
     async def make_room(self, incoming: int) -> None:
         """Compact if the history, with `incoming` more tokens, nearly fills the window."""
+        estimate, reported = self._history.last_report()
+        if reported:
+            self._gauge.report(self._toolbox.tokens + estimate, reported)
         if self._gauge.is_due(self._estimate() + incoming, self.window):
             await self.compact(self.window)
 
@@ -101,10 +103,7 @@ class Speaker:
         request = Request(
             toolbox.system, messages, toolbox.schemas, self._profile.max_output, self.effort
         )
-        reply = await self._call(request, early)
-        if reply.usage:
-            self._gauge.report(self._estimate(), reply.usage.input_tokens)
-        return reply
+        return await self._call(request, early)
 
     async def _call(self, request: Request, early: EarlyStart | None = None) -> Reply:
         async with self._interruptible:

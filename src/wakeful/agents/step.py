@@ -145,7 +145,8 @@ class StepCalls:
             finished = [run for run in self._runs.values() if run.task.done()]
             for run in finished:
                 self._collect(run, limit)
-            if not all(run.only_reads for run in finished):
+            # A result that was only read waits for the next write, unless an action delays that.
+            if finished and not all(run.only_reads for run in (*finished, *self._runs.values())):
                 await self._history.save()
             elif self._runs:
                 tasks = [run.task for run in self._runs.values()]

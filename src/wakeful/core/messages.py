@@ -78,6 +78,7 @@ class AssistantMessage(_Message, frozen=True, tag="assistant"):
     id: str = ""
     model: str = ""
     opaque: dict[str, Any] | None = None
+    input_tokens: int = 0  # of its request, as reported, so a later turn knows how full it is
 
 
 class ToolResult(_Message, frozen=True, tag="tool"):
