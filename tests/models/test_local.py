@@ -9,17 +9,19 @@ import pytest
 
 from wakeful.core.errors import ModelError, UsageError
 from wakeful.core.messages import UserMessage
-from wakeful.models.base import Request, TextChunk
+from wakeful.models.base import Request, TextChunk, ToolSchema
 from wakeful.models.local_names import choose_files, parse_source
 from wakeful.models.resolve import open_model, pin_model
 
 SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
+PATH = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 CUT_SHORT = b"GGUF\x03\x00\x00\x00"
 
 
-async def ask(name, question="What is the capital of France?"):
+async def ask(name, tools=()):
     model = open_model(name)
-    request = Request("Be brief.", [UserMessage(question)], max_output=12)
+    question = UserMessage("What is the capital of France?")
+    request = Request("Be brief.", [question], tools, max_output=12)
     try:
         return [chunk async for chunk in model.stream(request)]
     finally:
@@ -110,7 +112,8 @@ async def test_a_real_model_answers_for_free_and_starts_again_offline_after_a_cr
 
     monkeypatch.setenv("http_proxy", nobody)  # which must never be sent a local model's prompts
     monkeypatch.setenv("no_proxy", "")
-    await ask(SMALL, "Hello")
+    tools = [ToolSchema("now", "", {"type": "object"}), ToolSchema("read", "Read.", PATH)]
+    assert (await ask(SMALL, tools))[-1].usage.input_tokens > reply.usage.input_tokens + 50
     [server] = servers_of(SMALL)
     assert {c.laddr.ip for c in server.net_connections()} == {"127.0.0.1"}
 

@@ -17,6 +17,7 @@ from wakeful.core.errors import ModelError, describe_error
 from wakeful.models.local_names import Source, choose_files
 from wakeful.models.local_news import Advanced, Note, tell
 
+_ROOM_TO_CONVERT = 1.6  # the checkpoint, and beside it a copy of a little over half its size
 _STARTER_NOTE = (
     "SmolLM2 is a starter: it needs no key, but it is small and makes mistakes. For real work,"
     " name a stronger model, such as --model local:Qwen/Qwen3-8B-GGUF or --model openai:gpt-5."
@@ -56,7 +57,7 @@ def _fetch(source: Source, folder: Path) -> None:
         if source.is_smollm2:
             from wakeful.models.local_convert import CHECKPOINT_FILES, convert
 
-            _download(source.repo, CHECKPOINT_FILES, downloads)
+            _download(source.repo, CHECKPOINT_FILES, downloads, room=_ROOM_TO_CONVERT)
             convert(downloads, finished / "model.gguf", _Meter("Converting it to GGUF").reach)
             tell(Note(_STARTER_NOTE))
         else:
@@ -74,14 +75,14 @@ def _fetch(source: Source, folder: Path) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _download(repo: str, files: Sequence[str], folder: Path) -> None:
+def _download(repo: str, files: Sequence[str], folder: Path, room: float = 1.0) -> None:
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
     from tqdm import tqdm  # type: ignore[import-untyped]
 
     sizes = [get_hf_file_metadata(hf_hub_url(repo, file)).size or 0 for file in files]
     total, done = sum(sizes), 0
-    if total > shutil.disk_usage(folder.parent).free:
-        raise OSError(errno.ENOSPC, f"the download needs {total / 1e9:.1f} GB of free disk space")
+    if total * room > shutil.disk_usage(folder.parent).free:
+        raise OSError(errno.ENOSPC, f"it needs {total * room / 1e9:.1f} GB of free disk space")
     meter = _Meter(f"Downloading {Path(repo).name} ({total / 1e9:.1f} GB, once)")
 
     class Relay(tqdm):  # type: ignore[misc]
