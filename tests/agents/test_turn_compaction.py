@@ -102,6 +102,18 @@ async def test_older_messages_become_a_summary_and_the_tail_and_waiting_input_st
     assert (result.usage, result.steps) == (Usage(9000, 5), 1)
 
 
+@pytest.mark.parametrize("size", [500, 900, 1300])
+async def test_the_tail_never_begins_between_a_call_and_its_result(bench, size):
+    steps = [[Call("look", what=f"{a}{b}", size=size) for b in "xyz"] for a in range(30)]
+    talk = bench(summarising([*steps, "Done."]), window=10_000)
+
+    await talk.run()
+
+    _, _, *tail = bench.model.requests[purposes(bench.model).index("compaction") + 1].messages
+    first_kept = talk.transcript[1 + talk.seen("compaction_ended")[0].replaced]
+    assert first_kept.calls == tail[0].calls
+
+
 async def test_a_history_far_over_a_new_models_window_is_summarised_within_it(bench):
     small = ScriptedModel(summarising(["Done."]), context_window=4000)
     talk = bench([Call("act", seconds=5)], history=chatter(60_000))
@@ -132,7 +144,9 @@ async def test_an_overflow_that_compaction_does_not_mend_fails_the_turn(bench, t
     assert (result.outcome, result.reason, purposes(bench.model)) == ("failed", "overflow", tried)
 
 
-@pytest.mark.parametrize("summary", [ModelError("error", "Refused."), " "])
+@pytest.mark.parametrize(
+    "summary", [ModelError("error", "Bad."), " ", Say("No.", finish="refusal")]
+)
 async def test_a_failed_compaction_changes_nothing_and_is_not_tried_at_every_step(bench, summary):
     history = chatter(8600)
     talk = bench(summarising([Call("look"), "Done."], summary), history=history, window=10_000)

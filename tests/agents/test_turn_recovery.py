@@ -22,7 +22,7 @@ JOB = [
     Say("All ", finish="length", usage=USED),
     Say("done.", usage=USED),
 ]
-JOB_WRITES = 10
+JOB_WRITES = 9
 
 
 def job(request):

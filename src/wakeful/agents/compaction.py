@@ -12,9 +12,12 @@ from wakeful.core.text import clip
 from wakeful.models.base import Request
 from wakeful.models.tokens import estimate_tokens
 
-# Shares of the window. The first four are what a compacted history can hold.
-_TAIL, _LAST_STEP, _PROMPT, _SUMMARY = 0.2, 0.45, 0.15, 0.15
-_TRANSCRIPT = 0.65
+# Shares of the window.
+_TAIL = 0.2
+_LAST_STEP = 0.45  # the tail, when it is one step whose results the model has not seen
+_PROMPT = 0.15
+_SUMMARY = 0.15
+_TRANSCRIPT = 0.65  # what the summary is written from
 _GROWTH = 0.05  # after a compaction that did not help, before the next is tried
 
 _LONGEST_SUMMARY = 8192  # tokens
@@ -81,7 +84,7 @@ def plan_compaction(
     prompt: tuple[Message, ...] = ()
     if prompt_at is not None and prompt_at >= cut:
         prompt_at += 1 - cut
-    elif prompt_at is not None and cut > 1 and sizes[prompt_at] <= _PROMPT * window:
+    elif prompt_at is not None and cut > 1 and _is_short_prompt(messages[prompt_at], window):
         # A summary of a summary drifts, so the task itself stays word for word.
         prompt, prompt_at = (messages[prompt_at],), 0
     else:
@@ -96,6 +99,10 @@ def plan_compaction(
         purpose="compaction",
     )
     return Plan(request, prompt, messages[cut:], cut - len(prompt), prompt_at)
+
+
+def _is_short_prompt(message: Message, window: int) -> bool:
+    return isinstance(message, UserMessage) and estimate_tokens(message) <= _PROMPT * window
 
 
 def _tail_start(messages: Sequence[Message], sizes: Sequence[int], window: int) -> int:

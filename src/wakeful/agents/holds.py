@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from contextlib import AsyncExitStack
+from weakref import WeakValueDictionary
 
 from wakeful.models.base import Model
 from wakeful.tools.base import Toolset
 
-# By identity, and for the whole process, since two agents may share one model.
-_users: Counter[int] = Counter()
+
+class _Shared:
+    def __init__(self, held: Model | Toolset) -> None:
+        self.held, self.users = held, 0
+
+    async def let_go(self) -> None:
+        self.users -= 1
+        if not self.users:
+            await self.held.aclose()
+
+
+# For the whole process, since two agents may share one model. An entry lives only as long as some
+# hold does, and keeps its object alive meanwhile, so an id never comes to mean another object.
+_shared: WeakValueDictionary[int, _Shared] = WeakValueDictionary()
 
 
 class Hold:
@@ -21,15 +33,9 @@ class Hold:
             self.add(each)
 
     def add(self, held: Model | Toolset) -> None:
-        _users[id(held)] += 1
-        self._stack.push_async_callback(_let_go, held)
+        shared = _shared.setdefault(id(held), _Shared(held))
+        shared.users += 1
+        self._stack.push_async_callback(shared.let_go)
 
     async def release(self) -> None:
         await self._stack.aclose()
-
-
-async def _let_go(held: Model | Toolset) -> None:
-    _users[id(held)] -= 1
-    if not _users[id(held)]:
-        del _users[id(held)]
-        await held.aclose()

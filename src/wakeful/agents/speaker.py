@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from wakeful.agents.base import TurnSetup
 from wakeful.agents.calls import Caller, EarlyStart
 from wakeful.agents.compaction import Gauge, plan_compaction
-from wakeful.agents.history import History
-from wakeful.agents.interrupts import Interrupt, Interruptible
-from wakeful.agents.profile import Profile
-from wakeful.agents.progress import Progress
-from wakeful.agents.toolbox import Toolbox
+from wakeful.agents.interrupts import Interrupt
+from wakeful.agents.state import TurnState
 from wakeful.core.errors import ModelError, describe_error
-from wakeful.core.events import CompactionEnded, CompactionStarted, Emit, UsageUpdated
+from wakeful.core.events import CompactionEnded, CompactionStarted, UsageUpdated
 from wakeful.core.messages import Usage
 from wakeful.models.base import Model, Reply, Request
 
@@ -19,21 +15,15 @@ _LEAST_WINDOW = 4000  # an overflow below this says more about the estimate than
 
 
 class Speaker:
-    def __init__(
-        self,
-        profile: Profile,
-        setup: TurnSetup,
-        toolbox: Toolbox,
-        history: History,
-        progress: Progress,
-        interruptible: Interruptible,
-        emit: Emit,
-    ) -> None:
-        self._profile, self._setup, self._toolbox, self._history = profile, setup, toolbox, history
-        self._progress, self._interruptible, self._emit = progress, interruptible, emit
-        self._caller = Caller(emit, setup.clock, profile.retries, self._spend)
-        self.effort = setup.effort or profile.effort
-        self.use(setup.model or profile.model)
+    """Makes every model call of a turn, through the meter and open to interruption."""
+
+    def __init__(self, state: TurnState) -> None:
+        self._profile, self._setup, self._emit = state.profile, state.setup, state.emit
+        self._toolbox, self._history, self._progress = state.toolbox, state.history, state.progress
+        self._interruptible = state.interruptible
+        self._caller = Caller(state.emit, state.setup.clock, state.profile.retries, self._spend)
+        self.effort = state.setup.effort or state.profile.effort
+        self.use(state.setup.model or state.profile.model)
 
     def use(self, model: Model) -> None:
         self._model, self._metered = model, self._setup.meter(model)
@@ -78,9 +68,10 @@ class Speaker:
             return None
         self._emit(CompactionStarted())
         try:
-            summary = (await self._call(plan.request)).message.text.strip()
-            if not summary:
-                raise ModelError("error", "The model wrote an empty summary.")
+            reply = await self._call(plan.request)
+            summary = reply.message.text.strip()
+            if not summary or reply.finish == "refusal":
+                raise ModelError("error", "The model wrote no summary.")
             progress.prompt_at = plan.prompt_at
             await self._history.replace(plan.apply(summary))
             ended = CompactionEnded(summary, plan.replaced)

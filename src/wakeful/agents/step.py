@@ -6,16 +6,13 @@ import asyncio
 import json
 from typing import Any
 
-from wakeful.agents.base import HeldCall, TurnSetup
-from wakeful.agents.history import History
-from wakeful.agents.interrupts import Interruptible
-from wakeful.agents.progress import Progress
+from wakeful.agents.base import HeldCall
 from wakeful.agents.results import result_limit, to_result
+from wakeful.agents.state import TurnState
 from wakeful.agents.tool_run import ToolRun, announce_end, end_runs
-from wakeful.agents.toolbox import Toolbox
 from wakeful.core.codec import encode
 from wakeful.core.errors import suggest
-from wakeful.core.events import Emit, ToolCalled
+from wakeful.core.events import ToolCalled
 from wakeful.core.messages import ToolCall
 from wakeful.tools.base import ToolOutput
 
@@ -34,18 +31,10 @@ class StepCalls:
     streaming, and its result may wait for the next write.
     """
 
-    def __init__(
-        self,
-        setup: TurnSetup,
-        toolbox: Toolbox,
-        history: History,
-        progress: Progress,
-        interruptible: Interruptible,
-        emit: Emit,
-    ) -> None:
-        self._setup, self._toolbox, self._history = setup, toolbox, history
-        self._progress, self._interruptible, self._emit = progress, interruptible, emit
-        self._started_before = frozenset(progress.started)  # by a worker that is gone
+    def __init__(self, state: TurnState) -> None:
+        self._setup, self._emit, self._interruptible = state.setup, state.emit, state.interruptible
+        self._toolbox, self._history, self._progress = state.toolbox, state.history, state.progress
+        self._started_before = frozenset(state.progress.started)  # by a worker that is gone
         self._runs: dict[str, ToolRun] = {}  # started, and their results not yet in the history
 
     def offer(self, call: ToolCall) -> None:
@@ -80,6 +69,7 @@ class StepCalls:
         if ready and not held:
             starting = (run.call.id for run in ready if run.call.id not in self._progress.started)
             self._progress.started += tuple(starting)
+            self._collect_finished(limit)
             await self._history.save_checkpoint()
             self._interruptible.check()
             for run in ready:
@@ -142,9 +132,7 @@ class StepCalls:
 
     async def _gather(self, limit: int) -> None:
         while self._runs:
-            finished = [run for run in self._runs.values() if run.task.done()]
-            for run in finished:
-                self._collect(run, limit)
+            finished = self._collect_finished(limit)
             # A result that was only read waits for the next write, unless an action delays that.
             if finished and not all(run.only_reads for run in (*finished, *self._runs.values())):
                 await self._history.save()
@@ -152,6 +140,12 @@ class StepCalls:
                 tasks = [run.task for run in self._runs.values()]
                 async with self._interruptible:
                     await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+
+    def _collect_finished(self, limit: int) -> list[ToolRun]:
+        finished = [run for run in self._runs.values() if run.task.done()]
+        for run in finished:
+            self._collect(run, limit)
+        return finished
 
     def _collect(self, run: ToolRun, limit: int) -> None:
         del self._runs[run.call.id]

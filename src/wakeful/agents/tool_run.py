@@ -29,6 +29,8 @@ _log = logging.getLogger("wakeful")
 
 
 class ToolRun:
+    """A call that is cleared to run."""
+
     task: asyncio.Task[None]
 
     def __init__(

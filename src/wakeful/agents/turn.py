@@ -2,6 +2,9 @@
 
 Each step is journalled before anything acts on it, so a turn can be picked up from any write.
 A turn knows nothing of routines, budgets or the store: see `agents/base.py` for what it is handed.
+
+`Turn._work` is the loop. `Speaker` makes the model calls and compacts, `StepCalls` runs the tools,
+`History` writes the journal, and `Progress` is the checkpoint.
 """
 
 from __future__ import annotations
@@ -12,16 +15,13 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from wakeful.agents.base import BaseTurn, HeldCall, TurnResult, TurnSetup
-from wakeful.agents.history import History
-from wakeful.agents.interrupts import Interrupt, Interruptible
-from wakeful.agents.observers import emitter
+from wakeful.agents.interrupts import Interrupt
 from wakeful.agents.profile import Profile, check_effort
-from wakeful.agents.progress import Progress, Stopwatch
 from wakeful.agents.results import ReadResult
 from wakeful.agents.speaker import Speaker
+from wakeful.agents.state import TurnState
 from wakeful.agents.step import StepCalls
 from wakeful.agents.stops import Statistics, Timeout
-from wakeful.agents.toolbox import Toolbox
 from wakeful.core.errors import (
     BudgetSpentError,
     Failure,
@@ -63,17 +63,14 @@ class Turn(BaseTurn):
     """One turn of a model with tools. Its commands may be given at any moment."""
 
     def __init__(self, profile: Profile, setup: TurnSetup) -> None:
-        self._profile, self._setup = profile, setup
-        progress = Progress.restore(setup.checkpoint) if setup.checkpoint else Progress()
-        self._progress = progress
-        self._stopwatch = Stopwatch(progress, setup.clock)
-        self._emit = emit = emitter(progress.turn, setup, profile.observers)
-        self._history = history = History(setup.history, setup.journal, self._stopwatch.checkpoint)
-        self._interruptible = waits = Interruptible()
-        self._toolbox = toolbox = Toolbox(profile, setup, emit)
-        self._speaker = speaker = Speaker(profile, setup, toolbox, history, progress, waits, emit)
-        self._calls = StepCalls(setup, toolbox, history, progress, waits, emit)
-        self._read_result = ReadResult(history, lambda: speaker.window)
+        state = TurnState(profile, setup)
+        self._stop, self._auto_continue = profile.stop, profile.auto_continue
+        self._setup, self._emit, self._interruptible = setup, state.emit, state.interruptible
+        self._toolbox, self._history = state.toolbox, state.history
+        self._progress, self._stopwatch = state.progress, state.stopwatch
+        self._speaker = speaker = Speaker(state)
+        self._calls = StepCalls(state)
+        self._read_result = ReadResult(state.history, lambda: speaker.window)
         self._waiting: list[UserMessage] = []
         self._replacement: Sequence[Message] | None = None
         self._over = False
@@ -140,7 +137,7 @@ class Turn(BaseTurn):
         return result
 
     async def _work(self) -> Ending:
-        progress, stop = self._progress, self._profile.stop
+        progress, stop = self._progress, self._stop
         if not self._setup.checkpoint:
             progress.prompt_at = len(self._history.messages) - 1
         while True:
@@ -187,7 +184,7 @@ class Turn(BaseTurn):
         if finish in ("length", "refusal") and message.calls:
             # Their arguments may be cut short, and the reasoning is signed together with them.
             message = AssistantMessage(message.text, id=message.id, model=message.model)
-        goes_on = finish == "pause" or 0 < progress.continued <= self._profile.auto_continue
+        goes_on = finish == "pause" or 0 < progress.continued <= self._auto_continue
         progress.open_step(message, unfinished=goes_on and not message.calls)
         self._history.add(message)
         if not message.calls:
@@ -202,7 +199,7 @@ class Turn(BaseTurn):
     def _close_step(self) -> Statistics:
         progress = self._progress
         calls, results = self._history.last_step()
-        progress.close_step(calls, results, keep_rounds=self._profile.stop.keep_rounds)
+        progress.close_step(calls, results, keep_rounds=self._stop.keep_rounds)
         return Statistics(
             steps=progress.steps,
             calls=progress.calls,
@@ -223,7 +220,7 @@ class Turn(BaseTurn):
     async def _run_guarded(self) -> Ending:
         """Work against the time limit, and turn whatever ends the work into an ending."""
         timer = None
-        if limit := self._profile.stop.time_limit:
+        if limit := self._stop.time_limit:
             timer = self._setup.clock.call_later(
                 max(limit - self._progress.elapsed, 0),
                 lambda: self._interruptible.interrupt("stopped", Timeout.reason),
