@@ -71,6 +71,7 @@ class TurnSetup:
     emit: Emit
     clock: Clock
     context: ToolContext = field(default_factory=ToolContext)
+    id: str | None = None  # what its events call it; by default it names itself
     checkpoint: str | None = None  # the last one journalled, when the turn is resumed
     answers: Mapping[str, Answer] = field(default_factory=dict)  # by call id
     meter: Callable[[Model], Model] = lambda model: model  # wraps every model that the turn calls

@@ -1,0 +1,159 @@
+"""Where a routine stands, what its ticks left behind, and what a tick found out."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from wakeful.agents.base import TurnResult
+from wakeful.routines.budgets import Balance
+from wakeful.routines.replies import Verdict
+from wakeful.routines.schedule import grace
+from wakeful.routines.spec import ProbeResult, RoutineSpec
+
+Status = Literal["active", "paused", "done", "stopped"]
+TickOutcome = Literal[
+    "running",
+    "waiting",  # for the network or a quota, to try the same slot again
+    "awaiting_approval",
+    # The three above are provisional: the same row gets one of those below.
+    "reported",
+    "quiet",
+    "skipped",
+    "missed",
+    "failed",
+    "stopped",
+    "interrupted",
+]
+PROVISIONAL = ("running", "waiting", "awaiting_approval")
+
+
+class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    status: Status = "active"
+    reason: str | None = None
+    detail: str = ""  # the reason in words
+    started_at: float
+
+    next_at: float | None = None
+    fired_at: float | None = None  # when someone asked for a tick outside the schedule
+    payloads: tuple[str, ...] = ()  # what came with those requests
+    wait_pid: int | None = None  # a goal sleeps while this process lives
+    last_slot: float = 0  # the next slot is later, whatever the clock does
+    last_at: float | None = None
+
+    number: int = 0  # of the newest tick, skipped ones included
+    open_tick: int | None = None
+    retry_at: float | None = None  # when the open tick tries again
+
+    succeeded: int = 0
+    failed: int = 0
+    streak: int = 0
+    counted: int = 0  # toward `times`
+    used: int = 0  # of the `max_ticks` allowance
+    judge_failures: int = 0
+    failing_since: float | None = None
+    alerted: bool = False  # a person knows of the trouble, and is owed word of the recovery
+
+    pace: float | None = None
+    fingerprint: str = ""  # of the last reply
+    repeats: int = 0  # ticks in a row with that fingerprint
+    last_reply: str | None = None
+    feedback: str | None = None  # why the last tick did not finish the job
+    sent: dict[str, float] = {}  # when the last tick's reports went out, by key
+    last_reports: tuple[str, ...] = ()
+
+    @property
+    def ticks(self) -> int:
+        return self.succeeded + self.failed
+
+
+class Routine(Struct, frozen=True):
+    spec: RoutineSpec
+    state: State
+
+    @property
+    def recurs(self) -> bool:
+        """Whether a later slot makes up for one that is skipped."""
+        return self.spec.schedule.mode not in ("once", "continuous")
+
+    @property
+    def slot_at(self) -> float | None:
+        return self.state.next_at if self.state.status == "active" else None
+
+    @property
+    def due_at(self) -> float | None:
+        """When it wants its next tick. Never while one is open."""
+        if self.state.open_tick is not None:
+            return None
+        times = [at for at in (self.slot_at, self.state.fired_at) if at is not None]
+        return min(times, default=None)
+
+    @property
+    def overdue_at(self) -> float | None:
+        """The time by which it should have succeeded."""
+        if self.slot_at is None:
+            return None
+        since = self.state.failing_since or self.state.retry_at or self.slot_at
+        return since + grace(self.spec.schedule, since)
+
+
+class Tick(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    routine: str
+    number: int
+    due_at: float
+    started_at: float
+    ended_at: float | None = None
+    fired: bool = False  # asked for, not scheduled
+    slots: int = 1  # more when it stands for a run of skips, or for slots that were merged
+
+    outcome: TickOutcome = "running"
+    reason: str | None = None
+    detail: str = ""
+    text: str = ""
+
+    turn: str | None = None
+    model: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+    estimated: bool = False
+
+
+class Declared(Struct, frozen=True, omit_defaults=True):
+    """What the agent said through its `report` tool."""
+
+    call_id: str
+    text: str
+    failed: bool = False
+    key: str | None = None
+
+
+class Findings(Struct, kw_only=True):
+    """All that is known once a tick's turn has ended. What was not looked at stays None."""
+
+    result: TurnResult
+    declared: tuple[Declared, ...] = ()
+    approval_expired: bool = False
+    spent: Balance | None = None  # the budget that cut the turn short
+    check: ProbeResult | None = None
+    until: ProbeResult | None = None
+    verdict: Verdict | None = None
+    judge_error: str | None = None
+    all_clear: bool = False
+    evidence: tuple[str, ...] = ()
+
+
+class Draft(Struct, frozen=True):
+    """A report that a transition wants sent."""
+
+    kind: Literal["result", "approval", "notice"]
+    text: str
+
+
+class Change(Struct, frozen=True):
+    """What one transaction commits."""
+
+    state: State
+    tick: Tick
+    reports: tuple[Draft, ...] = ()

@@ -1,0 +1,394 @@
+"""Every change that a routine can go through, as pure functions of its state and the time.
+
+    active --pause, a cap, a failure streak, a fatal error--> paused --resume--> active
+    active --the job is finished--> done            active or paused --stop--> stopped
+
+A tick is `slot`, then either `skip`, or `begin` and `finish` with any number of `park`s between.
+The runtime and the rehearsal both go through these, so they cannot disagree.
+"""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from wakeful.core.durations import format_duration
+from wakeful.core.errors import ConflictError, UsageError
+from wakeful.core.text import clip
+from wakeful.routines import schedule
+from wakeful.routines.budgets import Balance
+from wakeful.routines.outcomes import Reading, claims_complete, probes_agree, read_tick
+from wakeful.routines.replies import fingerprint
+from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.state import Change, Draft, Findings, Routine, State, Status, Tick
+from wakeful.routines.telling import tell
+from wakeful.routines.times import local_time
+
+_PATIENCE = 3  # judge failures, or identical turns of a goal, before it pauses
+_MOST_PAYLOADS = 100
+_GATE_POLL = 60.0  # a goal has no next slot to wait for when a gate turns it away
+_PROCESS_POLL = 5.0
+_DAY = 86400.0
+
+# What people do
+
+
+def create(spec: RoutineSpec, now: float) -> State:
+    return State(started_at=now, next_at=_first_due(spec, now))
+
+
+def change(old: Routine, spec: RoutineSpec, now: float, *, restart: bool) -> State:
+    """New settings keep the history and the phase. `restart` also sets it going again."""
+    state = old.state
+    retimed = (spec.schedule, spec.per_replica) != (old.spec.schedule, old.spec.per_replica)
+    more_to_do = state.status == "done" and (retimed or spec.times != old.spec.times)
+    if more_to_do or (restart and state.status != "active"):
+        counted = state.counted if more_to_do and not (restart or retimed) else 0
+        state = replace(_renewed(state), counted=counted, reason=None, feedback=None)
+    elif not retimed or state.status in ("done", "stopped"):
+        return state
+    return replace(state, next_at=_later(state, _first_due(spec, now)))
+
+
+def pause(routine: Routine) -> State:
+    _require(routine, "pause", "active", "paused")
+    if routine.state.status == "paused":
+        return routine.state
+    return replace(
+        routine.state, status="paused", reason="external_pause", detail="", fired_at=None
+    )
+
+
+def resume(routine: Routine, now: float) -> State:
+    _require(routine, "resume", "active", "paused")
+    state = routine.state
+    if state.status == "active":
+        return state
+    is_appointment = routine.spec.schedule.mode == "once" and (state.next_at or 0) > now
+    if is_appointment or state.open_tick is not None or routine.spec.per_replica:
+        return _renewed(state)
+    return replace(_renewed(state), next_at=_later(state, now))
+
+
+def stop(routine: Routine, reason: str = "external_stop") -> State:
+    if routine.state.status in ("done", "stopped"):
+        return routine.state
+    return _ended(routine.state, "stopped", reason, "")
+
+
+def fire(routine: Routine, now: float, payload: str | None = None) -> State:
+    """Ask for one tick outside the schedule. Requests that come before it starts merge."""
+    _require(routine, "fire", "active", "paused")
+    if routine.spec.per_replica:
+        raise ConflictError(f"{routine.spec.name} runs on each replica: fire one of its children.")
+    state = routine.state
+    payloads = (*state.payloads, clip(payload, 8000)) if payload else state.payloads
+    return replace(state, fired_at=state.fired_at or now, payloads=payloads[-_MOST_PAYLOADS:])
+
+
+def wait(state: State, now: float, *, seconds: float | None, pid: int | None) -> State:
+    """Sleep for a time, or else until a process exits."""
+    if seconds is not None:
+        return replace(state, next_at=_later(state, now + seconds), wait_pid=None)
+    return replace(state, next_at=_later(state, now + _PROCESS_POLL), wait_pid=pid)
+
+
+# What a tick does
+
+
+def slot(routine: Routine, now: float) -> Tick:
+    """The tick that is due: the one that was asked for, or else the scheduled one."""
+    name, state = routine.spec.name, routine.state
+    if state.fired_at is None:
+        return scheduled(routine, now)
+    number = state.number + 1
+    return Tick(routine=name, number=number, due_at=state.fired_at, started_at=now, fired=True)
+
+
+def scheduled(routine: Routine, now: float) -> Tick:
+    """The scheduled tick. Slots that passed meanwhile merge into the newest."""
+    spec, state = routine.spec, routine.state
+    due_at, merged = state.next_at or now, 0
+    if spec.schedule.mode != "delay" or _can_miss(spec):
+        due_at, merged = schedule.latest_slot(spec.schedule, due_at, now)
+    number = state.number + 1
+    return Tick(routine=spec.name, number=number, due_at=due_at, started_at=now, slots=merged + 1)
+
+
+def time_gate(routine: Routine, tick: Tick) -> Change | None:
+    """Turn away a scheduled tick that is too late, or outside the active hours."""
+    spec, now = routine.spec, tick.started_at
+    if tick.fired:
+        return None
+    if _can_miss(spec) and now - tick.due_at > schedule.grace(spec.schedule, tick.due_at):
+        return _miss(routine, tick)
+    if not schedule.in_hours(spec.schedule, tick.due_at if spec.schedule.cron else now):
+        opening = None if spec.schedule.cron else schedule.next_opening(spec.schedule, now)
+        return skip(routine, tick, "outside_hours", now, until=opening)
+    return None
+
+
+def budget_gate(routine: Routine, tick: Tick, spent: Balance, detail: str, now: float) -> Change:
+    skipped = skip(routine, tick, "budget", now, detail=detail, until=now + _GATE_POLL)
+    state = _await_budget(replace(routine, state=skipped.state), spent, detail, tick, now)
+    return replace(skipped, state=state)
+
+
+def skip(
+    routine: Routine,
+    tick: Tick,
+    reason: str,
+    now: float,
+    *,
+    detail: str = "",
+    until: float | None = None,
+) -> Change:
+    """A tick that runs nothing and counts toward no cap. `until` overrides the next slot."""
+    state = _noting(_take_slot(routine.state, tick), Reading("skipped", reason, detail))
+    if state.open_tick == tick.number:
+        state = replace(state, open_tick=None, retry_at=None)
+    due = until or _next_slot(replace(routine, state=state), tick, now)
+    if until is None and routine.spec.schedule.mode == "continuous":
+        due = now + _GATE_POLL
+    if state.status == "active" and due is None:
+        state = _ended(state, "done", reason, "Its only tick was skipped.")
+    elif state.status in ("active", "paused"):
+        state = replace(state, next_at=_later(state, due))
+    return Change(
+        state, replace(tick, outcome="skipped", reason=reason, detail=detail, ended_at=now)
+    )
+
+
+def begin(routine: Routine, tick: Tick) -> Change:
+    state = _take_slot(routine.state, tick)
+    payloads = () if tick.fired else state.payloads
+    return Change(replace(state, open_tick=tick.number, payloads=payloads, wait_pid=None), tick)
+
+
+def park(routine: Routine, tick: Tick, reading: Reading, now: float, until: float | None) -> Change:
+    """The tick waits without a worker: until a time, or else for an approval."""
+    state = _noting(replace(routine.state, retry_at=until), reading)
+    if until is None and routine.recurs and state.status == "active":
+        state = replace(state, next_at=_later(state, _next_slot(routine, tick, now)))
+    parked = replace(tick, outcome=reading.outcome, reason=reading.reason, detail=reading.detail)
+    return Change(state, parked)
+
+
+def retry_time(routine: Routine, tick: Tick, attempts: int, now: float) -> float | None:
+    """When to try an unreachable network again, or None once the slot's grace is over."""
+    deadline = tick.started_at + schedule.grace(routine.spec.schedule, tick.due_at)
+    return min(now + min(5 * 2.0 ** min(attempts, 10), 300), deadline) if now < deadline else None
+
+
+def finish(routine: Routine, tick: Tick, found: Findings, now: float) -> Change:
+    """The tick's outcome, the routine's next state, and what to tell a person."""
+    spec = routine.spec
+    reading = read_tick(spec, found)
+    state = _noting(replace(routine.state, open_tick=None, retry_at=None), reading)
+    tick = replace(tick, slots=tick.slots + _overlapped(routine, now))
+    if reading.succeeded or reading.failed:
+        state = _remembered(spec, _counted(spec, state, tick, reading), found, reading)
+
+    was_active = state.status == "active"  # a pause or a stop that came meanwhile wins
+    if was_active:
+        state = _go_on(Routine(spec, state), tick, reading, found, now)
+    elif state.status == "paused" and reading.succeeded and spec.schedule.mode == "once":
+        state = _ended(state, "done", "complete", "It has run.")  # or resuming would repeat it
+    ended = was_active and state.status != "active"
+
+    state, reports = tell(spec, state, reading, found, ended=ended, now=now)
+    outcome, reason, detail = reading
+    if outcome == "reported" and not any(each.kind == "result" for each in reports) and not ended:
+        reason = "repeat" if spec.notify_on in ("always", "change") else "notify_on"
+    detail = detail or found.judge_error or (found.verdict.reason if found.verdict else "")
+    text = found.result.text
+    done = replace(tick, outcome=outcome, reason=reason, detail=detail, text=text, ended_at=now)
+    return Change(state, done, tuple(reports))
+
+
+def _noting(state: State, reading: Reading) -> State:
+    """An active routine's reason says what kept its last tick from succeeding."""
+    if state.status != "active":
+        return state
+    if reading.succeeded:
+        return replace(state, reason=None, detail="")
+    return replace(state, reason=reading.reason, detail=reading.detail)
+
+
+def _overlapped(routine: Routine, now: float) -> int:
+    """The slots that passed while a tick ran. They are not made up for, but its row counts them."""
+    plan, state = routine.spec.schedule, routine.state
+    if plan.mode not in ("rate", "cron") or routine.slot_at is None or routine.slot_at > now:
+        return 0
+    _, later = schedule.latest_slot(plan, max(routine.slot_at, state.last_slot), now)
+    return later + (routine.slot_at > state.last_slot)
+
+
+def _counted(spec: RoutineSpec, state: State, tick: Tick, reading: Reading) -> State:
+    failed = reading.failed
+    return replace(
+        state,
+        last_at=tick.started_at,
+        succeeded=state.succeeded + (not failed),
+        failed=state.failed + failed,
+        streak=state.streak + 1 if failed else 0,
+        failing_since=(state.failing_since or tick.due_at) if failed else None,
+        counted=state.counted + (spec.count_failed or not failed),
+        used=state.used + 1,
+    )
+
+
+def _remembered(spec: RoutineSpec, state: State, found: Findings, reading: Reading) -> State:
+    """Keep what the next tick needs to know of this one."""
+    unmet = [probe.output for probe in (found.check, found.until) if probe and not probe.passed]
+    feedback = "\n".join(unmet) or (found.verdict.reason if found.verdict else "")
+    state = replace(state, feedback=clip(feedback, 4000) or None)
+    if reading.failed:
+        return state
+    text = found.result.text
+    mark = fingerprint("\n".join([text, *found.evidence, *unmet]) if spec.kind == "goal" else text)
+    same = mark == state.fingerprint
+    is_waiting = found.verdict is not None and found.verdict.verdict == "wait"
+    judged = 0 if found.verdict else state.judge_failures
+    return replace(
+        state,
+        last_reply=clip(text, 4000),
+        fingerprint=mark,
+        repeats=0 if is_waiting else state.repeats + 1 if same else 1,
+        pace=schedule.next_pace(spec.schedule, state.pace, changed=not same),
+        judge_failures=judged + (found.judge_error is not None),
+    )
+
+
+def _go_on(routine: Routine, tick: Tick, reading: Reading, found: Findings, now: float) -> State:
+    spec, state = routine.spec, routine.state
+    if found.spent and reading.reason == "budget":
+        if spec.schedule.mode == "once" and found.result.calls:
+            # Running it again unasked could repeat what it has already done.
+            return _ended(state, "paused", "budget", reading.detail)
+        return _await_budget(routine, found.spent, reading.detail, tick, now)
+    if ending := _ending(spec, state, reading, found):
+        return _ended(state, *ending)
+    due = _next_slot(routine, tick, now)
+    if due is None:
+        reason = "complete" if reading.succeeded else reading.outcome
+        return _ended(state, "done", reason, reading.detail or "It has run.")
+    if spec.kind == "goal" and found.verdict and found.verdict.verdict == "wait":
+        return wait(state, now, seconds=found.verdict.seconds, pid=found.verdict.pid)
+    if spec.schedule.mode == "continuous" and reading.failed:
+        due += min(2.0 ** min(state.streak, 10), 300)
+    return replace(state, next_at=_later(state, due))
+
+
+def _ending(
+    spec: RoutineSpec, state: State, reading: Reading, found: Findings
+) -> tuple[Status, str, str] | None:
+    """Why the routine goes no further, if so. The first rule that applies wins."""
+    verdict = found.verdict
+    if reading.reason == "fatal_error":
+        return "paused", "fatal_error", reading.detail
+    if reading.succeeded and claims_complete(spec, found):
+        return "done", "complete", "The agent says that the task is finished."
+    if found.until and probes_agree(found):
+        return "done", "until_met", "The until-command succeeded."
+    if verdict and verdict.verdict == "done":
+        return "done", "until_met", verdict.reason or "The condition is met."
+    if verdict and verdict.verdict == "blocked":
+        return "paused", "blocked", verdict.reason or "The condition cannot be met."
+    if 0 < spec.max_failures <= state.streak:
+        detail = f"{state.streak} ticks in a row failed. {reading.detail}"
+        return "paused", "consecutive_failures", detail
+    if spec.times and state.counted >= spec.times:
+        return "done", "max_iterations_reached", f"It has had its {_ticks(spec.times)}."
+    if state.judge_failures >= _PATIENCE:
+        return "paused", "judge_unavailable", f"The judge keeps failing: {found.judge_error}"
+    if spec.kind == "goal" and state.repeats >= _PATIENCE:
+        return "paused", "stalled", f"{_PATIENCE} turns gave the same reply and evidence."
+    if 0 < spec.max_ticks <= state.used:
+        return "paused", "max_ticks", f"It reached its cap of {_ticks(spec.max_ticks)}."
+    return None
+
+
+def _await_budget(routine: Routine, spent: Balance, detail: str, tick: Tick, now: float) -> State:
+    state = routine.state
+    if state.status != "active":
+        return state
+    if spent.budget.period is None:
+        return _ended(state, "paused", "budget", detail)
+    if not routine.recurs:
+        return replace(state, next_at=_later(state, spent.end))
+    # Slots go on being skipped one by one, so that a raised limit takes effect at the next.
+    due = _next_slot(replace(routine, state=replace(state, next_at=tick.due_at)), tick, now)
+    return replace(state, next_at=_later(state, due))
+
+
+def _miss(routine: Routine, tick: Tick) -> Change:
+    spec, now = routine.spec, tick.started_at
+    late = format_duration(now - tick.due_at, parts=2)
+    detail = f"The tick due at {local_time(tick.due_at, spec.schedule.tz)} was {late} late."
+    skipped = skip(routine, tick, "too_late", now, detail=detail)
+    notice = Draft(
+        "notice", f"{spec.name} was missed. {detail} To run it: wakeful fire {spec.name}"
+    )
+    is_rare = (schedule.period(spec.schedule, tick.due_at) or 0) >= _DAY
+    return Change(skipped.state, replace(skipped.tick, outcome="missed"), (notice,) * is_rare)
+
+
+def _first_due(spec: RoutineSpec, now: float) -> float | None:
+    if spec.per_replica:
+        return None
+    if spec.schedule.at is not None and spec.schedule.at < now and spec.kind != "job":
+        when = local_time(spec.schedule.at, spec.schedule.tz)
+        raise UsageError(f"{when} is in the past. It is now {local_time(now, spec.schedule.tz)}.")
+    at_once = spec.kind in ("loop", "goal") and not spec.schedule.cron
+    return schedule.first_due(spec.schedule, now, at_once=at_once)
+
+
+def _next_slot(routine: Routine, tick: Tick, now: float) -> float | None:
+    plan, state = routine.spec.schedule, routine.state
+    if routine.spec.per_replica:
+        return state.next_at
+    # A fired tick, or an edit during the tick, leaves a slot that has not been used.
+    if state.next_at is not None and state.next_at > state.last_slot:
+        if plan.mode in ("rate", "cron") and state.next_at > now:
+            return state.next_at
+        if plan.mode == "once" and not tick.fired:
+            return state.next_at
+    anchor = state.next_at or tick.due_at
+    return schedule.next_due(plan, due_at=anchor, now=now, pace=state.pace or plan.pace[0])
+
+
+def _take_slot(state: State, tick: Tick) -> State:
+    if tick.number <= state.number:  # it took its slot when it began
+        return state
+    if tick.fired:
+        return replace(state, number=tick.number, fired_at=None)
+    return replace(state, number=tick.number, last_slot=tick.due_at)
+
+
+def _later(state: State, due: float | None) -> float | None:
+    return due if due is None or due > state.last_slot else state.last_slot + 0.001
+
+
+def _can_miss(spec: RoutineSpec) -> bool:
+    """The other presets run late rather than never."""
+    return spec.kind in ("heartbeat", "cron")
+
+
+def _renewed(state: State) -> State:
+    counts = {"used": 0, "streak": 0, "judge_failures": 0, "repeats": 0}
+    cleared = {"failing_since": None, "wait_pid": None}
+    return replace(state, status="active", reason="resumed", detail="", **counts, **cleared)
+
+
+def _ended(state: State, status: Status, reason: str, detail: str) -> State:
+    return replace(state, status=status, reason=reason, detail=detail, next_at=None, fired_at=None)
+
+
+def _require(routine: Routine, verb: str, *statuses: Status) -> None:
+    if (status := routine.state.status) not in statuses:
+        name = routine.spec.name
+        raise ConflictError(f"Cannot {verb} {name}: it is {status}. Create it again to restart it.")
+
+
+def _ticks(count: int) -> str:
+    return f"{count} tick{'' if count == 1 else 's'}"
