@@ -1,0 +1,60 @@
+"""Calls that wait for a person, and the answers that they got."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.json import Decoder
+from sqlalchemy import bindparam, select
+
+from wakeful.agents.base import Answer, HeldCall
+from wakeful.core.codec import encode
+from wakeful.store.query import Query, Tx, insert_into, update_of
+from wakeful.store.tables import approvals
+
+ApprovalStatus = Literal["pending", "approved", "rejected", "expired", "void"]
+
+
+class StoredApproval(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str
+    conversation: str
+    turn: str
+    routine: str | None
+    tick: int | None
+    scope: str | None
+    call: HeldCall
+    asked_at: float
+    expires_at: float
+    status: ApprovalStatus = "pending"
+    answer: Answer | None = None
+
+
+_decode = Decoder(StoredApproval).decode
+_a = approvals.c
+_ADD, _SAVE = insert_into(approvals), update_of(approvals, "status", "body")
+_GET = Query(lambda: select(_a.body).where(_a.id == bindparam("id")))
+_OF_TURN = Query(lambda: select(_a.body).where(_a.turn == bindparam("turn")))
+_PENDING = Query(lambda: select(_a.body).where(_a.status == "pending").order_by(_a.asked_at, _a.id))
+
+
+def add(tx: Tx, approval: StoredApproval) -> None:
+    columns = {name: getattr(approval, name) for name in _a.keys() if name != "body"}  # noqa: SIM118
+    tx.run(_ADD, **columns, body=encode(approval))
+
+
+def save(tx: Tx, approval: StoredApproval) -> None:
+    tx.run(_SAVE, id=approval.id, status=approval.status, body=encode(approval))
+
+
+def get(tx: Tx, approval: str) -> StoredApproval | None:
+    body = tx.value(_GET, id=approval)
+    return None if body is None else _decode(body)
+
+
+def of_turn(tx: Tx, turn: str) -> list[StoredApproval]:
+    return [_decode(body) for (body,) in tx.all(_OF_TURN, turn=turn)]
+
+
+def pending(tx: Tx) -> list[StoredApproval]:
+    return [_decode(body) for (body,) in tx.all(_PENDING)]

@@ -1,0 +1,236 @@
+"""Conversations: when each next wakes, and who holds its lease."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import bindparam, delete, func, select, update
+
+from wakeful.agents.spec import AgentSpec
+from wakeful.core.codec import encode
+from wakeful.core.errors import ConflictError, LeaseLostError
+from wakeful.models.base import ModelSpec
+from wakeful.store.query import Query, Tx, insert_into, update_of
+from wakeful.store.tables import approvals, conversations, entries, inbox, literal, turns
+
+WAKES = "wakes"  # the topic for drivers
+STEERING = "steering"  # the topic for lease holders
+
+
+class ConversationSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What people's turns run under. A routine's ticks have their own."""
+
+    agent: AgentSpec | None = None  # the one last spoken to
+    notify: tuple[str, ...] = ()
+    shared_budget: str | None = None
+    origin: str | None = None
+    model: ModelSpec | None = None
+    effort: str | None = None
+    tools: tuple[str, ...] | None = None
+    instructions: dict[str, str] = {}  # by MCP server
+
+
+class Conversation(NamedTuple):
+    id: str
+    scope: str | None
+    stored_settings: str
+    used_at: float
+    wake_at: float | None
+    needs: str
+    poked: int
+    owner: str | None
+    epoch: int
+    lease_until: float | None
+    working_on: str | None
+    cancel: str | None
+    revision: int
+
+    @property
+    def settings(self) -> ConversationSettings:
+        return msgspec.json.decode(self.stored_settings, type=ConversationSettings)
+
+    def is_leased(self, tx: Tx) -> bool:
+        return self.owner is not None and (self.lease_until or 0) > tx.lease_now
+
+
+class Claim(NamedTuple):
+    conversation: str
+    owner: str
+    epoch: int
+
+
+_c = conversations.c
+_THIS = _c.id == bindparam("id")
+_HELD = (_THIS, _c.owner == bindparam("holder"), _c.epoch == bindparam("held_epoch"))
+_ADD = insert_into(conversations)
+_GET = Query(lambda: select(conversations).where(_THIS))
+_RECENT = Query(lambda: select(conversations).order_by(_c.used_at.desc()).limit(bindparam("most")))
+_SET_SCOPE = update_of(conversations, "scope")
+_SET_SETTINGS = update_of(conversations, "settings", "used_at")
+_SET_WAKE = update_of(conversations, "wake_at", "needs", "poked")
+_SET_CANCEL = update_of(conversations, "cancel")
+_CLAIM = update_of(conversations, "owner", "epoch", "lease_until", "wake_at", "needs", "working_on")
+_FREE = update_of(conversations, "owner", "lease_until", "working_on", "cancel")
+_SIGNAL = Query(lambda: update(conversations).where(_THIS).values(revision=_c.revision + 1))
+_FENCE = Query(lambda: select(_c.id).where(*_HELD))
+_RENEW = Query(
+    lambda: (
+        update(conversations)
+        .where(*_HELD)
+        .values(lease_until=bindparam("lease_until"), wake_at=bindparam("wake_at"))
+    )
+)
+_OWNED = Query(lambda: select(_c.id, _c.epoch, _c.revision).where(_c.owner == bindparam("owner")))
+_NEXT = Query(lambda: select(func.min(_c.wake_at)).where(_c.wake_at > bindparam("now")))
+_POKED = Query(lambda: select(conversations).where(_c.poked == literal(1)).limit(bindparam("most")))
+_TOLD = Query(
+    lambda: (
+        update(conversations)
+        .where(_THIS, _c.wake_at.is_not_distinct_from(bindparam("told")))
+        .values(poked=literal(0))
+    )
+)
+_REMOVE = [
+    Query(lambda: delete(conversations).where(_THIS)),
+    *(
+        Query(lambda t=table: delete(t).where(t.c.conversation == bindparam("id")))  # type: ignore[misc]
+        for table in (turns, entries, inbox, approvals)
+    ),
+]
+
+
+def get(tx: Tx, conversation: str) -> Conversation | None:
+    row = tx.first(_GET, id=conversation)
+    return Conversation(*row) if row else None
+
+
+def recent(tx: Tx, most: int) -> list[Conversation]:
+    return [Conversation(*row) for row in tx.all(_RECENT, most=most)]
+
+
+def ensure(tx: Tx, conversation: str, scope: str | None) -> Conversation:
+    """The conversation, made if need be. It keeps the first scope that it is given."""
+    found = get(tx, conversation)
+    if found is None:
+        found = Conversation(
+            conversation, scope, "{}", tx.now, None, "", 0, None, 0, None, None, None, 0
+        )
+        values: dict[str, Any] = dict(zip(_c.keys(), found, strict=True))
+        tx.run(_ADD, **values)
+    elif scope is not None and found.scope is None:
+        tx.run(_SET_SCOPE, id=conversation, scope=scope)
+        found = found._replace(scope=scope)
+    elif scope is not None and found.scope != scope:
+        raise ConflictError(f"The conversation {conversation} belongs to another scope.")
+    return found
+
+
+def save_settings(tx: Tx, conversation: str, settings: ConversationSettings) -> None:
+    tx.run(_SET_SETTINGS, id=conversation, settings=encode(settings), used_at=tx.now)
+    signal(tx, conversation)
+
+
+def remove(tx: Tx, conversation: str) -> None:
+    for query in _REMOVE:
+        tx.run(query, id=conversation)
+    tx.topics.add(STEERING)
+
+
+# Waking
+
+
+def set_wake(tx: Tx, conversation: str, wake_at: float | None, needs: str, *, poke: bool) -> None:
+    tx.run(_SET_WAKE, id=conversation, wake_at=wake_at, needs=needs, poked=int(poke))
+    tx.topics |= {WAKES, topic_of(conversation)}
+
+
+def topic_of(conversation: str) -> str:
+    return f"conversation:{conversation}"
+
+
+def due(tx: Tx, needs: frozenset[str], most: int, *, by: float) -> list[str]:
+    """The conversations that are due by that time and need no more than this, longest first."""
+    return [row[0] for row in tx.all(_due_query(needs), by=by, most=most)]
+
+
+@lru_cache(maxsize=8)
+def _due_query(needs: frozenset[str]) -> Query:
+    return Query(
+        lambda: (
+            select(_c.id)
+            .where(_c.wake_at <= bindparam("by"), _c.needs.in_(sorted(needs)))
+            .order_by(_c.wake_at)
+            .limit(bindparam("most"))
+        )
+    )
+
+
+def next_wake(tx: Tx) -> float | None:
+    """The first wake time that is still to come."""
+    wake_at: float | None = tx.value(_NEXT, now=tx.now)
+    return wake_at
+
+
+def poked(tx: Tx, most: int) -> list[Conversation]:
+    return [Conversation(*row) for row in tx.all(_POKED, most=most)]
+
+
+def mark_told(tx: Tx, conversation: Conversation) -> None:
+    """Clear the poke, unless the wake time has moved again since it was read."""
+    tx.run(_TOLD, id=conversation.id, told=conversation.wake_at)
+
+
+# Leases
+
+
+def claim(
+    tx: Tx, found: Conversation, owner: str, seconds: float, *, needs: str, routine: str | None
+) -> Claim:
+    taken = Claim(found.id, owner, found.epoch + 1)
+    tx.run(
+        _CLAIM,
+        id=found.id,
+        owner=owner,
+        epoch=taken.epoch,
+        lease_until=tx.lease_now + seconds,
+        wake_at=tx.now + seconds,
+        needs=needs,
+        working_on=routine,
+    )
+    tx.topics.add(WAKES)
+    return taken
+
+
+def fence(tx: Tx, held: Claim) -> None:
+    if not tx.all(_FENCE, id=held.conversation, holder=held.owner, held_epoch=held.epoch):
+        raise LeaseLostError(f"Another worker has taken over {held.conversation}.")
+
+
+def renew(tx: Tx, held: Claim, seconds: float) -> None:
+    times = {"lease_until": tx.lease_now + seconds, "wake_at": tx.now + seconds}
+    tx.run(_RENEW, id=held.conversation, holder=held.owner, held_epoch=held.epoch, **times)
+
+
+def free(tx: Tx, conversation: str) -> None:
+    """End the lease. Whoever held it can write no more."""
+    tx.run(_FREE, id=conversation, owner=None, lease_until=None, working_on=None, cancel=None)
+
+
+def owned_by(tx: Tx, owner: str) -> dict[Claim, int]:
+    """The owner's leases, with the revision of each conversation."""
+    rows = tx.all(_OWNED, owner=owner)
+    return {Claim(name, owner, epoch): revision for name, epoch, revision in rows}
+
+
+def signal(tx: Tx, conversation: str) -> None:
+    """Have the lease holder look at the conversation again."""
+    tx.run(_SIGNAL, id=conversation)
+    tx.topics.add(STEERING)
+
+
+def ask_to_cancel(tx: Tx, conversation: str, reason: str) -> None:
+    tx.run(_SET_CANCEL, id=conversation, cancel=reason)
+    signal(tx, conversation)

@@ -1,0 +1,187 @@
+"""The threads that talk to the database, so that the event loop never waits for it."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from wakeful.core.clock import Clock
+from wakeful.core.errors import StoreError
+from wakeful.store import feed
+from wakeful.store.backend import Backend
+from wakeful.store.query import Tx
+from wakeful.store.sqlite import DIALECT, empty_store
+
+_BATCH = 256
+_LOOK_EVERY = 0.25
+
+
+@dataclass(slots=True)
+class Job:
+    work: Callable[[Tx], Any]
+    future: asyncio.Future[Any]
+    value: Any = None
+    error: BaseException | None = None
+    tx: Tx | None = None
+
+
+class Lane(ABC):
+    """A thread with one connection. It takes whatever is queued as one batch."""
+
+    poll: float | None = None
+
+    def __init__(self, backend: Backend, clock: Clock, done: Callable[[list[Job]], None]) -> None:
+        self.backend, self.clock = backend, clock
+        self.connection: Any = None
+        self._done = done
+        self._jobs: deque[Job] = deque()
+        self._wanted = threading.Event()
+        self._closing = False
+        self._thread = threading.Thread(target=self._serve, name="wakeful-store", daemon=True)
+        self._thread.start()
+
+    def submit(self, job: Job, *, urgent: bool = False) -> None:
+        if self._closing:
+            raise StoreError("The store is closed.")
+        (self._jobs.appendleft if urgent else self._jobs.append)(job)
+        self._wanted.set()
+
+    def close(self) -> None:
+        """Blocks until all that is queued has run."""
+        self._closing = True
+        self._wanted.set()
+        self._thread.join()
+
+    @abstractmethod
+    def run(self, jobs: list[Job]) -> None:
+        """Fill in each job's value or error. What this raises becomes the error of them all."""
+
+    def idle(self) -> None:  # noqa: B027  (only the writer has chores)
+        """Called between batches, and every `poll` seconds."""
+
+    def _serve(self) -> None:
+        while self._jobs or not self._closing:
+            if not self._jobs:
+                self._wanted.wait(self.poll)
+                self._wanted.clear()
+            if jobs := [self._jobs.popleft() for _ in range(min(len(self._jobs), _BATCH))]:
+                try:
+                    self.run(jobs)
+                except Exception as error:
+                    self.disconnect()  # which also rolls back
+                    for job in jobs:
+                        job.error = self.explained(error)
+                self._done(jobs)
+            self.idle()
+        self.disconnect()
+
+    def disconnect(self) -> None:
+        connection, self.connection = self.connection, None
+        if connection is not None:
+            connection.close()
+
+    def explained(self, error: BaseException) -> BaseException:
+        if not isinstance(error, self.backend.errors):
+            return error
+        explanation = self.backend.explain(error)
+        explanation.__cause__ = error
+        return explanation
+
+    def begin(self, *, write: bool) -> tuple[Any, float | None] | None:
+        """A cursor in a new transaction, and the server's time. None if there is no store."""
+        if self.connection is not None:
+            try:
+                cursor = self.connection.cursor()
+                return cursor, self.backend.begin(cursor, write=write)
+            except self.backend.errors as error:
+                if not self.backend.is_disconnect(error):
+                    raise
+                self.disconnect()  # nothing has happened yet, so a new connection is safe
+        self.connection = self.backend.connect(create=write)
+        if self.connection is None:
+            return None
+        cursor = self.connection.cursor()
+        return cursor, self.backend.begin(cursor, write=write)
+
+    def attempt(self, job: Job, tx: Tx, after: Callable[[Tx], None] | None = None) -> None:
+        try:
+            job.value = job.work(tx)
+            if after:
+                after(tx)
+            job.tx = tx
+        except Exception as error:
+            job.error = self.explained(error)
+
+    def transaction(self, cursor: Any, server_time: float | None) -> Tx:
+        return Tx(cursor, self.backend.dialect, self.clock, server_time)
+
+
+class Reader(Lane):
+    def run(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            if begun := self.begin(write=False):
+                self.attempt(job, self.transaction(*begun))
+                begun[0].execute("ROLLBACK")
+            else:
+                with closing(empty_store()) as nothing:
+                    self.attempt(job, Tx(nothing.cursor(), DIALECT, self.clock))
+
+
+class Writer(Lane):
+    """Commits each batch at once, and between batches looks for other processes' commits."""
+
+    poll = _LOOK_EVERY
+
+    def __init__(
+        self,
+        backend: Backend,
+        clock: Clock,
+        done: Callable[[list[Job]], None],
+        *,
+        worker: str,
+        changed: Callable[[], None],
+    ) -> None:
+        self._worker, self._changed = worker, changed
+        self._looked_at = time.monotonic()
+        super().__init__(backend, clock, done)
+
+    def run(self, jobs: list[Job]) -> None:
+        begun = self.begin(write=True)
+        assert begun
+        cursor = begun[0]
+        for job in jobs:
+            cursor.execute("SAVEPOINT job")
+            self.attempt(job, self.transaction(*begun), self._store_events)
+            if job.error:
+                try:
+                    cursor.execute("ROLLBACK TO SAVEPOINT job")
+                except self.backend.errors:
+                    raise job.error from None  # it took the whole transaction with it
+            cursor.execute("RELEASE SAVEPOINT job")
+        self.backend.commit(cursor, announce=any(job.tx and job.tx.topics for job in jobs))
+
+    def idle(self) -> None:
+        if time.monotonic() - self._looked_at < _LOOK_EVERY * 0.9:
+            return
+        self._looked_at = time.monotonic()
+        errors: tuple[type[Exception], ...] = (StoreError, *self.backend.errors)
+        try:
+            self.connection = self.connection or self.backend.connect(create=False)
+            if self.connection is None or not self.backend.changed_elsewhere(self.connection):
+                return
+        except errors:
+            # Whoever listens reads next, and so meets the error where it can be raised.
+            self.disconnect()
+            self._looked_at += 1
+        self._changed()
+
+    def _store_events(self, tx: Tx) -> None:
+        if tx.events:
+            feed.append(tx, self._worker, tx.events)

@@ -1,0 +1,204 @@
+"""What has been spent and reserved, and the budgets that several routines share."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from msgspec.json import Decoder
+from sqlalchemy import ColumnElement, Double, bindparam, cast, delete, func, select, true, update
+
+from wakeful.core.codec import encode
+from wakeful.routines.budgets import Balance, window
+from wakeful.routines.spec import Budget
+from wakeful.routines.terms import Terms
+from wakeful.store.query import Query, Tx, insert_into, update_of
+from wakeful.store.tables import budgets, conversations, literal, spend, tallies
+
+TOPIC = "ledger"
+GLOBAL = "global"  # the other accounts are routine:NAME, scope:NAME and shared:NAME
+
+_KINDS = ("routine", "scope", "shared")
+_UNITS = ("usd", "tokens", "ticks")
+
+
+class Charge(NamedTuple):
+    status: Literal["reserved", "settled", "estimated"] = "settled"
+    usd: float | None = 0.0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    ticks: int = 0
+
+
+_budgets = Decoder(tuple[Budget, ...]).decode
+_s, _t = spend.c, tallies.c
+_RESERVED = _s.status == literal("reserved")
+
+
+def _among_accounts(column: ColumnElement[str]) -> ColumnElement[bool]:
+    return column.in_([literal(GLOBAL), *(bindparam(f"{kind}_account") for kind in _KINDS)])
+
+
+def _total(column: ColumnElement[Any]) -> ColumnElement[float]:
+    return cast(func.coalesce(func.sum(column), 0), Double)
+
+
+_ADD = insert_into(spend)
+_SETTLE = update_of(spend, *Charge._fields)
+_RESERVATIONS = select(
+    _s.id, _s.at, _s.routine, _s.scope, _s.shared, *(_s[n] for n in Charge._fields)
+)
+_RESERVATION = Query(lambda: _RESERVATIONS.where(_s.id == bindparam("id"), _RESERVED))
+_LEFT_OPEN = Query(lambda: _RESERVATIONS.where(_s.conversation == bindparam("of"), _RESERVED))
+_LAPSED = Query(
+    lambda: _RESERVATIONS.outerjoin(conversations, conversations.c.id == _s.conversation).where(
+        _RESERVED, func.coalesce(conversations.c.lease_until, 0) <= bindparam("now")
+    )
+)
+_OF_TURN = Query(
+    lambda: select(*(_s[name] for name in Charge._fields)).where(_s.turn == bindparam("turn"))
+)
+_BETWEEN = Query(
+    lambda: select(_s.at, _s.routine, _s.scope, *(_s[name] for name in Charge._fields)).where(
+        _s.at >= bindparam("start"), _s.at < bindparam("end"), ~_RESERVED
+    )
+)
+_TALLY = Query(
+    lambda: select(_t.usd, _t.tokens, _t.ticks).where(
+        *(key == bindparam(key.name) for key in tallies.primary_key)
+    )
+)
+_START_TALLY = insert_into(tallies)
+_COUNT = Query(
+    lambda: (
+        update(tallies)
+        .where(
+            _among_accounts(_t.account),
+            _t.ends_at > bindparam("at"),
+            _t.starts_at <= bindparam("at"),
+        )
+        .values({unit: _t[unit] + bindparam(f"more_{unit}") for unit in _UNITS})
+    )
+)
+_BINDING = Query(lambda: select(budgets).where(_among_accounts(budgets.c.account)))
+_ALL_BUDGETS = Query(lambda: select(budgets).order_by(budgets.c.account))
+_ADD_BUDGET = insert_into(budgets)
+_DROP_BUDGET = Query(lambda: delete(budgets).where(budgets.c.account == bindparam("account")))
+_DROP_TALLIES = Query(lambda: delete(tallies).where(_t.account == bindparam("account")))
+_DISOWN = Query(
+    lambda: update(spend).where(_s.routine == bindparam("name")).values(routine=bindparam("past"))
+)
+
+
+@lru_cache
+def _sum_query(kind: str, reserved: bool) -> Query:
+    return Query(
+        lambda: select(
+            _total(_s.usd), _total(_s.input_tokens + _s.output_tokens), _total(_s.ticks)
+        ).where(
+            true() if kind == GLOBAL else _s[kind] == bindparam("name"),
+            _RESERVED if reserved else ~_RESERVED & _s.at.between(bindparam("a"), bindparam("b")),
+        )
+    )
+
+
+# Budgets
+
+
+def binding(tx: Tx, terms: Terms) -> list[tuple[str, Budget]]:
+    """Every budget that the turn is under, with its account."""
+    own = [(f"routine:{terms.payer}", budget) for budget in terms.budgets]
+    rows = tx.all(_BINDING, **_accounts(None, terms.scope, terms.shared_budget))
+    return own + [(account, budget) for account, body in rows for budget in _budgets(body)]
+
+
+def all_budgets(tx: Tx) -> dict[str, tuple[Budget, ...]]:
+    """Those that are not a routine's own, by account."""
+    return {account: _budgets(body) for account, body in tx.all(_ALL_BUDGETS)}
+
+
+def set_budgets(tx: Tx, account: str, limits: tuple[Budget, ...]) -> None:
+    tx.run(_DROP_BUDGET, account=account)
+    if limits:
+        tx.run(_ADD_BUDGET, account=account, body=encode(limits))
+    tx.topics.add(TOPIC)
+
+
+def balance(tx: Tx, account: str, budget: Budget, *, keep_tally: bool = False) -> Balance:
+    """Where a budget stands now. A write should `keep_tally`, which makes the next look cheap."""
+    start, end = window(budget, tx.now)
+    kind, _, name = account.partition(":")
+    key = {"account": account, "starts_at": start, "ends_at": end}
+    spent = tx.first(_TALLY, **key)
+    if spent is None:
+        (spent,) = tx.all(_sum_query(kind, False), name=name, a=start, b=end - 1e-6)
+        if keep_tally:
+            tx.run(_START_TALLY, **key, **dict(zip(_UNITS, spent, strict=True)))
+    (reserved,) = tx.all(_sum_query(kind, True), name=name)
+    unit = _UNITS.index(budget.unit)
+    return Balance(account, budget, spent[unit], reserved[unit], start, end)
+
+
+def forget_routine(tx: Tx, name: str) -> None:
+    """A new routine of the same name starts afresh. Wider budgets still count what was spent."""
+    tx.run(_DROP_TALLIES, account=f"routine:{name}")
+    tx.run(_DISOWN, name=name, past=f"{name} (removed)")
+
+
+# Spending
+
+
+def add(tx: Tx, terms: Terms, turn: str, charge: Charge) -> int:
+    owners = {"routine": terms.payer, "scope": terms.scope, "shared": terms.shared_budget}
+    where = {"at": tx.now, "conversation": terms.conversation, "turn": turn}
+    row_id: int = tx.value(_ADD, **where, **owners, **charge._asdict())
+    if charge.status != "reserved":
+        _count(tx, tx.now, _accounts(*owners.values()), charge)
+    return row_id
+
+
+def settle(tx: Tx, reservation: int, charge: Charge | None) -> None:
+    """Put the true figures in place of a reservation. With none, it is charged as reserved."""
+    for row in tx.all(_RESERVATION, id=reservation):
+        _settle(tx, row, charge)
+
+
+def charge_left_open(tx: Tx, conversation: str) -> None:
+    for row in tx.all(_LEFT_OPEN, of=conversation):
+        _settle(tx, row, None)
+
+
+def charge_lapsed(tx: Tx) -> None:
+    """Charge the reservations of workers that are gone, which would hold others up for ever."""
+    for row in tx.all(_LAPSED, now=tx.lease_now):
+        _settle(tx, row, None)
+
+
+def of_turn(tx: Tx, turn: str) -> list[Charge]:
+    return [Charge(*row) for row in tx.all(_OF_TURN, turn=turn)]
+
+
+def between(tx: Tx, start: float, end: float) -> list[tuple[float, str | None, str | None, Charge]]:
+    """Each charge with its time, its routine and its scope."""
+    rows = tx.all(_BETWEEN, start=start, end=end)
+    return [(at, routine, scope, Charge(*rest)) for at, routine, scope, *rest in rows]
+
+
+def _settle(tx: Tx, row: tuple[Any, ...], charge: Charge | None) -> None:
+    charge = charge or Charge("estimated", *row[6:])
+    tx.run(_SETTLE, id=row[0], **charge._asdict())
+    _count(tx, row[1], _accounts(*row[2:5]), charge)
+    tx.topics.add(TOPIC)
+
+
+def _count(tx: Tx, at: float, accounts: dict[str, str], charge: Charge) -> None:
+    tokens = charge.input_tokens + charge.output_tokens
+    more = {"more_usd": charge.usd or 0.0, "more_tokens": tokens, "more_ticks": charge.ticks}
+    tx.run(_COUNT, at=at, **accounts, **more)
+
+
+def _accounts(*names: str | None) -> dict[str, str]:
+    return {
+        f"{kind}_account": "" if name is None else f"{kind}:{name}"
+        for kind, name in zip(_KINDS, names, strict=True)
+    }

@@ -1,0 +1,35 @@
+"""Facts that hold until a time."""
+
+from __future__ import annotations
+
+from sqlalchemy import bindparam, delete, select
+
+from wakeful.store.query import Query, Tx, insert_into, update_of
+from wakeful.store.tables import marks
+
+_ADD, _MOVE = insert_into(marks), update_of(marks)
+_UNTIL = Query(
+    lambda: select(marks.c.until).where(
+        marks.c.key == bindparam("key"), marks.c.until > bindparam("now")
+    )
+)
+_FORGET = Query(lambda: delete(marks).where(marks.c.key.like(bindparam("pattern"), escape="/")))
+
+
+def until(tx: Tx, key: str) -> float | None:
+    """When the mark lapses; None if there is none."""
+    at: float | None = tx.value(_UNTIL, key=key, now=tx.now)
+    return at
+
+
+def put(tx: Tx, key: str, lapses_at: float) -> bool:
+    """Set or extend the mark, and say whether it is new."""
+    held = until(tx, key)
+    if held is None or held < lapses_at:
+        tx.put(_MOVE, _ADD, key=key, until=lapses_at)
+    return held is None
+
+
+def forget(tx: Tx, prefix: str) -> None:
+    escaped = "".join(f"/{c}" if c in "/%_" else c for c in prefix)
+    tx.run(_FORGET, pattern=f"{escaped}%")

@@ -1,0 +1,135 @@
+"""Reports, and one row for each destination that a report has to reach."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.json import Decoder
+from sqlalchemy import Select, bindparam, func, select
+
+from wakeful.core.codec import encode
+from wakeful.store.query import Query, Row, Tx, insert_into, update_of
+from wakeful.store.tables import outbox, reports
+
+TOPIC = "outbox"
+
+
+class WaitingCall(Struct, frozen=True):
+    id: str  # what `approve` and `reject` take
+    tool: str
+    arguments: dict[str, Any]
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """Something for a person to read. Its JSON is a webhook's body."""
+
+    id: str  # the same on every attempt to send it
+    kind: str  # result, approval or notice
+    source: str
+    routine: str | None
+    tick: int | None
+    conversation: str
+    scope: str | None
+    outcome: str | None
+    text: str
+    calls: tuple[WaitingCall, ...] = ()
+    created_at: datetime
+
+
+class Send(NamedTuple):
+    id: int
+    destination: str
+    status: str
+    attempts: int
+    next_at: float
+    queued_at: float
+    error: str | None
+    report: Report
+
+
+_decode = Decoder(Report).decode
+_o, _r = outbox.c, reports.c
+_ADD_REPORT, _ADD_SEND = insert_into(reports), insert_into(outbox)
+_SAVE = update_of(outbox, "status", "attempts", "next_at", "queued_at", "error")
+_HEADS = Query(
+    lambda: select(_o.id, _o.destination, _o.next_at).where(
+        _o.id.in_(select(func.min(_o.id)).where(_o.status == "pending").group_by(_o.destination))
+    )
+)
+_COUNTS = Query(
+    lambda: (
+        select(_o.status, func.count())
+        .where(_o.status.in_(("pending", "dead")))
+        .group_by(_o.status)
+    )
+)
+
+
+def _sends() -> Select[*tuple[Any, ...]]:
+    own = (_o[name] for name in Send._fields[:-1])
+    return select(*own, _r.body).join_from(outbox, reports, _o.report == _r.key)
+
+
+_GET = Query(lambda: _sends().where(_o.id == bindparam("id")))
+
+
+def add(tx: Tx, report: Report, destinations: Iterable[str]) -> None:
+    keys = {"conversation": report.conversation, "routine": report.routine, "scope": report.scope}
+    tx.run(_ADD_REPORT, key=report.id, at=tx.now, body=encode(report), **keys)
+    for destination in destinations:
+        fresh = {"status": "pending", "attempts": 0, "next_at": tx.now, "queued_at": tx.now}
+        tx.run(_ADD_SEND, report=report.id, destination=destination, error=None, **fresh)
+        tx.topics.add(TOPIC)
+
+
+def heads(tx: Tx) -> list[tuple[int, str, float]]:
+    """For each destination, the id of its oldest unsent row, and when that may be tried."""
+    return [(row[0], row[1], row[2]) for row in tx.all(_HEADS)]
+
+
+def get(tx: Tx, send: int) -> Send | None:
+    row = tx.first(_GET, id=send)
+    return _load(row) if row else None
+
+
+def save(tx: Tx, send: Send) -> None:
+    tx.run(_SAVE, **send._asdict())
+    tx.topics.add(TOPIC)
+
+
+def unsent_counts(tx: Tx) -> dict[str, int]:
+    return {"pending": 0, "dead": 0} | dict(tx.all(_COUNTS))
+
+
+def find_sends(tx: Tx, most: int, **equal: str | None) -> list[Send]:
+    """The newest, oldest first. Filters: status, report, routine, conversation, scope."""
+    given = {column: value for column, value in equal.items() if value is not None}
+    return [_load(row) for row in reversed(tx.all(_sends_query(tuple(given)), most=most, **given))]
+
+
+def find_reports(tx: Tx, most: int, **equal: str | None) -> list[Report]:
+    """The newest, oldest first. Filters: routine, conversation, scope."""
+    given = {column: value for column, value in equal.items() if value is not None}
+    rows = tx.all(_reports_query(tuple(given)), most=most, **given)
+    return [_decode(body) for (body,) in reversed(rows)]
+
+
+@lru_cache
+def _sends_query(columns: tuple[str, ...]) -> Query:
+    filters = [(_o if name in _o else _r)[name] == bindparam(name) for name in columns]
+    return Query(lambda: _sends().where(*filters).order_by(_o.id.desc()).limit(bindparam("most")))
+
+
+@lru_cache
+def _reports_query(columns: tuple[str, ...]) -> Query:
+    filters = [_r[name] == bindparam(name) for name in columns]
+    newest = select(_r.body).where(*filters).order_by(_r.id.desc())
+    return Query(lambda: newest.limit(bindparam("most")))
+
+
+def _load(row: Row) -> Send:
+    return Send._make([*row[:-1], _decode(row[-1])])

@@ -1,0 +1,250 @@
+"""Routines, with their backlogs and the baselines of their watches."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec.json import Decoder
+from sqlalchemy import Select, bindparam, case, delete, func, select
+
+from wakeful.agents.spec import AgentSpec
+from wakeful.core.codec import encode
+from wakeful.core.errors import NotFoundError, suggest
+from wakeful.routines.cron import check_cron
+from wakeful.routines.schedule import next_opening
+from wakeful.routines.spec import RoutineSpec, Schedule
+from wakeful.routines.state import Routine, State
+from wakeful.routines.times import check_zone
+from wakeful.store.query import ALL_ROWS, Query, Row, Tx, insert_into, update_of
+from wakeful.store.tables import backlog, baselines, literal, routines, ticks, turns
+
+DAMAGED = "damaged"
+EVERY_REPLICA = "*"
+LIVE = ("active", "paused")
+
+_specs, _states = Decoder(RoutineSpec), Decoder(State)
+_r = routines.c
+
+
+def _rows() -> Select[Any, Any, Any, Any, Any, Any]:
+    return select(_r.name, _r.conversation, _r.kind, _r.scope, _r.spec, _r.state)
+
+
+_THIS = _r.name == bindparam("name")
+_GET = Query(lambda: _rows().where(_THIS))
+_NAMES = Query(lambda: select(_r.name).limit(1000))
+_ADD, _REPLACE = insert_into(routines), update_of(routines)
+_SET_STATE = update_of(routines, "status", "due_at", "overdue_at", "state")
+_SET_ASIDE = update_of(routines, "status", "due_at", "overdue_at")
+_FIRST_DUE = Query(
+    lambda: (
+        _rows()
+        .add_columns(_r.due_at)
+        .where(_r.conversation == bindparam("conversation"), _r.due_at.is_not(None))
+        .order_by(
+            case(((_r.kind == literal("goal")) & (_r.due_at <= bindparam("now")), 0), else_=1),
+            _r.due_at,
+        )
+        .limit(1)
+    )
+)
+_OVERDUE = Query(
+    lambda: (
+        _rows()
+        .where(_r.overdue_at <= bindparam("now"), _r.name > bindparam("after"))
+        .order_by(_r.name)
+        .limit(bindparam("most"))
+    )
+)
+_NEXT_OVERDUE = Query(
+    lambda: select(func.min(_r.overdue_at)).where(_r.overdue_at > bindparam("now"))
+)
+_REPLICATED = Query(lambda: _rows().where(_r.replica.is_not(None), _r.status.in_(LIVE)))
+_COUNTS = Query(lambda: select(_r.status, func.count()).group_by(_r.status))
+_REMOVE = [
+    Query(lambda: delete(routines).where(_THIS)),
+    *(
+        Query(lambda t=table: delete(t).where(t.c.routine == bindparam("name")))  # type: ignore[misc]
+        for table in (ticks, turns, backlog, baselines)
+    ),
+]
+
+
+def get(tx: Tx, name: str) -> Routine | None:
+    row = tx.first(_GET, name=name)
+    return _load(row) if row else None
+
+
+def require(tx: Tx, name: str) -> Routine:
+    if name.isprintable() and (found := get(tx, name)):
+        return found
+    hint = suggest(name[:100], (row[0] for row in tx.all(_NAMES)))
+    raise NotFoundError(f"There is no routine named {name[:100]!r}.{hint}")
+
+
+def find(
+    tx: Tx, *, after: str = "", most: int | None = None, live: bool = False, **equal: str | None
+) -> list[Routine]:
+    """By name. Filters are columns: conversation, kind, scope, parent, origin or status."""
+    given = {column: value for column, value in equal.items() if value is not None}
+    rows = tx.all(_find_query(tuple(given), live), after=after, most=most or ALL_ROWS, **given)
+    return [_load(row) for row in rows]
+
+
+@lru_cache
+def _find_query(columns: tuple[str, ...], live: bool) -> Query:
+    filters = [_r[column] == bindparam(column) for column in columns]
+    if live:
+        filters.append(_r.status.in_(LIVE))
+    return Query(
+        lambda: (
+            _rows()
+            .where(_r.name > bindparam("after"), *filters)
+            .order_by(_r.name)
+            .limit(bindparam("most"))
+        )
+    )
+
+
+def first_due(tx: Tx, conversation: str) -> tuple[Routine, float] | None:
+    """A goal that is due, else the routine due first; and when."""
+    row = tx.first(_FIRST_DUE, conversation=conversation, now=tx.now)
+    return (_load(row), row[-1]) if row else None
+
+
+def past_their_time(tx: Tx, *, after: str = "", most: int = 1000) -> list[Routine]:
+    return [_load(row) for row in tx.all(_OVERDUE, now=tx.now, after=after, most=most)]
+
+
+def next_overdue(tx: Tx) -> float | None:
+    at: float | None = tx.value(_NEXT_OVERDUE, now=tx.now)
+    return at
+
+
+def replicated(tx: Tx) -> list[Routine]:
+    """The routines that run on each replica, and their children."""
+    return [_load(row) for row in tx.all(_REPLICATED)]
+
+
+def count_by_status(tx: Tx) -> dict[str, int]:
+    return dict(tx.all(_COUNTS))
+
+
+def put(tx: Tx, routine: Routine) -> None:
+    spec = routine.spec
+    tx.put(
+        _REPLACE,
+        _ADD,
+        conversation=spec.conversation,
+        kind=spec.kind,
+        scope=spec.scope,
+        parent=spec.parent,
+        origin=spec.origin,
+        replica=EVERY_REPLICA if spec.per_replica else spec.replica,
+        spec=encode(spec),
+        **_state_columns(routine),
+    )
+
+
+def save_state(tx: Tx, routine: Routine) -> None:
+    tx.run(_SET_STATE, **_state_columns(routine))
+
+
+def set_aside(tx: Tx, name: str) -> None:
+    """Keep a damaged routine from waking, and leave its row for a person to mend."""
+    tx.run(_SET_ASIDE, name=name, status="paused", due_at=None, overdue_at=None)
+
+
+def remove(tx: Tx, name: str) -> None:
+    for query in _REMOVE:
+        tx.run(query, name=name)
+
+
+def _state_columns(routine: Routine) -> dict[str, Any]:
+    return {
+        "name": routine.spec.name,
+        "status": routine.state.status,
+        "due_at": routine.due_at,
+        "overdue_at": routine.overdue_at,
+        "state": encode(routine.state),
+    }
+
+
+def _load(row: Row) -> Routine:
+    try:
+        routine = Routine(_specs.decode(row[4]), _states.decode(row[5]))
+        _check_schedule(routine.spec.schedule)
+    except (msgspec.DecodeError, TypeError, ValueError, KeyError) as error:
+        return _stand_in(row, error)
+    return routine
+
+
+@lru_cache(maxsize=1024)
+def _check_schedule(schedule: Schedule) -> None:
+    """Raise here what a schedule would otherwise raise in the middle of a tick."""
+    check_zone(schedule.tz)
+    next_opening(schedule, 0)
+    if schedule.cron:
+        check_cron(schedule.cron)
+
+
+def _stand_in(row: Row, error: Exception) -> Routine:
+    """What is shown for a row that cannot be read, so that one such row stops nothing else."""
+    name, conversation, kind, scope = row[:4]
+    spec = RoutineSpec(
+        name=name,
+        kind=kind,
+        prompt="",
+        schedule=Schedule(mode="once", tz="UTC"),
+        agent=AgentSpec(),
+        conversation=conversation,
+        scope=scope,
+    )
+    detail = f"Its stored form cannot be read ({error}). Remove it and create it again."
+    return Routine(spec, State(status="paused", reason=DAMAGED, detail=detail, started_at=0))
+
+
+# Backlogs and baselines
+
+_OF_ROUTINE = backlog.c.routine == bindparam("routine")
+_PUSH = insert_into(backlog)
+_OLDEST = Query(
+    lambda: select(backlog.c.id, backlog.c.body).where(_OF_ROUTINE).order_by(backlog.c.id).limit(1)
+)
+_BACKLOG_SIZE = Query(lambda: select(func.count()).where(_OF_ROUTINE))
+_USE_UP = Query(lambda: delete(backlog).where(backlog.c.id == bindparam("id")))
+_OF_WATCH = baselines.c.routine == bindparam("routine")
+_BASELINE = Query(lambda: select(baselines.c.body).where(_OF_WATCH))
+_FORGET_BASELINE = Query(lambda: delete(baselines).where(_OF_WATCH))
+_ADD_BASELINE, _MOVE_BASELINE = insert_into(baselines), update_of(baselines)
+
+
+def push(tx: Tx, name: str, text: str) -> None:
+    tx.run(_PUSH, routine=name, body=encode(text))
+
+
+def backlog_size(tx: Tx, name: str) -> int:
+    return int(tx.value(_BACKLOG_SIZE, routine=name))
+
+
+def oldest_item(tx: Tx, name: str) -> tuple[int, str] | None:
+    row = tx.first(_OLDEST, routine=name)
+    return (row[0], msgspec.json.decode(row[1])) if row else None
+
+
+def use_up(tx: Tx, item: int) -> None:
+    tx.run(_USE_UP, id=item)
+
+
+def baseline(tx: Tx, name: str) -> str | None:
+    body = tx.value(_BASELINE, routine=name)
+    return None if body is None else msgspec.json.decode(body, type=str)
+
+
+def set_baseline(tx: Tx, name: str, output: str | None) -> None:
+    if output is None:
+        tx.run(_FORGET_BASELINE, routine=name)
+    else:
+        tx.put(_MOVE_BASELINE, _ADD_BASELINE, routine=name, body=encode(output))

@@ -1,0 +1,119 @@
+"""The store as one SQLite file."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import NullPool, create_engine
+from sqlalchemy.dialects import sqlite
+
+from wakeful.core.errors import StoreError, UsageError
+from wakeful.core.text import mask
+from wakeful.store import schema
+from wakeful.store.backend import Backend
+from wakeful.store.tables import REVISION
+
+_LOCK_WAIT = 20.0
+DIALECT = sqlite.dialect(paramstyle="named")
+
+
+class Sqlite(Backend):
+    dialect = DIALECT
+    errors = (sqlite3.Error, OSError)
+
+    def __init__(self, location: str) -> None:
+        path = location.removeprefix("sqlite:///")
+        if "://" in path or path == ":memory:":
+            raise UsageError(f"The store {mask(location)} is neither a file nor a postgresql URL.")
+        self.path = Path(path).expanduser().absolute()
+        self.location = str(self.path)
+        self._version: int | None = None
+
+    def connect(self, *, create: bool) -> sqlite3.Connection | None:
+        if not self.path.exists():
+            if not create:
+                return None
+            self._create()
+        # SQLite would take an emptied file for a new store, and a new store is never empty.
+        if self.path.stat().st_size == 0:
+            raise self._damaged("the file is empty")
+        connection = self._open(self.path)
+        try:
+            if (revision := self._revision(connection)) != REVISION:
+                schema.check_revision(revision, self.location)
+                self._upgrade()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def begin(self, cursor: Any, *, write: bool) -> None:
+        cursor.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def changed_elsewhere(self, connection: Any) -> bool:
+        last, self._version = self._version, connection.execute("PRAGMA data_version").fetchone()[0]
+        return bool(last != self._version)
+
+    def explain(self, error: Exception) -> StoreError:
+        code = getattr(error, "sqlite_errorname", "")
+        if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            return self._damaged(str(error))
+        if code.startswith("SQLITE_BUSY"):
+            return StoreError(f"The store {self.location} is locked by another process.")
+        return StoreError(f"The store {self.location} cannot be used: {error}.")
+
+    def _damaged(self, cause: str) -> StoreError:
+        return StoreError(
+            f"The store {self.location} is damaged ({cause}), and was left untouched. "
+            "Restore a backup, or move it away to start afresh."
+        )
+
+    def _open(self, path: Path) -> sqlite3.Connection:
+        connection = sqlite3.connect(path, _LOCK_WAIT, isolation_level=None, cached_statements=256)
+        connection.execute("PRAGMA synchronous=FULL")
+        return connection
+
+    def _revision(self, connection: sqlite3.Connection) -> str | None:
+        listed = "SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'"
+        if not connection.execute(listed).fetchall():
+            raise StoreError(f"{self.location} is a database, but not a Wakeful store.")
+        rows = connection.execute("SELECT version_num FROM alembic_version").fetchall()
+        return rows[0][0] if rows else None
+
+    def _create(self) -> None:
+        """Build it aside and link it into place, so that nobody ever sees half a store."""
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(".new", self.path.name, self.path.parent)
+        os.close(descriptor)
+        try:
+            with closing(self._open(Path(draft))) as connection:
+                _fill(connection)
+                connection.execute("PRAGMA journal_mode=WAL")
+            with suppress(FileExistsError):  # another process was quicker
+                os.link(draft, self.path)
+        finally:
+            os.unlink(draft)
+
+    def _upgrade(self) -> None:
+        engine = create_engine(
+            "sqlite://", creator=lambda: self._open(self.path), poolclass=NullPool
+        )
+        with engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            schema.upgrade(connection)
+
+
+def empty_store() -> sqlite3.Connection:
+    """Answers reads while no store exists, since a read must not create one."""
+    connection = sqlite3.connect(":memory:", isolation_level=None)
+    _fill(connection)
+    return connection
+
+
+def _fill(connection: sqlite3.Connection) -> None:
+    connection.executescript(";".join(["BEGIN", *schema.creation_statements(DIALECT), "COMMIT"]))

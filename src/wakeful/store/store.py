@@ -1,0 +1,112 @@
+"""The store, as the event loop sees it: run a function in a transaction, and hear of changes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeVar
+
+from wakeful.core.clock import Clock, RealWork
+from wakeful.core.events import Emit
+from wakeful.store.backend import backend_for
+from wakeful.store.lanes import Job, Lane, Reader, Writer
+from wakeful.store.query import Tx
+
+T = TypeVar("T")
+
+ANY = "any"  # the topic of every commit that has a topic
+ELSEWHERE = "elsewhere"  # another process committed, which wakes every other topic too
+
+
+class Store:
+    """Writes take turns, on any database, so a write sees no change but its own."""
+
+    _open: ClassVar[set[Store]] = set()
+
+    def __init__(self, location: str, clock: Clock, *, worker: str, publish: Emit) -> None:
+        self.backend = backend_for(location)
+        self._loop = asyncio.get_running_loop()
+        self._publish = publish
+        self._listeners: dict[str, set[asyncio.Event]] = {}
+        self._reader = Reader(self.backend, clock, self._from_thread)
+        self._writer = Writer(
+            self.backend, clock, self._from_thread, worker=worker, changed=self._wake_all_soon
+        )
+        self._open.add(self)
+
+    async def read(self, work: Callable[[Tx], T]) -> T:
+        """Run `work` on a snapshot."""
+        return await self._run(self._reader, work)
+
+    async def write(self, work: Callable[[Tx], T], *, urgent: bool = False) -> T:
+        """Run `work` whole or not at all, and return once it is on disk.
+
+        Writes happen in the order they were asked for, even if the caller is cancelled meanwhile.
+        """
+        return await self._run(self._writer, work, urgent)
+
+    @contextmanager
+    def listen(self, topic: str, event: asyncio.Event | None = None) -> Iterator[asyncio.Event]:
+        """An event that is set after each commit that may concern the topic."""
+        event = event or asyncio.Event()
+        listeners = self._listeners.setdefault(topic, set())
+        listeners.add(event)
+        try:
+            yield event
+        finally:
+            listeners.discard(event)
+            if not listeners:
+                del self._listeners[topic]
+
+    async def aclose(self) -> None:
+        self._open.discard(self)
+        with RealWork():
+            await asyncio.to_thread(self._close)
+
+    def _close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+    async def _run(self, lane: Lane, work: Callable[[Tx], T], urgent: bool = False) -> T:
+        future: asyncio.Future[T] = self._loop.create_future()
+        with RealWork():
+            lane.submit(Job(work, future), urgent=urgent)
+            return await future
+
+    def _from_thread(self, jobs: list[Job]) -> None:
+        self._soon(self._settle, jobs)
+
+    def _wake_all_soon(self) -> None:
+        self._soon(self._wake_all)
+
+    def _soon(self, callback: Callable[..., None], *arguments: Any) -> None:
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(callback, *arguments)
+
+    def _settle(self, jobs: list[Job]) -> None:
+        topics: set[str] = set()
+        for job in jobs:
+            if job.tx and not job.error:
+                topics |= job.tx.topics
+                for event in job.tx.events:
+                    self._publish(event)
+            if job.future.done():
+                continue
+            if job.error:
+                job.future.set_exception(job.error)
+            else:
+                job.future.set_result(job.value)
+        if not topics:
+            return
+        for topic in (*topics, ANY):
+            for listener in self._listeners.get(topic, ()):
+                listener.set()
+        for other in tuple(self._open):  # runtimes in one process need not wait for the next look
+            if other is not self and other.backend.location == self.backend.location:
+                other._wake_all_soon()
+
+    def _wake_all(self) -> None:
+        for listeners in self._listeners.values():
+            for listener in listeners:
+                listener.set()

@@ -1,0 +1,251 @@
+"""The schema. A column exists to be searched or to hold a rule; the rest of a row is JSON.
+
+Times are seconds since the epoch. Change a table only together with a migration.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    literal_column,
+)
+
+REVISION = "0001"  # the newest migration
+
+metadata = MetaData()
+
+
+def literal(value: str | int) -> ColumnElement[Any]:
+    """A constant written into the SQL, since only then can a partial index serve the query."""
+    return literal_column(repr(value))
+
+
+def _key(name: str) -> Column[Any]:
+    return Column(name, Text, primary_key=True)
+
+
+def _serial() -> Column[Any]:
+    return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def _required(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _index(
+    name: str, *columns: Column[Any], where: ColumnElement[bool] | None = None, unique: bool = False
+) -> None:
+    Index(name, *columns, unique=unique, sqlite_where=where, postgresql_where=where)
+
+
+conversations = Table(
+    "conversations",
+    metadata,
+    _key("id"),
+    Column("scope", Text),
+    _required("settings"),
+    _required("used_at", Double),
+    # All that a driver looks at. Under a lease, `wake_at` is when the lease would lapse.
+    Column("wake_at", Double),
+    _required("needs"),
+    _required("poked", Integer),  # `wake_at` moved, and a remote driver has not been told
+    Column("owner", Text),
+    _required("epoch", BigInteger),
+    Column("lease_until", Double),
+    # How others reach the owner: they write here, and raise `revision`.
+    Column("working_on", Text),
+    Column("cancel", Text),
+    _required("revision", BigInteger),
+)
+_c = conversations.c
+_index("conversations_by_wake", _c.wake_at, where=_c.wake_at.is_not(None))
+_index("conversations_by_owner", _c.owner, where=_c.owner.is_not(None))
+_index("conversations_poked", _c.id, where=_c.poked == literal(1))
+
+routines = Table(
+    "routines",
+    metadata,
+    _key("name"),
+    _required("conversation"),
+    _required("kind"),
+    Column("scope", Text),
+    Column("parent", Text),
+    Column("origin", Text),
+    Column("replica", Text),  # "*" for a routine that has a child on each replica
+    _required("status"),
+    Column("due_at", Double),
+    Column("overdue_at", Double),
+    _required("spec"),
+    _required("state"),
+)
+_r = routines.c
+_index("routines_by_conversation", _r.conversation, _r.due_at)
+_index("routines_by_scope", _r.scope, where=_r.scope.is_not(None))
+_index("routines_by_parent", _r.parent, where=_r.parent.is_not(None))
+_index("routines_by_replica", _r.replica, where=_r.replica.is_not(None))
+_index("routines_by_overdue", _r.overdue_at, where=_r.overdue_at.is_not(None))
+
+baselines = Table("baselines", metadata, _key("routine"), _required("body"))
+
+backlog = Table("backlog", metadata, _serial(), _required("routine"), _required("body"))
+_index("backlog_by_routine", backlog.c.routine, backlog.c.id)
+
+ticks = Table(
+    "ticks",
+    metadata,
+    _key("routine"),
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("slot", Double),  # `due_at`, unless the tick was fired
+    _required("outcome"),
+    Column("ended_at", Double),
+    _required("body"),
+)
+_index("one_tick_per_slot", ticks.c.routine, ticks.c.slot, unique=True)
+
+turns = Table(
+    "turns",
+    metadata,
+    _key("id"),
+    _required("conversation"),
+    Column("routine", Text),
+    Column("ended_at", Double),
+    Column("checkpoint", Text),
+    _required("recoveries", Integer),  # since it last made progress
+    _required("body"),
+)
+_index("one_turn_at_a_time", turns.c.conversation, where=turns.c.ended_at.is_(None), unique=True)
+
+entries = Table(
+    "entries",
+    metadata,
+    _serial(),
+    _required("conversation"),
+    Column("turn", Text),  # none for a summary, or a copy that compaction kept
+    _required("in_context", Integer),
+    _required("at", Double),
+    _required("body"),
+)
+_e = entries.c
+_index("entries_in_context", _e.conversation, _e.id, where=_e.in_context == literal(1))
+_index("entries_by_conversation", _e.conversation, _e.id)
+_index("entries_by_turn", _e.turn)
+
+inbox = Table(
+    "inbox",
+    metadata,
+    _serial(),
+    _required("key"),
+    _required("conversation"),
+    Column("turn", Text),  # the turn that took it; empty if none ever will
+    _required("at", Double),
+    _required("body"),
+)
+_index("inbox_by_key", inbox.c.key, unique=True)
+_index("inbox_waiting", inbox.c.conversation, inbox.c.id, where=inbox.c.turn.is_(None))
+
+approvals = Table(
+    "approvals",
+    metadata,
+    _key("id"),
+    _required("conversation"),
+    _required("turn"),
+    Column("scope", Text),
+    _required("status"),
+    _required("asked_at", Double),
+    _required("body"),
+)
+_index("approvals_by_turn", approvals.c.turn)
+_index("approvals_by_status", approvals.c.status)
+
+reports = Table(
+    "reports",
+    metadata,
+    _serial(),
+    _required("key"),
+    _required("conversation"),
+    Column("routine", Text),
+    Column("scope", Text),
+    _required("at", Double),
+    _required("body"),
+)
+_index("reports_by_key", reports.c.key, unique=True)
+_index("reports_by_routine", reports.c.routine, reports.c.id)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    _serial(),
+    _required("report"),
+    _required("destination"),
+    _required("status"),  # pending, sent or dead
+    _required("attempts", Integer),
+    _required("next_at", Double),
+    _required("queued_at", Double),
+    Column("error", Text),
+)
+_index("outbox_by_status", outbox.c.status, outbox.c.destination, outbox.c.id)
+_index("outbox_by_report", outbox.c.report)
+
+budgets = Table("budgets", metadata, _key("account"), _required("body"))
+
+spend = Table(
+    "spend",
+    metadata,
+    _serial(),
+    _required("at", Double),
+    _required("conversation"),
+    _required("turn"),
+    # The accounts that it counts toward, besides the global one.
+    Column("routine", Text),
+    Column("scope", Text),
+    Column("shared", Text),
+    _required("status"),  # reserved, settled or estimated
+    Column("usd", Double),
+    _required("input_tokens", BigInteger),
+    _required("output_tokens", BigInteger),
+    _required("ticks", Integer),
+)
+_index("spend_by_time", spend.c.at)
+_index("spend_by_turn", spend.c.turn)
+_index("spend_reserved", spend.c.conversation, where=spend.c.status == literal("reserved"))
+
+# Running sums of `spend`, so that a budget costs the same to check on its last day as its first.
+tallies = Table(
+    "tallies",
+    metadata,
+    _key("account"),
+    Column("ends_at", Double, primary_key=True),
+    Column("starts_at", Double, primary_key=True),
+    _required("usd", Double),
+    _required("tokens", Double),
+    _required("ticks", Double),
+)
+
+# Facts that hold for a while: a provider's quota is used up, a notice has been sent.
+marks = Table("marks", metadata, _key("key"), _required("until", Double))
+
+memory = Table("memory", metadata, _key("scope"), _key("block"), _required("body"))
+
+events = Table(
+    "events",
+    metadata,
+    _serial(),
+    _required("at", Double),
+    _required("worker"),
+    _required("body"),
+    sqlite_autoincrement=True,  # readers keep ids, so pruning must not free one
+)
+
+workers = Table("workers", metadata, _key("id"), _required("seen_at", Double), _required("body"))
+
+alembic_version = Table("alembic_version", metadata, _key("version_num"))
