@@ -1,0 +1,234 @@
+"""A stored conversation, for a person to talk in. Every command works from any process."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from wakeful.agents.base import TurnResult
+from wakeful.agents.spec import AgentSpec
+from wakeful.core.codec import new_id
+from wakeful.core.events import Event, ModelSwitched, ToolsChanged, TurnEnded
+from wakeful.core.messages import Image, Message
+from wakeful.routines.terms import agent_needs
+from wakeful.routines.validation import check_option
+from wakeful.runtime import closing, creation, steering
+from wakeful.runtime.agenda import poke
+from wakeful.runtime.host import end_tasks
+from wakeful.store import conversations, inbox, turns
+from wakeful.store.conversations import ConversationSettings
+from wakeful.store.query import Tx
+
+if TYPE_CHECKING:
+    from wakeful.runtime.worker import Worker
+    from wakeful.tools.base import Tool
+
+_DROPPED = TurnResult(outcome="cancelled", reason="cancelled")
+
+
+class Conversation:
+    """One history, with at most one turn at a time. Get one from `Runtime.conversation`."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        id: str,
+        *,
+        agent: str | AgentSpec | None = None,
+        scope: str | None = None,
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        check_option("conversation", id)
+        if scope is not None:
+            check_option("scope", scope)
+        self.id = id
+        self._worker, self._host = worker, worker.host
+        self._agent, self._scope, self._settings = agent, scope, settings or {}
+
+    # Talking
+
+    async def send(
+        self, text: str, *, images: Iterable[Image] = (), key: str | None = None
+    ) -> None:
+        """Store a message and return. It joins a person's turn that is running, or gets the next.
+
+        The reply leaves through the outbox. Sending again under the same `key` does nothing.
+        """
+        await self._queue(await self._message(text, images, key, deliver=True))
+
+    async def run(self, text: str, *, images: Iterable[Image] = ()) -> TurnResult:
+        """Send a message, and wait for the turn that answers it."""
+        return await self._see_through(await self._message(text, images))
+
+    async def stream(self, text: str, *, images: Iterable[Image] = ()) -> AsyncIterator[Event]:
+        """Like `run`, as events. The last is `turn_ended`. Leaving early does not end the turn."""
+        item = await self._message(text, images)
+        async with self._host.watchers.watch(self._host.store, self.id) as watcher:
+            await self._queue(item)
+            waiting = asyncio.create_task(self._result(item))
+            waiting.add_done_callback(lambda _: watcher.arrived.set())
+            try:
+                while not waiting.done():
+                    if (event := await watcher.poll()) is None:
+                        if not waiting.done():
+                            await watcher.arrived.wait()
+                    elif _is_for_a_person(event):
+                        yield event
+                turn, result = waiting.result()
+                watcher.stale.set()
+                while event := await watcher.poll():
+                    if _is_for_a_person(event) and event.turn in (turn, None):
+                        yield event
+            finally:
+                if not waiting.done():
+                    await end_tasks(waiting)
+        fields = (result.outcome, result.reason, result.text, result.usage, result.cost_usd)
+        yield TurnEnded(*fields, result.error, conversation=self.id, turn=turn or None)
+
+    async def cancel(self) -> None:
+        """End the turn that is running or waits, and drop the messages that wait."""
+        await self._host.store.write(self._cancel)
+
+    # The history
+
+    async def messages(self) -> list[Message]:
+        """What the model would be shown now."""
+        return await self._host.store.read(lambda tx: turns.context(tx, self.id))
+
+    async def history(self, limit: int = 1000) -> list[Message]:
+        """The newest of all that was said, including what was compacted or cleared."""
+        return await self._host.store.read(lambda tx: turns.history(tx, self.id, limit))
+
+    async def clear(self) -> None:
+        """Cancel, and start again with an empty context."""
+        await self.replace(())
+
+    async def replace(self, messages: Iterable[Message]) -> None:
+        """Cancel, and make these the whole context."""
+        from wakeful.agents.inputs import to_history
+
+        history = tuple(to_history(messages))
+        item = inbox.Item(key=new_id("item"), kind="replacement", messages=history)
+        await self._see_through(item, first=self._cancel)
+
+    async def compact(self) -> TurnResult:
+        """Summarise the older messages now. The result's text is the summary."""
+        agent = await self._answering()
+        return await self._see_through(
+            inbox.Item(key=new_id("item"), kind="compaction", agent=agent)
+        )
+
+    # What people's turns run under, from the next step on. Routines keep their own.
+
+    async def switch_model(self, model: str | None) -> None:
+        """None goes back to the agent's own."""
+        if model is None:
+            return await self._set(model=None)
+        spec = creation.pin(self._host.settings, model)
+        window = self._host.catalog.model(spec).context_window
+        return await self._set(ModelSwitched(spec.name, window), model=spec)
+
+    async def set_effort(self, effort: str | None) -> None:
+        from wakeful.agents.profile import check_effort
+
+        await self._set(effort=check_effort(effort))
+
+    async def update_tools(self, tools: Sequence[str | Tool | Callable[..., Any]] | None) -> None:
+        """Offer these instead of the agent's own: their names, or functions of this process."""
+        from wakeful.tools.function import as_tool
+
+        if tools is None:
+            return await self._set(tools=None)
+        handed = {t.name: t for t in (as_tool(each) for each in tools if not isinstance(each, str))}
+        self._host.catalog.tools |= handed
+        names = (*(each for each in tools if isinstance(each, str)), *handed)
+        return await self._set(ToolsChanged(names), tools=names)
+
+    async def update_instructions(self, server: str, text: str) -> None:
+        """Replace what the system prompt says about an MCP server."""
+
+        def write(tx: Tx) -> None:
+            known = self._open(tx).instructions
+            self._open(tx, instructions=known | {server: text})
+
+        await self._host.store.write(write)
+
+    async def _set(self, event: Event | None = None, **changes: Any) -> None:
+        def write(tx: Tx) -> None:
+            self._open(tx, **changes)
+            if event and turns.unfinished(tx, self.id) is None:  # a live turn says so itself
+                tx.events.append(replace(event, conversation=self.id))
+
+        await self._host.store.write(write)
+
+    def _open(self, tx: Tx, **changes: Any) -> ConversationSettings:
+        found = conversations.ensure(tx, self.id, self._scope)
+        settings = replace(found.settings, **(self._settings | changes))
+        conversations.save_settings(tx, self.id, settings)
+        return settings
+
+    async def _answering(self) -> AgentSpec:
+        """The agent that was named; else the one last spoken to, if this runtime has it."""
+        if isinstance(self._agent, AgentSpec):
+            return self._agent
+        if self._agent is None:
+            found = await self._host.store.read(lambda tx: conversations.get(tx, self.id))
+            last = found.settings.agent if found else None
+            if last and self._host.catalog.can(agent_needs(last)):
+                return last
+        return creation.default_agent(self._host, self._agent)
+
+    async def _message(
+        self, text: str, images: Iterable[Image], key: str | None = None, deliver: bool = False
+    ) -> inbox.Item:
+        from wakeful.agents.inputs import to_message
+
+        key = new_id("item") if key is None else f"{self.id} {key}"
+        message = replace(to_message(text, images), ids=(key,))
+        agent = await self._answering()
+        return inbox.Item(
+            key=key, kind="message", messages=(message,), agent=agent, deliver=deliver
+        )
+
+    async def _queue(self, item: inbox.Item, first: Callable[[Tx], None] | None = None) -> None:
+        def write(tx: Tx) -> None:
+            self._open(tx, **({"agent": item.agent} if item.agent else {}))
+            if first:
+                first(tx)
+            inbox.add(tx, self.id, item)
+            closing.make_way(tx, self.id)
+            poke(tx, self.id)
+
+        await self._host.store.write(write)
+
+    async def _see_through(
+        self, item: inbox.Item, first: Callable[[Tx], None] | None = None
+    ) -> TurnResult:
+        await self._queue(item, first)
+        return (await self._result(item))[1]
+
+    async def _result(self, item: inbox.Item) -> tuple[str, TurnResult]:
+        def look(tx: Tx) -> tuple[str, TurnResult] | None:
+            if (turn_id := inbox.turn_of(tx, item.key)) is None:
+                return None
+            if (turn := turns.get(tx, turn_id)) is None:
+                return turn_id, _DROPPED
+            is_over = turn.ended_at is not None or turn.parked
+            return (turn_id, turn.result) if is_over and turn.result else None
+
+        return await self._worker.until(self.id, look, drive=True)
+
+    def _cancel(self, tx: Tx) -> None:
+        for item in inbox.waiting(tx, self.id):
+            if item.kind != "replacement":
+                inbox.take(tx, item.key, inbox.NO_TURN)
+        steering.interrupt(tx, self.id, "cancelled")
+        poke(tx, self.id)
+
+
+def _is_for_a_person(event: Event) -> bool:
+    """Ticks have their own audience, and the turn's end is sent last, from what was stored."""
+    return event.routine is None and not isinstance(event, TurnEnded)

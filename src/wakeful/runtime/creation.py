@@ -1,0 +1,182 @@
+"""From a preset to a routine that can be stored: whatever would fail later is refused now."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from wakeful.agents.base import BaseAgent
+from wakeful.agents.spec import AgentSpec
+from wakeful.core.errors import ConflictError, UsageError
+from wakeful.core.messages import Usage
+from wakeful.core.settings import Settings
+from wakeful.core.workplace import Workplace
+from wakeful.models.base import ModelSpec, Price
+from wakeful.routines.options import change_options, from_options, to_options
+from wakeful.routines.presets import Preset
+from wakeful.routines.prompts import condition
+from wakeful.routines.settle import FUNCTION_PREFIX, to_spec
+from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.state import Routine
+from wakeful.routines.terms import Terms, routine_needs
+from wakeful.runtime import steering
+from wakeful.runtime.catalog import Function
+from wakeful.runtime.host import Host, machine_zone
+from wakeful.store import ledger, routines
+from wakeful.store.query import Tx
+
+Destination = str | Function
+
+_TIMING = {"every", "fixed_rate", "cron", "pace", "at", "when", "tz", "active", "grace"}
+
+
+class Prepared(NamedTuple):
+    spec: RoutineSpec
+    notes: list[str]
+
+
+def pin(settings: Settings, model: str | None) -> ModelSpec:
+    """The named model, or else the default one, with the user's price for it."""
+    from wakeful.models.resolve import default_model, pin_model
+
+    name = model or settings.model or default_model()
+    price = settings.prices.get(name)
+    return pin_model(name, price=Price(**price) if price else None)
+
+
+def default_agent(host: Host, name: str | None = None) -> AgentSpec:
+    """One of the runtime's agents; or, if it was given none, the command line's default agent."""
+    settings = host.settings
+    if host.catalog.given or name:
+        return AgentSpec(given=host.catalog.given_name(name))
+    judge = pin(settings, settings.judge_model) if settings.judge_model else None
+    return AgentSpec(model=pin(settings, None), judge_model=judge, workplace=Workplace.here())
+
+
+def name_destinations(host: Host, given: Sequence[Destination], owner: str) -> tuple[str, ...]:
+    """Destinations as they are stored. Each is checked, and each callable is kept."""
+    names: list[str] = []
+    for each in given:
+        if callable(each):
+            key = host.catalog.function_name(each, owner, taken=names)
+            host.catalog.functions[key], each = each, FUNCTION_PREFIX + key
+        names.append(each)
+    _check_destinations(names)
+    return tuple(names)
+
+
+async def prepare(
+    host: Host,
+    preset: Preset,
+    *,
+    agent: AgentSpec | None = None,
+    notify: Sequence[str] | None = None,
+    origin: str | None = None,
+) -> Prepared:
+    """`agent` stands in for the runtime's own, and `notify` for its default destinations."""
+    if agent is None:
+        agent = AgentSpec() if preset.say else default_agent(host, preset.agent)
+    if agent.workplace is None and _runs_commands(preset):
+        agent = replace(agent, workplace=Workplace.here())
+
+    def settle(owner: str) -> tuple[RoutineSpec, list[str], dict[str, Function]]:
+        functions: dict[str, Function] = {}
+
+        def name_function(function: Function) -> str:
+            key = host.catalog.function_name(function, owner, taken=functions)
+            functions[key] = function
+            return key
+
+        spec, notes = to_spec(
+            preset,
+            now=host.clock.now(),
+            zone=preset.tz or machine_zone(),
+            agent=agent,
+            directory=agent.workplace.directory if agent.workplace else os.getcwd(),
+            min_interval=host.settings.min_interval,
+            default_notify=host.settings.notify if notify is None else notify,
+            name_function=name_function,
+        )
+        return spec, notes, functions
+
+    spec, notes, functions = settle(preset.name or "")
+    if functions and not preset.name:  # callables are kept under the name, which is known only now
+        spec, notes, functions = settle(spec.name)
+    host.catalog.functions |= functions
+    _check_destinations(spec.notify)
+    async with host.catalog.agent(spec.agent) as answering:
+        notes += await _check_agent(host, spec, answering)
+    if functions:
+        host.catalog.offer(routine_needs(spec))
+    return Prepared(replace(spec, origin=origin), notes)
+
+
+async def edit(
+    host: Host,
+    name: str,
+    changes: Mapping[str, Any],
+    change_agent: Callable[[AgentSpec], AgentSpec] = lambda agent: agent,
+) -> tuple[Routine, list[str]]:
+    """Change some options of a stored routine, and give it with the notes for its user."""
+    old = (await host.store.read(lambda tx: steering.intact(tx, name))).spec
+    if old.kind == "follow_up" or old.replica:
+        raise ConflictError(f"{name} takes its settings from what made it, and cannot be edited.")
+    if changes.get("name", name) != name:
+        raise UsageError("A routine cannot be renamed. Create one under the new name.")
+    preset = from_options(old.kind, change_options(to_options(old), changes))
+    agent = change_agent(replace(old.agent, guarded=()))
+    if preset.agent != agent.given:
+        agent = default_agent(host, preset.agent)
+    spec, notes = await prepare(host, preset, agent=agent, origin=old.origin)
+    if not _TIMING & changes.keys():  # this shell's minimum interval may not be the creator's
+        spec, notes = replace(spec, schedule=old.schedule), []
+
+    def write(tx: Tx) -> Routine:
+        if routines.require(tx, name).spec != old:
+            raise ConflictError(f"{name} was changed by someone else meanwhile. Try again.")
+        return steering.put(tx, spec)[0]
+
+    return await host.store.write(write), notes
+
+
+def _runs_commands(preset: Preset) -> bool:
+    probes = (preset.precheck, preset.watch, preset.check, preset.until_cmd)
+    return any(isinstance(probe, str) for probe in probes)
+
+
+def _check_destinations(destinations: Sequence[str]) -> None:
+    from wakeful.runtime.destinations import check_destination
+    from wakeful.runtime.outbox import DOOR_PREFIX
+
+    for each in destinations:
+        if not each.startswith((FUNCTION_PREFIX, DOOR_PREFIX)):
+            check_destination(each)
+
+
+async def _check_agent(host: Host, spec: RoutineSpec, agent: BaseAgent | None) -> list[str]:
+    if agent is None and not spec.say:
+        raise UsageError("Nothing would answer: name a model, a program, or a text to say.")
+    judge = agent and (agent.judge_model or agent.model)
+    proven_by_command = spec.kind == "goal" and spec.until_cmd
+    if condition(spec) and not proven_by_command and not judge:
+        raise UsageError(
+            "A condition in words needs a model to judge it, and there is none. "
+            "Name a judge model, or give a command that proves it (--until-cmd)."
+        )
+    budgets = await host.store.read(lambda tx: ledger.binding(tx, Terms.of(spec)))
+    if agent is None or spec.say:
+        return []
+    if any(budget.unit == "usd" for _, budget in budgets):
+        for model in filter(None, (agent.model, agent.judge_model)):
+            if model.cost(Usage(1, 1)) is None:
+                raise UsageError(
+                    f"A cost budget applies, but the price of {model.name} is unknown. "
+                    "Give its price (--price INPUT,OUTPUT in dollars per million tokens), "
+                    "or use a token budget."
+                )
+    if agent.outside and any(budget.unit != "ticks" for _, budget in budgets):
+        return ["An outside agent is charged only what it reports, after each tick."]
+    return []

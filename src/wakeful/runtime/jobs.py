@@ -1,0 +1,31 @@
+"""Background jobs: a routine that runs once, named after its idempotency key."""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+from typing import Any
+
+from wakeful.core.codec import encode, new_id
+from wakeful.routines.options import from_options
+from wakeful.routines.presets import When
+from wakeful.routines.state import Routine
+from wakeful.runtime import steering
+from wakeful.runtime.creation import prepare
+from wakeful.runtime.host import Host
+from wakeful.store import routines
+from wakeful.store.query import Tx
+
+
+async def enqueue(
+    host: Host, prompt: str, when: When, key: str | None, deliver: bool, options: dict[str, Any]
+) -> Routine:
+    # A key is its scope's own, so one customer's cannot fetch another's job.
+    unique = encode([options.get("scope"), new_id("key") if key is None else key])
+    name = f"job-{blake2b(unique.encode(), digest_size=8).hexdigest()}"
+    given = {"name": name, **options, "prompt": prompt, "when": when}
+    spec, _ = await prepare(host, from_options("job", given if deliver else given | {"notify": ()}))
+
+    def write(tx: Tx) -> Routine:
+        return routines.get(tx, spec.name) or steering.put(tx, spec)[0]
+
+    return await host.store.write(write)

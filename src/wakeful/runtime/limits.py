@@ -1,0 +1,81 @@
+"""Budgets that are spent and quotas that are used up: noticing them, and saying so once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from hashlib import blake2b
+
+from wakeful.core.codec import encode
+from wakeful.routines.budgets import Balance, exhausted, format_amount, format_budget
+from wakeful.routines.terms import Terms
+from wakeful.routines.times import local_time
+from wakeful.runtime.records import issue
+from wakeful.store import ledger, marks
+from wakeful.store.query import Tx
+
+_SAME_OUTAGE = 3600.0  # a quota that is used up again this soon is old news
+
+
+def balances(tx: Tx, terms: Terms) -> list[Balance]:
+    return [ledger.balance(tx, *each, keep_tally=True) for each in ledger.binding(tx, terms)]
+
+
+def spent_budget(tx: Tx, terms: Terms, among: Sequence[Balance]) -> Balance | None:
+    """A budget that is empty, or has already had too little left for one of this payer's calls."""
+    too_low = (each for each in among if marks.until(tx, _key(each, _payer(terms))))
+    return exhausted(among) or max(too_low, key=lambda each: each.end, default=None)
+
+
+def note_spent(tx: Tx, terms: Terms, spent: Balance) -> str:
+    """Remember that the budget is spent, tell each set of destinations once, and give the cause."""
+    cause = describe_spent(spent, terms.tz)
+    marks.put(tx, _key(spent, _payer(terms)), spent.end)
+    if marks.put(tx, _key(spent, _audience(terms)), spent.end):
+        issue(tx, terms, "notice", cause)
+    return cause
+
+
+def describe_spent(spent: Balance, tz: str) -> str:
+    kind, _, name = spent.account.partition(":")
+    whose = {
+        "routine": f"The budget of {name}",
+        "scope": f"The budget of the scope {name}",
+        "shared": f"The shared budget {name}",
+    }.get(kind, "The global budget")
+    used = format_amount(spent.budget.unit, spent.spent)
+    then = (
+        f"Ticks are skipped until {local_time(spent.end, tz)}."
+        if spent.budget.period
+        else "What it pays for is paused: raise it, then resume."
+    )
+    return f"{whose}, {format_budget(spent.budget)}, is spent ({used} used). {then}"
+
+
+def forget_routine(tx: Tx, name: str) -> None:
+    ledger.forget_routine(tx, name)
+    marks.forget(tx, f"budget routine:{name} ")
+
+
+def held_until(tx: Tx, account: str) -> float | None:
+    """When the provider will take calls on this account again."""
+    return marks.until(tx, f"quota {account}")
+
+
+def hold(tx: Tx, terms: Terms, account: str, until: float, cause: str) -> None:
+    marks.put(tx, f"quota {account}", until)
+    if marks.put(tx, f"quota-told {account} {_audience(terms)}", until + _SAME_OUTAGE):
+        when = local_time(until, terms.tz)
+        issue(tx, terms, "notice", f"{terms.routine} waits until {when}. {cause}")
+
+
+def _key(balance: Balance, who: str) -> str:
+    # The limit is part of it, so that raising a budget opens it again.
+    return f"budget {balance.account} {encode(balance.budget)} {balance.start} {who}"
+
+
+def _payer(terms: Terms) -> str:
+    return f"for {terms.routine or terms.conversation}"
+
+
+def _audience(terms: Terms) -> str:
+    return f"told {blake2b(encode(terms.notify).encode(), digest_size=8).hexdigest()}"

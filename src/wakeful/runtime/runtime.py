@@ -1,0 +1,371 @@
+"""The Runtime: the one object through which every door reaches routines and conversations."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
+
+from wakeful.agents.base import BaseAgent
+from wakeful.core.clock import Clock
+from wakeful.core.codec import new_id
+from wakeful.core.durations import Duration, to_seconds
+from wakeful.core.errors import NotFoundError, UsageError
+from wakeful.core.events import Event
+from wakeful.core.messages import Message
+from wakeful.core.settings import load_settings
+from wakeful.routines.state import PROVISIONAL, Routine, Tick
+from wakeful.runtime import steering
+from wakeful.runtime.catalog import DEFAULT, Catalog
+from wakeful.runtime.host import Host, end_tasks, log
+from wakeful.runtime.views import (
+    Approval,
+    RoutineInfo,
+    TickInfo,
+    approval_info,
+    routine_info,
+    tick_info,
+)
+from wakeful.runtime.watching import Watchers
+from wakeful.store import approvals, outbox, routines, ticks, turns
+from wakeful.store.outbox import Report
+from wakeful.store.query import Tx
+from wakeful.store.store import Store
+
+if TYPE_CHECKING:
+    from wakeful.models.base import Model
+    from wakeful.routines.presets import Preset, When
+    from wakeful.runtime.conversation import Conversation
+    from wakeful.runtime.creation import Destination
+    from wakeful.runtime.worker import Worker
+
+AnyAgent = BaseAgent | Callable[..., Awaitable[Any]]
+
+_LETTING_GO = 2.0  # how long `remove` waits for a running tick to end in good order
+
+
+class Runtime:
+    """Stores routines and conversations, and runs them while it serves. Use it with `async with`.
+
+    Args:
+        agent: An `Agent`, an `async def (prompt: str) -> str`, or a mapping of names to those.
+            With none, it runs the routines that were made on the command line.
+        db: A path or a `postgresql://` URL. By default, the store in the home folder.
+        notify: The default destinations: URLs, or callables that take a `Report`.
+        name: This worker's name, which gives it a child of each per-replica routine.
+        judge_model: Judges the conditions of agents that are callables.
+        clock: For tests, a `VirtualClock`.
+        settings: Any other setting, such as `concurrency=10` or `min_interval="5s"`.
+    """
+
+    def __init__(
+        self,
+        agent: AnyAgent | Mapping[str, AnyAgent] | None = None,
+        *,
+        db: str | os.PathLike[str] | None = None,
+        notify: Destination | Sequence[Destination] | None = None,
+        name: str | None = None,
+        judge_model: str | Model | None = None,
+        clock: Clock | None = None,
+        **settings: Any,
+    ) -> None:
+        judge_name = judge_model if isinstance(judge_model, str) else None
+        location = None if db is None else os.fspath(db)
+        self._settings = load_settings(db=location, judge_model=judge_name, **settings)
+        self._given = _given(agent, judge_model or self._settings.judge_model)
+        self._notify, self._name, self._clock = notify, name, clock or Clock()
+        self._open: Host | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._open:
+            raise UsageError("This runtime is already open.")
+        worker, settings = new_id("worker", 6), self._settings
+        watchers = Watchers(worker)
+        catalog = Catalog(self._given, home=settings.home, replica=self._name)
+        store = Store(settings.db, self._clock, worker=worker, publish=watchers.publish)
+        self._open = Host(worker, settings, self._clock, store, catalog, watchers)
+        try:
+            if self._notify is not None:
+                notify = self._destinations(self._notify, "runtime")
+                self._open = self._open.notifying(notify)
+            await store.read(lambda tx: None)  # a store that cannot be opened says so now
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        host = self._host
+        try:
+            if "_worker" in vars(self):
+                await self._worker.aclose()
+            await host.catalog.aclose()
+        finally:
+            vars(self).pop("_worker", None)
+            self._open = None
+            await host.store.aclose()
+
+    @property
+    def _host(self) -> Host:
+        if self._open is None:
+            raise UsageError("The runtime is not open. Use it as `async with Runtime(...)`.")
+        return self._open
+
+    @cached_property
+    def _worker(self) -> Worker:
+        from wakeful.runtime.worker import Worker  # a command that only looks never loads it
+
+        return Worker(self._host)
+
+    # Running
+
+    async def serve(self) -> None:
+        """Run whatever is due and send the reports, until `shutdown` or the runtime closes.
+
+        Cancelling it hands running work back at once.
+        """
+        await self._worker.serve()
+
+    def shutdown(self) -> None:
+        """Have `serve` take no new work, let running turns finish for `drain`, and return."""
+        self._worker.shutdown()
+
+    def conversation(
+        self,
+        id: str,
+        *,
+        agent: str | None = None,
+        scope: str | None = None,
+        notify: Destination | Sequence[Destination] | None = None,
+    ) -> Conversation:
+        """The conversation with that id, which is stored once something is said in it."""
+        from wakeful.runtime.conversation import Conversation
+
+        to = self._host.settings.notify if notify is None else self._destinations(notify, id)
+        settings = {"notify": to} if to or notify is not None else {}
+        return Conversation(self._worker, id, agent=agent, scope=scope, settings=settings)
+
+    def events(
+        self, conversation: str | None = None
+    ) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
+        """Watch what happens from now on, in any process: `async with runtime.events() as e`."""
+        return self._host.watchers.watch(self._host.store, conversation)
+
+    # Routines
+
+    async def add(self, routine: Preset) -> RoutineInfo:
+        """Store a routine. The same one again changes nothing, so this can run at each start."""
+        from wakeful.runtime.creation import prepare
+
+        spec, notes = await prepare(self._host, routine)
+        for note in notes:
+            log.warning("%s: %s", spec.name, note)
+        stored, _ = await self._host.store.write(lambda tx: steering.put(tx, spec))
+        if "_worker" in vars(self):  # it may have been waiting for these very callables
+            self._worker.look_again()
+        return routine_info(stored)
+
+    async def edit(self, name: str, /, **changes: Any) -> RoutineInfo:
+        """Change only these options. None clears one, and `conversation` moves the routine."""
+        from wakeful.runtime.creation import edit
+
+        routine, notes = await edit(self._host, name, changes)
+        for note in notes:
+            log.warning("%s: %s", name, note)
+        return routine_info(routine)
+
+    async def enqueue(
+        self,
+        prompt: str,
+        *,
+        when: When = "now",
+        key: str | None = None,
+        deliver: bool = True,
+        **options: Any,
+    ) -> RoutineInfo:
+        """Run one turn in the background, with any of a preset's options. See `result`.
+
+        A `key` that has been used before gives the job that it was used for.
+        """
+        from wakeful.runtime.jobs import enqueue
+
+        job = await enqueue(self._host, prompt, when, key, deliver, options)
+        if "_worker" in vars(self):
+            self._worker.look_again()
+        return routine_info(job)
+
+    async def result(self, name: str) -> TickInfo | None:
+        """Wait until a job or routine is no longer active. Gives its last tick, if it had one."""
+
+        def look(tx: Tx) -> builtins.list[Tick] | None:
+            state = routines.require(tx, name).state
+            is_over = state.status != "active" and state.open_tick is None
+            return ticks.newest(tx, name, 1) if is_over else None
+
+        conversation = (await self.get(name)).conversation
+        last = await self._worker.until(conversation, look, drive=False)
+        return tick_info(last[0]) if last else None
+
+    async def get(self, name: str) -> RoutineInfo:
+        return routine_info(await self._host.store.read(lambda tx: routines.require(tx, name)))
+
+    async def list(
+        self,
+        *,
+        scope: str | None = None,
+        conversation: str | None = None,
+        kind: str | None = None,
+        status: str | None = None,
+        after: str = "",
+        limit: int | None = None,
+    ) -> builtins.list[RoutineInfo]:
+        """Routines by name, follow-ups and jobs included. `after` a name gives the next page."""
+        filters = {"scope": scope, "conversation": conversation, "kind": kind, "status": status}
+        found = await self._host.store.read(
+            lambda tx: routines.find(tx, after=after, most=limit, live=False, **filters)
+        )
+        return [routine_info(each) for each in found]
+
+    async def log(
+        self, name: str, *, limit: int | None = None, before: int | None = None
+    ) -> builtins.list[TickInfo]:
+        """A routine's newest ticks, oldest first."""
+
+        def read(tx: Tx) -> builtins.list[Tick]:
+            routines.require(tx, name)
+            return ticks.newest(tx, name, limit, before=before)
+
+        return [tick_info(each) for each in await self._host.store.read(read)]
+
+    async def transcript(self, name: str, tick: int) -> builtins.list[Message]:
+        """All that was said and done in one tick."""
+
+        def read(tx: Tx) -> builtins.list[Message]:
+            routines.require(tx, name)
+            if not 0 < tick < 2**62 or (found := ticks.get(tx, name, tick)) is None:
+                raise NotFoundError(f"{name} has no tick {tick}.")
+            return turns.transcript(tx, found.turn) if found.turn else []
+
+        return await self._host.store.read(read)
+
+    async def pause(self, name: str) -> RoutineInfo:
+        """A tick that is running finishes, and no other starts."""
+        return await self._steer(lambda tx: steering.pause(tx, name))
+
+    async def resume(self, name: str) -> RoutineInfo:
+        """Renew the tick allowance and the failure count, and fire once."""
+        return await self._steer(lambda tx: steering.resume(tx, name))
+
+    async def stop(self, name: str) -> RoutineInfo:
+        """Interrupt it, and cancel its follow-ups. Its history stays."""
+        return await self._steer(lambda tx: steering.stop(tx, name))
+
+    async def fire(
+        self, name: str, *, payload: str | None = None, wait: bool = False
+    ) -> TickInfo | None:
+        """Run a tick now, whatever its precheck and watch say. `wait` gives that tick."""
+        fired = await self._host.store.write(lambda tx: steering.fire(tx, name, payload))
+        if not wait:
+            return None
+
+        def look(tx: Tx) -> builtins.list[Tick] | None:
+            state = routines.require(tx, name).state
+            since = ticks.newest(tx, name, None, after=fired.state.number)
+            mine = [tick for tick in since if tick.fired][:1]
+            is_pending = mine[0].outcome == PROVISIONAL[0] if mine else state.fired_at is not None
+            return None if is_pending else mine
+
+        found = await self._worker.until(fired.spec.conversation, look, drive=True)
+        return tick_info(found[0]) if found else None
+
+    async def wait(
+        self, name: str, *, delay: Duration | None = None, pid: int | None = None
+    ) -> RoutineInfo:
+        """Have a goal sleep for a time, or until a process on its worker's machine exits."""
+        if (delay is None) == (pid is None) or (pid is not None and pid <= 0):
+            raise UsageError("Give either a delay or the id of a process to wait for.")
+        seconds = None if delay is None else to_seconds(delay)
+        return await self._steer(lambda tx: steering.wait(tx, name, seconds=seconds, pid=pid))
+
+    async def push(self, name: str, text: str) -> int:
+        """Add to a routine's backlog, and give its length. Each tick takes the oldest item."""
+        return await self._host.store.write(lambda tx: steering.push(tx, name, text))
+
+    async def remove(self, name: str) -> None:
+        """Stop a routine and delete it, with its history and its follow-ups."""
+        if (await self.get(name)).running:
+            await self.stop(name)
+            waiting = asyncio.create_task(self.result(name))
+            await asyncio.wait([waiting], timeout=_LETTING_GO)
+            await end_tasks(waiting)
+        await self._host.store.write(lambda tx: steering.remove(tx, name))
+
+    # Approvals and reports
+
+    async def approvals(self, *, scope: str | None = None) -> builtins.list[Approval]:
+        """The calls that wait for an answer, oldest first."""
+        pending, now = await self._host.store.read(approvals.pending), self._clock.now()
+        wanted = (each for each in pending if scope in (None, each.scope))
+        return [approval_info(each) for each in wanted if each.expires_at > now]
+
+    async def approve(self, id: str, *, arguments: Mapping[str, Any] | None = None) -> None:
+        """Let the call run, once. Edited `arguments` are checked against the policy again."""
+        edited = None if arguments is None else dict(arguments)
+        answer = partial(steering.answer, approved=True, arguments=edited, reason="")
+        await self._host.store.write(lambda tx: answer(tx, id))
+
+    async def reject(self, id: str, reason: str = "") -> None:
+        answer = partial(steering.answer, approved=False, arguments=None, reason=reason)
+        await self._host.store.write(lambda tx: answer(tx, id))
+
+    async def reports(
+        self, *, routine: str | None = None, scope: str | None = None, limit: int = 100
+    ) -> builtins.list[Report]:
+        """The newest reports, oldest first, whether or not they had a destination."""
+        find = partial(outbox.find_reports, most=limit, routine=routine, scope=scope)
+        return await self._host.store.read(find)
+
+    async def _steer(self, work: Callable[[Tx], Routine]) -> RoutineInfo:
+        return routine_info(await self._host.store.write(work))
+
+    def _destinations(
+        self, given: Destination | Sequence[Destination], owner: str
+    ) -> tuple[str, ...]:
+        from wakeful.runtime.creation import name_destinations
+
+        several = [given] if isinstance(given, str) or callable(given) else given
+        return name_destinations(self._host, several, owner)
+
+
+def host_of(runtime: Runtime) -> Host:
+    """For the doors inside this package. It is no part of the public surface."""
+    return runtime._host
+
+
+def worker_of(runtime: Runtime) -> Worker:
+    """Likewise."""
+    return runtime._worker
+
+
+def _given(
+    agent: AnyAgent | Mapping[str, AnyAgent] | None, judge_model: str | Model | None
+) -> dict[str, BaseAgent]:
+    def to_agent(each: object) -> BaseAgent:
+        if isinstance(each, BaseAgent):
+            return each
+        if not callable(each):
+            raise UsageError(f"An agent is an Agent or an async function, not {each!r}.")
+        from wakeful.agents.function import FunctionAgent
+        from wakeful.models.resolve import open_model
+
+        judge = open_model(judge_model) if isinstance(judge_model, str) else judge_model
+        return FunctionAgent(each, judge)
+
+    if agent is None:
+        return {}
+    named = agent if isinstance(agent, Mapping) else {DEFAULT: agent}
+    return {name: to_agent(each) for name, each in named.items()}

@@ -1,0 +1,204 @@
+"""Running a stored turn under a lease: its journal, its meter, and the commands that reach it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, cast
+
+from wakeful.agents.base import Answer, BaseAgent, BaseTurn, TurnResult, TurnSetup
+from wakeful.core.errors import UsageError
+from wakeful.core.events import Event, TurnEnded
+from wakeful.core.messages import Message, UserMessage
+from wakeful.models.base import Model
+from wakeful.routines.spec import Budget
+from wakeful.routines.terms import Terms
+from wakeful.runtime import agent_tools, records, remembering
+from wakeful.runtime.lease import Lease
+from wakeful.runtime.meter import Metered
+from wakeful.store import approvals, conversations, inbox, ledger, memory, turns
+from wakeful.store.conversations import Conversation, ConversationSettings
+from wakeful.store.query import Tx
+from wakeful.store.turns import OpenTurn, StoredTurn
+from wakeful.tools.base import Tool, ToolContext
+
+if TYPE_CHECKING:
+    from wakeful.agents.agent import Agent
+    from wakeful.agents.turn import Turn
+
+
+def context_of(terms: Terms) -> ToolContext:
+    return ToolContext(
+        scope=terms.scope,
+        data=terms.data,
+        conversation=terms.conversation,
+        routine=terms.routine,
+        tick=terms.tick,
+    )
+
+
+@dataclass
+class Running:
+    """A turn in the hands of this worker. It is also that turn's journal."""
+
+    lease: Lease
+    terms: Terms
+    agent: BaseAgent | None
+    turn: StoredTurn
+    checkpoint: str | None
+    history: list[Message] = field(default_factory=list)
+    budgets: list[Budget] = field(default_factory=list)
+    answers: dict[str, Answer] = field(default_factory=dict)
+    approval_expired: bool = False
+    remembered: str = ""
+    person: tuple[Conversation, list[inbox.Item]] | None = None  # if it is a person's turn
+
+    @classmethod
+    def load(
+        cls, tx: Tx, lease: Lease, terms: Terms, agent: BaseAgent | None, opened: OpenTurn
+    ) -> Running:
+        turn = opened.turn
+        running = cls(lease, terms, agent, turn, opened.checkpoint)
+        running.budgets = [budget for _, budget in ledger.binding(tx, terms)]
+        if agent and agent.outside:
+            running.history = turns.transcript(tx, turn.id)
+        elif agent:
+            running.history = turns.context(tx, turn.conversation)
+        if agent and "memory" in agent.runtime_tools:
+            running.remembered = remembering.for_prompt(memory.get(tx, terms.memory_scope))
+        for approval in approvals.of_turn(tx, turn.id) if turn.attempts else ():
+            running.approval_expired |= approval.status == "expired"
+            if approval.answer:
+                running.answers[approval.call.call_id] = approval.answer
+        if turn.kind != "tick" and (conversation := conversations.get(tx, turn.conversation)):
+            running.person = conversation, inbox.waiting(tx, turn.conversation)
+        return running
+
+    @property
+    def account(self) -> str:
+        return account_of(self.agent, self.terms)
+
+    async def run(self) -> TurnResult:
+        if self.agent is None:
+            raise UsageError("Nothing answers here: the conversation has no agent.")
+        steering = _Steering(self)
+        setup = self._setup(self.agent)
+        if self.turn.kind != "compaction":
+            live = self.agent.begin(setup)
+        elif self.agent.outside:
+            return TurnResult(outcome="completed", reason="nothing_to_compact")
+        else:
+            live = cast("Agent", self.agent).begin_compaction(setup)
+        steering.start(live)
+        async with self.lease.steered_by(steering.steer):
+            return await live.run()
+
+    def meter(self, model: Model) -> Model:
+        bound = any(budget.unit != "ticks" for budget in self.budgets)
+        return Metered(model, self.lease, self.terms, self.turn.id, bound=bound)
+
+    def emit(self, event: Event) -> None:
+        if event.turn is None:
+            records.labelled(event, self.terms, self.turn.id)
+        # The end of a person's turn is announced by the commit.
+        if type(event) is not TurnEnded or self.turn.kind == "tick" or event.reason == "abandoned":
+            self.lease.emit(event)
+
+    async def append(self, messages: Sequence[Message], checkpoint: str) -> None:
+        added = tuple(messages)
+
+        def write(tx: Tx) -> None:
+            turns.append(tx, self.turn.conversation, self.turn.id, added)
+            turns.set_checkpoint(tx, self.turn.id, checkpoint, progress=bool(added))
+            for message in added:
+                for key in message.ids if isinstance(message, UserMessage) else ():
+                    inbox.take(tx, key, self.turn.id)
+
+        await self.lease.write(write)
+
+    async def replace(self, messages: Sequence[Message], checkpoint: str) -> None:
+        kept = tuple(messages)
+
+        def write(tx: Tx) -> None:
+            turns.replace_context(tx, self.turn.conversation, kept)
+            turns.set_checkpoint(tx, self.turn.id, checkpoint, progress=True)
+
+        await self.lease.write(write)
+
+    def _setup(self, agent: BaseAgent) -> TurnSetup:
+        host = self.lease.host
+        chosen = self.person[0].settings if self.person else ConversationSettings()
+        return TurnSetup(
+            id=self.turn.id,
+            history=self.history,
+            journal=self,
+            emit=self.emit,
+            clock=host.clock,
+            context=context_of(self.terms),
+            checkpoint=self.checkpoint,
+            answers=self.answers,
+            meter=self.meter,
+            tools=agent_tools.offered(agent.runtime_tools, self.lease, self.terms, self.turn.id),
+            instructions=self.remembered,
+            may_act=self.terms.may_act,
+            model=host.catalog.model(chosen.model) if chosen.model else None,
+            effort=chosen.effort,
+        )
+
+
+def account_of(agent: BaseAgent | None, terms: Terms) -> str:
+    """Whose quota the agent draws on. Where that is unknown, each routine has its own."""
+    return (agent and agent.account) or f"routine:{terms.routine}"
+
+
+class _Steering:
+    """Brings a live turn into line with what the store says of its conversation."""
+
+    def __init__(self, running: Running) -> None:
+        self._running = running
+        self._sent: set[str] = set()
+        self._applied = ConversationSettings()
+
+    def start(self, live: BaseTurn) -> None:
+        self._live = live
+        if person := self._running.person:
+            chosen = person[0].settings
+            self._applied = ConversationSettings(model=chosen.model, effort=chosen.effort)
+            self.steer(*person)
+
+    def steer(self, conversation: Conversation, waiting: Sequence[inbox.Item]) -> None:
+        running = self._running
+        if conversation.cancel:
+            self._live.cancel(conversation.cancel)
+        elif running.turn.kind == "message" and running.agent and not running.agent.outside:
+            live = cast("Turn", self._live)
+            self._apply(live, cast("Agent", running.agent), conversation.settings)
+            self._send(live, waiting)
+
+    def _send(self, live: Turn, waiting: Sequence[inbox.Item]) -> None:
+        for item in waiting:
+            if item.kind != "message" or item.agent != self._running.turn.agent:
+                return  # it gets a turn under its own policy, and the rest wait behind it
+            if item.key not in self._sent:
+                self._sent.add(item.key)
+                live.send(cast(UserMessage, item.messages[0]))
+
+    def _apply(self, live: Turn, agent: Agent, wanted: ConversationSettings) -> None:
+        had, self._applied = self._applied, wanted
+        catalog = self._running.lease.host.catalog
+        if wanted.model != had.model:
+            live.switch_model(catalog.model(wanted.model) if wanted.model else agent.model)
+        if wanted.effort != had.effort:
+            live.set_effort(wanted.effort or agent.profile.effort)
+        if wanted.tools != had.tools:
+            live.update_tools(_tools_named(wanted.tools, agent.profile.tools, catalog.tools))
+        for server, text in wanted.instructions.items():
+            live.update_instructions(server, text)
+
+
+def _tools_named(
+    names: Sequence[str] | None, own: Sequence[Tool], handed: dict[str, Tool]
+) -> Sequence[Tool]:
+    """Code is never stored, so a worker can offer only those of the tools that it has."""
+    known = {tool.name: tool for tool in own} | handed
+    return own if names is None else [known[name] for name in names if name in known]
