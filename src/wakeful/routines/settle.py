@@ -138,12 +138,12 @@ def _no_faster_than(least: float, schedule: Schedule, now: float) -> tuple[Sched
     if schedule.mode == "paced" and schedule.pace[0] < least:
         note = f"The shortest delay, {format_duration(schedule.pace[0])}, was raised to {minimum}."
         return replace(schedule, pace=(least, max(schedule.pace[1], least))), [note]
-    if schedule.cron and (gap := _shortest_gap(schedule.cron, schedule.tz, now)) < least:
+    if schedule.cron and (gap := shortest_gap(schedule.cron, schedule.tz, now)) < least:
         return schedule, [f"This fires as little as {format_duration(gap)} apart, under {minimum}."]
     return schedule, []
 
 
-def _shortest_gap(expression: str, tz: str, now: float) -> float:
+def shortest_gap(expression: str, tz: str, now: float) -> float:
     cron = slots(expression, tz)
     coming = [cron.after(now)]
     while len(coming) < 2 or (len(coming) < 62 and coming[-1] - coming[0] < 86400):
