@@ -12,7 +12,11 @@ from wakeful.core.files import read_text
 
 def read_toml(path: str | Path) -> dict[str, Any]:
     """The file's top table, or a UsageError that names the file, the line and the cause."""
-    text = read_text(path, what="TOML file")
+    return parse_toml(read_text(path, what="TOML file"), path)
+
+
+def parse_toml(text: str, path: str | Path) -> dict[str, Any]:
+    """Likewise, for text that has been read already."""
     try:
         return tomllib.loads(text)
     except ValueError as error:  # besides TOMLDecodeError, an integer with too many digits

@@ -41,8 +41,11 @@ _FAMILIES = {
 }
 
 
-def pin_model(name: str, *, price: Price | None = None) -> ModelSpec:
-    """Check a name, and fix the protocol and the address that it means at present."""
+def pin_model(name: str, *, price: Price | None = None, base_url: str | None = None) -> ModelSpec:
+    """Check a name, and fix the protocol and the address that it means at present.
+
+    `base_url` stands in for the vendor's variable.
+    """
     name = name.strip()
     _check_price(price)
     prefix, _, model = name.partition(":")
@@ -57,7 +60,12 @@ def pin_model(name: str, *, price: Price | None = None) -> ModelSpec:
         return ModelSpec(name, _PYDANTIC_AI, price=price)
     row = VENDORS[prefix]
     variable = first_set(row.url_variables)
-    url = _base_url(os.environ[variable], variable) if variable else row.base_url
+    if base_url is not None:
+        url = _base_url(base_url, "base_url")
+        if "@" in url or "?" in url:
+            raise UsageError("A base_url that may hold a secret is not stored. Write ${VARIABLE}.")
+    else:
+        url = _base_url(os.environ[variable], variable) if variable else row.base_url
     protocol = CHAT if prefix == "openai" and not same_host(url, row.base_url) else row.protocol
     if "@" in url or "?" in url:
         url = f"${{{variable}}}"  # it may hold a secret, which must not be stored

@@ -91,7 +91,7 @@ def to_options(spec: RoutineSpec) -> dict[str, Any]:
     """
     defaults = _PLAIN_DEFAULTS | kind_defaults(spec.kind, times=spec.times, say=spec.say)
     usual_prompt = spec.kind == "heartbeat" and not spec.say and spec.prompt == HEARTBEAT_PROMPT
-    budgets = {budget.unit: _budget(budget) for budget in spec.budgets}
+    budgets = {budget.unit: budget_text(budget) for budget in spec.budgets}
     options = {
         "name": spec.name,
         "say" if spec.say else "prompt": None if usual_prompt else spec.prompt,
@@ -132,7 +132,7 @@ def _span(seconds: float) -> str:
     return text if read_duration(text) == seconds else f"{round(Decimal(seconds), 9):f}s"
 
 
-def _budget(budget: Budget) -> str:
+def budget_text(budget: Budget) -> str:
     limit = format(Decimal(repr(budget.limit)).normalize(), "f")
     return f"{limit}/{budget.period}" if budget.period else limit
 
