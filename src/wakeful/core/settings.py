@@ -25,7 +25,7 @@ from wakeful.core.files import read_text
 _PREFIX = "WAKEFUL_"
 _HOUR, _DAY = 3600.0, 86400.0
 _SECRETS = ("token", "webhook_secret", "telegram_token", "temporal_api_key")
-_MAY_HOLD_SECRETS = ("db", "notify", "destinations")
+_MAY_HOLD_SECRETS = ("db", "notify", "destinations", "telegram_api_url")
 
 _Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 _Count = Annotated[int, Meta(ge=0)]
@@ -76,6 +76,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_guest_routines: Annotated[_Count, _about("The cap on routines from MCP and chat.")] = 20
     telegram_token: Annotated[str | None, _about("The token of the Telegram bot.")] = None
     telegram_users: Annotated[tuple[int, ...], _about("The Telegram user ids to listen to.")] = ()
+    telegram_api_url: Annotated[str, _about("The address of Telegram's Bot API server.")] = (
+        "https://api.telegram.org"
+    )
 
     temporal: Annotated[str | None, _about("The Temporal server, as HOST:PORT.")] = None
     temporal_namespace: Annotated[str, _about("The Temporal namespace.")] = "default"
@@ -160,6 +163,8 @@ def _read(key: str, value: object, origin: str, base: Path | None = None) -> obj
             return _store_address(checked, base)
         if key == "temporal" and not re.fullmatch(r"[^\s/]+:[0-9]{1,5}", checked):
             raise UsageError("Write it as HOST:PORT, such as localhost:7233.")
+        if key == "telegram_api_url" and not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", checked):
+            raise UsageError("Write it as a URL, such as http://localhost:8081.")
         return checked
     except (UsageError, msgspec.MsgspecError) as error:
         raise UsageError(f"{origin}: {str(error).rstrip('.')}.") from None
