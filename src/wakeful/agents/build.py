@@ -43,8 +43,10 @@ def build_agent(spec: AgentSpec, *, home: Path) -> BaseAgent | None:
         return CommandAgent(spec.exec, workplace, _judge(spec), timeout=_time_limit(spec))
     if spec.acp is not None:
         from wakeful.agents.acp import AcpAgent
+        from wakeful.agents.outside_kinds import ACP_TOOLS
 
         _refuse(spec, "--acp")
+        check_rules((*spec.allow, *spec.deny, *spec.read_only), ACP_TOOLS, ())
         return AcpAgent(spec.acp, workplace, _policy(spec), _judge(spec), timeout=_time_limit(spec))
     return None
 

@@ -7,6 +7,7 @@ journalled first, and a turn that finds a start without an end fails as `interru
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 from abc import abstractmethod
 from typing import Literal
 
@@ -15,6 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wakeful.agents.base import BaseAgent, BaseTurn, TurnResult, TurnSetup
+from wakeful.agents.observers import emitter
 from wakeful.core.clock import Clock
 from wakeful.core.codec import encode, new_id
 from wakeful.core.durations import to_seconds
@@ -60,7 +62,7 @@ class OutsideTurn(BaseTurn):
     """One run of an outside agent, which fills in `result` and `evidence` as it goes."""
 
     def __init__(self, agent: OutsideAgent, setup: TurnSetup) -> None:
-        self.setup = setup
+        self.setup = dataclasses.replace(setup, emit=emitter(setup.id or new_id("turn"), setup, ()))
         self.result = TurnResult(outcome="completed", steps=1)
         self.evidence: list[Message] = []  # the tool calls that it reported, with their results
         self.message_id = new_id("msg")

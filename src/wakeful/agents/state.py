@@ -16,7 +16,7 @@ class TurnState:
         self.profile, self.setup = profile, setup
         self.progress = Progress.restore(setup.checkpoint) if setup.checkpoint else Progress()
         self.stopwatch = Stopwatch(self.progress, setup.clock)
-        self.emit = emitter(self.progress.turn, setup, profile.observers)
+        self.emit = emitter(setup.id or self.progress.turn, setup, profile.observers)
         self.history = History(setup.history, setup.journal, self.stopwatch.checkpoint)
         self.toolbox = Toolbox(profile, setup, self.emit)
         self.interruptible = Interruptible()
