@@ -19,7 +19,7 @@ from wakeful.routines.options import change_options, from_options, to_options
 from wakeful.routines.presets import Preset
 from wakeful.routines.prompts import condition
 from wakeful.routines.settle import FUNCTION_PREFIX, to_spec
-from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.spec import Budget, RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.terms import Terms, routine_needs
 from wakeful.runtime import steering
@@ -75,8 +75,12 @@ async def prepare(
     agent: AgentSpec | None = None,
     notify: Sequence[str] | None = None,
     origin: str | None = None,
+    budgets: Mapping[str, Sequence[Budget]] | None = None,
 ) -> Prepared:
-    """`agent` stands in for the runtime's own, and `notify` for its default destinations."""
+    """`agent` stands in for the runtime's own, and `notify` for its default destinations.
+
+    `budgets` are wider ones, by account, that will be set together with the routine.
+    """
     if agent is None:
         agent = AgentSpec() if preset.say else default_agent(host, preset.agent)
     if agent.workplace is None and _runs_commands(preset):
@@ -108,7 +112,7 @@ async def prepare(
     host.catalog.functions |= functions
     _check_destinations(spec.notify)
     async with host.catalog.agent(spec.agent) as answering:
-        notes += await _check_agent(host, spec, answering)
+        notes += await _check_agent(host, spec, answering, budgets or {})
     if functions:
         host.catalog.offer(routine_needs(spec))
     return Prepared(replace(spec, origin=origin), notes)
@@ -156,7 +160,9 @@ def _check_destinations(destinations: Sequence[str]) -> None:
             check_destination(each)
 
 
-async def _check_agent(host: Host, spec: RoutineSpec, agent: BaseAgent | None) -> list[str]:
+async def _check_agent(
+    host: Host, spec: RoutineSpec, agent: BaseAgent | None, coming: Mapping[str, Sequence[Budget]]
+) -> list[str]:
     if agent is None and not spec.say:
         raise UsageError("Nothing would answer: name a model, a program, or a text to say.")
     judge = agent and (agent.judge_model or agent.model)
@@ -166,10 +172,12 @@ async def _check_agent(host: Host, spec: RoutineSpec, agent: BaseAgent | None) -
             "A condition in words needs a model to judge it, and there is none. "
             "Name a judge model, or give a command that proves it (--until-cmd)."
         )
-    budgets = await host.store.read(lambda tx: ledger.binding(tx, Terms.of(spec)))
     if agent is None or spec.say:
         return []
-    if any(budget.unit == "usd" for _, budget in budgets):
+    stored = await host.store.read(lambda tx: ledger.binding(tx, Terms.of(spec)))
+    budgets = [budget for account, budget in stored if account not in coming]
+    budgets += [budget for limits in coming.values() for budget in limits]
+    if any(budget.unit == "usd" for budget in budgets):
         for model in filter(None, (agent.model, agent.judge_model)):
             if model.cost(Usage(1, 1)) is None:
                 raise UsageError(
@@ -177,6 +185,6 @@ async def _check_agent(host: Host, spec: RoutineSpec, agent: BaseAgent | None) -
                     "Give its price (--price INPUT,OUTPUT in dollars per million tokens), "
                     "or use a token budget."
                 )
-    if agent.outside and any(budget.unit != "ticks" for _, budget in budgets):
+    if agent.outside and any(budget.unit != "ticks" for budget in budgets):
         return ["An outside agent is charged only what it reports, after each tick."]
     return []

@@ -24,10 +24,13 @@ PARENT_STOPPED = "parent_stopped"
 _LONGEST_BACKLOG = 10_000
 
 
-def put(tx: Tx, spec: RoutineSpec, *, restart: bool = False) -> tuple[Routine, Put]:
+def put(
+    tx: Tx, spec: RoutineSpec, *, restart: bool = False, exactly: bool = False
+) -> tuple[Routine, Put]:
     """Store a routine. The same name again replaces its settings and keeps its history.
 
     `restart` also sets going one that is paused or over, as typing a command again should.
+    With that or `exactly`, another PATH counts as a change.
     """
     if spec.shared_budget and f"shared:{spec.shared_budget}" not in ledger.all_budgets(tx):
         raise UsageError(f"There is no shared budget named {spec.shared_budget!r}. Set it first.")
@@ -38,7 +41,7 @@ def put(tx: Tx, spec: RoutineSpec, *, restart: bool = False) -> tuple[Routine, P
         raise ConflictError(f"{spec.name} is damaged. Remove it, then create it again.")
     if old is None:
         routine = Routine(spec, transitions.create(spec, tx.now))
-    elif is_same(old.spec, spec, exactly=restart) and not (
+    elif is_same(old.spec, spec, exactly=restart or exactly) and not (
         restart and old.state.status != "active"
     ):
         return old, "unchanged"
