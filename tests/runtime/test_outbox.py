@@ -1,0 +1,62 @@
+import asyncio
+
+from tests.support.runtimes import scripted, serving
+from wakeful import At, Heartbeat
+
+
+class Flaky:
+    def __init__(self, clock):
+        self.clock, self.down, self.tries, self.got = clock, True, [], []
+
+    async def __call__(self, report):
+        self.tries.append((self.clock.monotonic(), report.id))
+        if self.down:
+            raise OSError("the sink is down")
+        self.got.append(report.text)
+
+
+async def test_a_failed_send_backs_off_under_one_id_and_never_reruns_the_agent(clock):
+    agent, sink = scripted("news"), Flaky(clock)
+    async with serving(agent, clock, notify=sink) as runtime:
+        await runtime.add(At("1m", "look", name="x"))
+        await clock.advance(65)
+        sink.down = False
+        await clock.advance("1h")
+        assert (await runtime.log("x"))[0].outcome == "reported"
+    assert [at for at, _ in sink.tries] == [60, 61, 63, 67]
+    assert (len({id for _, id in sink.tries}), len(agent.model.requests)) == (1, 1)
+
+
+async def test_forty_queued_reports_go_out_in_order_once_the_sink_recovers(clock):
+    sink, healthy = Flaky(clock), []
+    async with serving(None, clock, notify=[sink, healthy.append]) as runtime:
+        await asyncio.gather(*(runtime.add(At(f"{n}m", say=f"{n}")) for n in range(1, 41)))
+        await clock.advance("1h")
+        assert (len(healthy), sink.got) == (40, [])
+        sink.down = False
+        await clock.advance("15m")
+    assert sink.got == [f"{n}" for n in range(1, 41)]
+
+
+async def test_after_a_day_a_report_is_a_dead_letter_which_others_hear_of_and_can_be_resent(clock):
+    sink, healthy = Flaky(clock), []
+    async with serving(None, clock, notify=[sink, healthy.append]) as runtime:
+        await runtime.add(At("1m", say="tea"))
+        await clock.advance("2d")
+        assert [each.kind for each in healthy] == ["result", "notice"]
+        sink.down = False
+        await clock.advance("1h")
+        assert sink.got == []
+        await runtime.resend()
+        await clock.advance()
+    assert sink.got == ["tea"]
+
+
+async def test_a_routines_own_destination_outweighs_the_default(clock):
+    own, default = [], []
+    async with serving(scripted("news"), clock, notify=default.append) as runtime:
+        await runtime.add(Heartbeat(notify=own.append, scope="42", name="x"))
+        await clock.advance("30m")
+    (report,) = own
+    assert (report.routine, report.tick, report.scope, report.outcome) == ("x", 1, "42", "reported")
+    assert default == []
