@@ -10,14 +10,24 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch):
+def home(request, tmp_path_factory, monkeypatch):
     """An empty Wakeful home, and none of the developer's own settings or keys."""
     for name in list(os.environ):
         if name.startswith("WAKEFUL_") or name.endswith(("_API_KEY", "_BASE_URL")):
             monkeypatch.delenv(name)
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("WAKEFUL_HOME", str(folder))
+    if os.environ.get("TEST_STORE") == "postgres":
+        monkeypatch.setenv("WAKEFUL_DB", request.getfixturevalue("postgres").new_database())
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.servers import PostgresServer
+
+    with PostgresServer() as server:
+        yield server
 
 
 @pytest.fixture

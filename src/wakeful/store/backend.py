@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
 from typing import Any
 
 from sqlalchemy import Dialect
 
-from wakeful.core.errors import StoreError
+from wakeful.core.errors import StoreError, UsageError
+from wakeful.store.query import Tx
+
+Heard = Callable[[Collection[str] | None], None]  # given the topics, or None for all of them
 
 
 class Backend(ABC):
-    """Connections are the driver's own, in autocommit mode. Each stays on one thread."""
+    """Connections are the driver's own, in autocommit mode. Each stays on one thread.
+
+    The defaults suit a database in a file, which is never away and cannot call back.
+    """
 
     location: str  # safe to show
     dialect: Dialect
     errors: tuple[type[Exception], ...]
+    poll: float | None = None  # how often to ask `changed_elsewhere`
+    patience = 0.0  # how long a transaction waits to begin while the server is away
 
     @abstractmethod
     def connect(self, *, create: bool) -> Any | None:
@@ -25,26 +34,50 @@ class Backend(ABC):
     def begin(self, cursor: Any, *, write: bool) -> float | None:
         """Start a transaction: a snapshot, or the only writer's. Gives the server's time."""
 
-    @abstractmethod
+    def savepoint(self, cursor: Any, *, first: bool) -> None:
+        """Keep what has been written so far, and set the savepoint `job` here."""
+        if not first:
+            cursor.execute("RELEASE SAVEPOINT job")
+        cursor.execute("SAVEPOINT job")
+
+    def commit(self, cursor: Any, topics: Collection[str] | None) -> None:
+        """Other processes may be waiting for these topics, or with None for any."""
+        cursor.execute("COMMIT")
+
+    def end_read(self, cursor: Any) -> None:
+        cursor.execute("ROLLBACK")
+
     def changed_elsewhere(self, connection: Any) -> bool:
         """Whether another connection has committed since this was last asked."""
+        return False
 
-    def commit(self, cursor: Any, *, announce: bool) -> None:
-        """`announce` says that other processes may be waiting for what was written."""
-        cursor.execute("COMMIT")
+    def listen(self, heard: Heard) -> Callable[[], None]:
+        """Pass on other processes' commits from a thread, until what this gives is called."""
+        return lambda: None
 
     def is_disconnect(self, error: Exception) -> bool:
         return False
 
     @abstractmethod
+    def identity(self, tx: Tx) -> str:
+        """The same for every process on this store, and different for a copy of it."""
+
+    @abstractmethod
     def explain(self, error: Exception) -> StoreError: ...
 
 
+def is_postgres(location: str) -> bool:
+    return location.startswith(("postgresql:", "postgresql+psycopg:", "postgres:"))
+
+
 def backend_for(location: str) -> Backend:
-    if location.startswith(("postgresql:", "postgresql+psycopg:", "postgres:")):
+    if not is_postgres(location):
+        from wakeful.store.sqlite import Sqlite
+
+        return Sqlite(location)
+    try:
         from wakeful.store.postgres import Postgres
-
-        return Postgres(location)
-    from wakeful.store.sqlite import Sqlite
-
-    return Sqlite(location)
+    except ImportError as error:
+        fix = "pip install 'wakeful[postgres]'"
+        raise UsageError(f"A PostgreSQL store needs the postgres extra. Run: {fix}") from error
+    return Postgres(location)

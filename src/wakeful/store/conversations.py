@@ -18,6 +18,7 @@ from wakeful.store.tables import approvals, conversations, entries, inbox, liter
 
 WAKES = "wakes"  # the topic for drivers
 STEERING = "steering"  # the topic for lease holders
+_DECLINED = 2  # in `poked`: a remote driver gave it to a worker that lacks its code
 
 
 class ConversationSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -86,10 +87,11 @@ _RENEW = Query(
 _OWNED = Query(lambda: select(_c.id, _c.epoch, _c.revision).where(_c.owner == bindparam("owner")))
 _NEXT = Query(lambda: select(func.min(_c.wake_at)).where(_c.wake_at > bindparam("now")))
 _POKED = Query(lambda: select(conversations).where(_c.poked == literal(1)).limit(bindparam("most")))
+_SET_POKED = update_of(conversations, "poked")
 _TOLD = Query(
     lambda: (
         update(conversations)
-        .where(_THIS, _c.wake_at.is_not_distinct_from(bindparam("told")))
+        .where(_THIS, _c.poked == literal(1), _c.wake_at.is_not_distinct_from(bindparam("told")))
         .values(poked=literal(0))
     )
 )
@@ -151,17 +153,20 @@ def topic_of(conversation: str) -> str:
     return f"conversation:{conversation}"
 
 
-def due(tx: Tx, needs: frozenset[str], most: int, *, by: float) -> list[str]:
+def due(
+    tx: Tx, needs: frozenset[str], most: int, *, by: float, declined: bool = False
+) -> list[str]:
     """The conversations that are due by that time and need no more than this, longest first."""
-    return [row[0] for row in tx.all(_due_query(needs), by=by, most=most)]
+    return [row[0] for row in tx.all(_due_query(needs, declined), by=by, most=most)]
 
 
 @lru_cache(maxsize=8)
-def _due_query(needs: frozenset[str]) -> Query:
+def _due_query(needs: frozenset[str], declined: bool) -> Query:
+    only = [_c.poked == _DECLINED] if declined else []
     return Query(
         lambda: (
             select(_c.id)
-            .where(_c.wake_at <= bindparam("by"), _c.needs.in_(sorted(needs)))
+            .where(_c.wake_at <= bindparam("by"), _c.needs.in_(sorted(needs)), *only)
             .order_by(_c.wake_at)
             .limit(bindparam("most"))
         )
@@ -181,6 +186,17 @@ def poked(tx: Tx, most: int) -> list[Conversation]:
 def mark_told(tx: Tx, conversation: Conversation) -> None:
     """Clear the poke, unless the wake time has moved again since it was read."""
     tx.run(_TOLD, id=conversation.id, told=conversation.wake_at)
+
+
+def mark_untold(tx: Tx, conversation: str) -> None:
+    tx.run(_SET_POKED, id=conversation, poked=1)
+    tx.topics.add(WAKES)
+
+
+def mark_declined(tx: Tx, conversation: str) -> None:
+    """Leave it to whichever worker has the code for it."""
+    tx.run(_SET_POKED, id=conversation, poked=_DECLINED)
+    tx.topics.add(WAKES)
 
 
 # Leases

@@ -20,7 +20,7 @@ from wakeful.store.query import Tx
 from wakeful.store.sqlite import DIALECT, empty_store
 
 _BATCH = 256
-_LOOK_EVERY = 0.25
+_RECONNECT_AFTER = 0.2
 
 
 @dataclass(slots=True)
@@ -44,6 +44,7 @@ class Lane(ABC):
         self._jobs: deque[Job] = deque()
         self._wanted = threading.Event()
         self._closing = False
+        self._away_since: float | None = None
         self._thread = threading.Thread(target=self._serve, name="wakeful-store", daemon=True)
         self._thread.start()
 
@@ -96,19 +97,34 @@ class Lane(ABC):
 
     def begin(self, *, write: bool) -> tuple[Any, float | None] | None:
         """A cursor in a new transaction, and the server's time. None if there is no store."""
-        if self.connection is not None:
+        while True:
+            was_connected = self.connection is not None
             try:
-                cursor = self.connection.cursor()
-                return cursor, self.backend.begin(cursor, write=write)
+                begun = self._begin(write)
             except self.backend.errors as error:
                 if not self.backend.is_disconnect(error):
                     raise
-                self.disconnect()  # nothing has happened yet, so a new connection is safe
-        self.connection = self.backend.connect(create=write)
+                self.disconnect()  # nothing has happened yet, so trying again is safe
+                if not was_connected and not self._wait_for_server():
+                    raise
+            else:
+                self._away_since = None
+                return begun
+
+    def _begin(self, write: bool) -> tuple[Any, float | None] | None:
+        self.connection = self.connection or self.backend.connect(create=write)
         if self.connection is None:
             return None
         cursor = self.connection.cursor()
         return cursor, self.backend.begin(cursor, write=write)
+
+    def _wait_for_server(self) -> bool:
+        """Sit out a short outage. In a long one, each batch fails after a single attempt."""
+        self._away_since = self._away_since or time.monotonic()
+        if self._closing or time.monotonic() - self._away_since >= self.backend.patience:
+            return False
+        time.sleep(_RECONNECT_AFTER)
+        return True
 
     def attempt(self, job: Job, tx: Tx, after: Callable[[Tx], None] | None = None) -> None:
         try:
@@ -128,7 +144,7 @@ class Reader(Lane):
         for job in jobs:
             if begun := self.begin(write=False):
                 self.attempt(job, self.transaction(*begun))
-                begun[0].execute("ROLLBACK")
+                self.backend.end_read(begun[0])
             else:
                 with closing(empty_store()) as nothing:
                     self.attempt(job, Tx(nothing.cursor(), DIALECT, self.clock))
@@ -136,8 +152,6 @@ class Reader(Lane):
 
 class Writer(Lane):
     """Commits each batch at once, and between batches looks for other processes' commits."""
-
-    poll = _LOOK_EVERY
 
     def __init__(
         self,
@@ -148,7 +162,7 @@ class Writer(Lane):
         worker: str,
         changed: Callable[[], None],
     ) -> None:
-        self._worker, self._changed = worker, changed
+        self._worker, self._changed, self.poll = worker, changed, backend.poll
         self._looked_at = time.monotonic()
         super().__init__(backend, clock, done)
 
@@ -156,19 +170,24 @@ class Writer(Lane):
         begun = self.begin(write=True)
         assert begun
         cursor = begun[0]
+        alone = len(jobs) == 1  # which saves a round trip, since it needs no savepoint
         for job in jobs:
-            cursor.execute("SAVEPOINT job")
+            if not alone:
+                self.backend.savepoint(cursor, first=job is jobs[0])
             self.attempt(job, self.transaction(*begun), self._store_events)
             if job.error:
                 try:
-                    cursor.execute("ROLLBACK TO SAVEPOINT job")
+                    cursor.execute("ROLLBACK" if alone else "ROLLBACK TO SAVEPOINT job")
                 except self.backend.errors:
-                    raise job.error from None  # it took the whole transaction with it
-            cursor.execute("RELEASE SAVEPOINT job")
-        self.backend.commit(cursor, announce=any(job.tx and job.tx.topics for job in jobs))
+                    if isinstance(job.error, StoreError):
+                        raise job.error from None  # it took the whole transaction with it
+                    raise
+                if alone:
+                    return
+        self.backend.commit(cursor, {topic for job in jobs if job.tx for topic in job.tx.topics})
 
     def idle(self) -> None:
-        if time.monotonic() - self._looked_at < _LOOK_EVERY * 0.9:
+        if self.poll is None or time.monotonic() - self._looked_at < self.poll * 0.9:
             return
         self._looked_at = time.monotonic()
         errors: tuple[type[Exception], ...] = (StoreError, *self.backend.errors)

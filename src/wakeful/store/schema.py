@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Dialect
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from wakeful.core.errors import StoreError
-from wakeful.store.tables import REVISION, metadata
+from wakeful.store.tables import REVISION, alembic_version, metadata
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -37,6 +37,7 @@ def upgrade(connection: Connection) -> None:
     from alembic import command
     from alembic.config import Config
 
+    alembic_version.create(connection, checkfirst=True)  # Alembic's own has another type
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     command.upgrade(config, "head")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import sqlite3
 import tempfile
 from contextlib import closing, suppress
@@ -16,6 +17,7 @@ from wakeful.core.errors import StoreError, UsageError
 from wakeful.core.text import mask
 from wakeful.store import schema
 from wakeful.store.backend import Backend
+from wakeful.store.query import Tx
 from wakeful.store.tables import REVISION
 
 _LOCK_WAIT = 20.0
@@ -25,6 +27,7 @@ DIALECT = sqlite.dialect(paramstyle="named")
 class Sqlite(Backend):
     dialect = DIALECT
     errors = (sqlite3.Error, OSError)
+    poll = 0.25
 
     def __init__(self, location: str) -> None:
         path = location.removeprefix("sqlite:///")
@@ -58,6 +61,9 @@ class Sqlite(Backend):
     def changed_elsewhere(self, connection: Any) -> bool:
         last, self._version = self._version, connection.execute("PRAGMA data_version").fetchone()[0]
         return bool(last != self._version)
+
+    def identity(self, tx: Tx) -> str:
+        return f"{socket.gethostname()} {self.path.resolve()}"
 
     def explain(self, error: Exception) -> StoreError:
         code = getattr(error, "sqlite_errorname", "")

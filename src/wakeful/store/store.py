@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
 
@@ -16,7 +17,7 @@ from wakeful.store.query import Tx
 T = TypeVar("T")
 
 ANY = "any"  # the topic of every commit that has a topic
-ELSEWHERE = "elsewhere"  # another process committed, which wakes every other topic too
+ELSEWHERE = "elsewhere"  # another process committed, which may wake every other topic too
 
 
 class Store:
@@ -29,9 +30,10 @@ class Store:
         self._loop = asyncio.get_running_loop()
         self._publish = publish
         self._listeners: dict[str, set[asyncio.Event]] = {}
+        self._stop_listening: Callable[[], None] | None = None
         self._reader = Reader(self.backend, clock, self._from_thread)
         self._writer = Writer(
-            self.backend, clock, self._from_thread, worker=worker, changed=self._wake_all_soon
+            self.backend, clock, self._from_thread, worker=worker, changed=self._heard
         )
         self._open.add(self)
 
@@ -46,9 +48,15 @@ class Store:
         """
         return await self._run(self._writer, work, urgent)
 
+    async def identity(self) -> str:
+        """A short name that every process on this store agrees on. It creates the store."""
+        return hashlib.sha256((await self.write(self.backend.identity)).encode()).hexdigest()[:12]
+
     @contextmanager
     def listen(self, topic: str, event: asyncio.Event | None = None) -> Iterator[asyncio.Event]:
         """An event that is set after each commit that may concern the topic."""
+        if self._stop_listening is None and self in self._open:
+            self._stop_listening = self.backend.listen(self._heard)
         event = event or asyncio.Event()
         listeners = self._listeners.setdefault(topic, set())
         listeners.add(event)
@@ -67,6 +75,8 @@ class Store:
     def _close(self) -> None:
         self._reader.close()
         self._writer.close()
+        if self._stop_listening:
+            self._stop_listening()
 
     async def _run(self, lane: Lane, work: Callable[[Tx], T], urgent: bool = False) -> T:
         future: asyncio.Future[T] = self._loop.create_future()
@@ -77,8 +87,9 @@ class Store:
     def _from_thread(self, jobs: list[Job]) -> None:
         self._soon(self._settle, jobs)
 
-    def _wake_all_soon(self) -> None:
-        self._soon(self._wake_all)
+    def _heard(self, topics: Collection[str] | None = None) -> None:
+        """From any thread: another store object has committed."""
+        self._soon(self._wake, None if topics is None else (*topics, ELSEWHERE))
 
     def _soon(self, callback: Callable[..., None], *arguments: Any) -> None:
         if not self._loop.is_closed():
@@ -99,14 +110,12 @@ class Store:
                 job.future.set_result(job.value)
         if not topics:
             return
-        for topic in (*topics, ANY):
-            for listener in self._listeners.get(topic, ()):
-                listener.set()
+        self._wake(topics)
         for other in tuple(self._open):  # runtimes in one process need not wait for the next look
             if other is not self and other.backend.location == self.backend.location:
-                other._wake_all_soon()
+                other._heard()
 
-    def _wake_all(self) -> None:
-        for listeners in self._listeners.values():
-            for listener in listeners:
+    def _wake(self, topics: Collection[str] | None) -> None:
+        for topic in self._listeners if topics is None else (*topics, ANY):
+            for listener in self._listeners.get(topic, ()):
                 listener.set()

@@ -1,0 +1,264 @@
+"""The store in a PostgreSQL database, which workers on many machines can share."""
+
+from __future__ import annotations
+
+import logging
+import selectors
+import socket
+import threading
+from collections.abc import Callable, Collection
+from typing import Any
+
+import msgspec
+import psycopg
+from psycopg import errors, sql
+from psycopg.abc import Buffer
+from psycopg.adapt import Dumper, Loader
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+from sqlalchemy import BindTyping, NullPool, create_engine, text
+from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
+
+from wakeful.core.codec import encode, new_id
+from wakeful.core.errors import StoreError, UsageError
+from wakeful.store import schema
+from wakeful.store.backend import Backend, Heard
+from wakeful.store.query import Query, Tx
+from wakeful.store.tables import REVISION, metadata
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+_PATIENCE = 10.0
+_LISTEN_AGAIN = 1.0
+_LONGEST_NOTICE = 7900  # bytes; the server refuses 8,000
+
+# A server that vanishes without a word is noticed in about ten seconds. The URL can set these.
+_CLIENT = {
+    "fallback_application_name": "wakeful",
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+}
+# The server drops a frozen worker, and with it the write lock, well within a lease: the first
+# setting if it sends nothing, the second if it reads nothing.
+_SESSION = """
+    SET idle_in_transaction_session_timeout = '4s';
+    SET tcp_user_timeout = '5s';
+    SET tcp_keepalives_idle = '30s';
+    SET lock_timeout = '20s';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'
+"""
+_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'wakeful')})"
+_NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
+# Each statement of a write takes a new snapshot, and so sees all that the last writer committed.
+_BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_LOCK}; {_NOW}"
+_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_NOW}"
+TAKE_YOUR_TIME = "SET LOCAL idle_in_transaction_session_timeout = '5min'"
+_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+_IDENTITY = Query(
+    lambda: text(
+        "SELECT concat_ws(' ', system_identifier, oid, current_schema()) "
+        "FROM pg_control_system(), pg_database WHERE datname = current_database()"
+    )
+)
+
+
+class Postgres(Backend):
+    dialect = PGDialect_psycopg(paramstyle="pyformat")  # type: ignore[no-untyped-call]
+    dialect.bind_typing = BindTyping.NONE  # a cast would make a parameter overflow, or round it
+    errors = (psycopg.Error,)
+
+    def __init__(self, location: str) -> None:
+        given = _parse(location)
+        self._parameters: dict[str, Any] = _CLIENT | given | {"client_encoding": "UTF8"}
+        user = f"{given['user']}@" if "user" in given else ""
+        port = f":{given['port']}" if "port" in given else ""
+        self.location = (
+            f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
+        )
+        self._sender = new_id("store")
+
+    def connect(self, *, create: bool) -> Connection | None:
+        connection = self._open()
+        try:
+            revision = self._revision(connection)
+            if revision is None and not create:
+                connection.close()
+                return None
+            if (revision := revision or self._create(connection)) != REVISION:
+                schema.check_revision(revision, self.location)
+                self._upgrade()
+        except BaseException:
+            connection.close()
+            raise
+        connection.adapters.register_dumper(str, _TextDumper)
+        connection.adapters.register_loader("numeric", _NumberLoader)
+        return connection
+
+    def begin(self, cursor: Any, *, write: bool) -> float:
+        cursor.execute(_BEGIN_WRITE if write else _BEGIN_READ, prepare=False)
+        return float(cursor.set_result(-1).fetchone()[0])
+
+    def savepoint(self, cursor: Any, *, first: bool) -> None:
+        cursor.execute("SAVEPOINT job" if first else "RELEASE job; SAVEPOINT job", prepare=False)
+
+    def commit(self, cursor: Any, topics: Collection[str] | None) -> None:
+        if cursor.connection.info.transaction_status != TransactionStatus.INTRANS:
+            # COMMIT would roll it back, and call that a success.
+            raise StoreError(f"A write to the store {self.location} failed, and was not saved.")
+        notice = encode((self._sender, topics))
+        if len(notice.encode()) > _LONGEST_NOTICE:
+            notice = encode((self._sender, None))
+        announced = sql.SQL("NOTIFY wakeful, {}; COMMIT").format(notice)
+        try:
+            cursor.execute(announced if topics is None or topics else "COMMIT", prepare=False)
+        except psycopg.OperationalError as error:
+            raise StoreError(
+                f"The store {self.location} did not confirm a write, which may or may not have "
+                f"been saved: {_cause(error)}."
+            ) from error
+
+    def end_read(self, cursor: Any) -> None:
+        cursor.execute("COMMIT", prepare=False)  # on ROLLBACK psycopg forgets what it prepared
+
+    def listen(self, heard: Heard) -> Callable[[], None]:
+        return _Listener(self._open, self._sender, heard).close
+
+    def is_disconnect(self, error: Exception) -> bool:
+        gone = (psycopg.OperationalError, errors.IdleInTransactionSessionTimeout)
+        return isinstance(error, gone) and not isinstance(error, errors.LockNotAvailable)
+
+    def identity(self, tx: Tx) -> str:
+        return str(tx.value(_IDENTITY))
+
+    def explain(self, error: Exception) -> StoreError:
+        if isinstance(error, errors.LockNotAvailable):
+            return StoreError(f"The store {self.location} is locked by another process.")
+        return StoreError(f"The store {self.location} cannot be used: {_cause(error)}.")
+
+    def _open(self) -> Connection:
+        connection = psycopg.connect(autocommit=True, **self._parameters)
+        connection.prepared_max = 256
+        try:
+            connection.execute(_SESSION)
+        except BaseException:
+            connection.close()
+            raise
+        self.patience = _PATIENCE  # only now, so that a wrong URL is refused at once
+        return connection
+
+    def _revision(self, connection: Connection) -> str | None:
+        """None if the database has none of our tables."""
+        ours = {name for (name,) in connection.execute(_TABLES)} & metadata.tables.keys()
+        if not ours:
+            return None
+        if not ours >= {"alembic_version", "conversations", "ticks"}:
+            raise StoreError(
+                f"{self.location} is a database, but not a Wakeful store: its table {min(ours)} "
+                "is in the way. Give Wakeful a database of its own."
+            )
+        row = connection.execute("SELECT version_num FROM alembic_version").fetchone()
+        return str(row and row[0])
+
+    def _create(self, connection: Connection) -> str:
+        if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+            raise StoreError(f"The database {self.location} must use UTF8, not {encoding}.")
+        connection.execute(_BEGIN_WRITE)
+        revision = self._revision(connection)  # another worker may have been quicker
+        if revision is None:
+            connection.execute(";".join(schema.creation_statements(self.dialect)))
+        connection.execute("COMMIT")
+        return revision or REVISION
+
+    def _upgrade(self) -> None:
+        engine = create_engine("postgresql+psycopg://", creator=self._open, poolclass=NullPool)
+        with engine.begin() as connection:
+            driver: Any = connection.connection.driver_connection
+            driver.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {TAKE_YOUR_TIME}")
+            driver.execute(f"SET LOCAL lock_timeout = 0; {_LOCK}")  # behind another's migration
+            schema.upgrade(connection)
+
+
+class _Listener:
+    """A thread that waits for other processes' commits, on a connection of its own."""
+
+    def __init__(self, connect: Callable[[], Connection], own: str, heard: Heard) -> None:
+        self._connect, self._own, self._heard = connect, own, heard
+        self._closing = threading.Event()
+        self._bell, self._clapper = socket.socketpair()
+        self._thread = threading.Thread(target=self._serve, name="wakeful-listen", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._clapper.close()
+        self._thread.join()
+        self._bell.close()
+
+    def _serve(self) -> None:
+        while not self._closing.is_set():
+            try:
+                with self._connect() as connection:
+                    self._listen(connection)
+            except psycopg.Error as error:
+                # Whoever listens reads next, and so meets the error where it can be raised.
+                logging.getLogger("wakeful").debug("Not listening to the store: %s", _cause(error))
+                self._heard(None)
+                self._closing.wait(_LISTEN_AGAIN)
+
+    def _listen(self, connection: Connection) -> None:
+        connection.execute("LISTEN wakeful")
+        self._heard(None)  # anything may have happened until now
+        with selectors.DefaultSelector() as selector:
+            selector.register(connection, selectors.EVENT_READ)
+            selector.register(self._bell, selectors.EVENT_READ)
+            while not self._closing.is_set():
+                for notice in connection.notifies(timeout=0):
+                    self._pass_on(notice.payload)
+                selector.select()
+
+    def _pass_on(self, notice: str) -> None:
+        try:
+            sender, topics = msgspec.json.decode(notice, type=tuple[str, list[str] | None])
+        except msgspec.DecodeError:  # such as a bare `NOTIFY wakeful` after an edit by hand
+            sender, topics = "", None
+        if sender != self._own:
+            self._heard(topics)
+
+
+class _TextDumper(Dumper):
+    """PostgreSQL cannot hold NUL. JSON escapes it, but a server's error message may have one."""
+
+    def dump(self, obj: str) -> bytes:
+        return obj.replace("\0", "\ufffd").encode()
+
+
+class _NumberLoader(Loader):
+    """A sum of integers is an int, as on SQLite, and never a Decimal."""
+
+    def load(self, data: Buffer) -> float:
+        digits = bytes(data)
+        return int(digits) if digits.lstrip(b"-").isdigit() else float(digits)
+
+
+def _parse(url: str) -> dict[str, Any]:
+    """libpq quotes what it cannot read, which may be a password, so its message is dropped."""
+    try:
+        given = conninfo_to_dict(url.replace("postgresql+psycopg:", "postgresql:", 1))
+    except (psycopg.Error, UnicodeError):
+        given = None
+    # An unescaped @ or / leaves part of the password in the host, the port or the name.
+    if given is None or any("@" in str(given.get(key)) for key in ("host", "port", "dbname")):
+        raise UsageError(
+            "The store's URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+            "with any @, / or % in the password percent-encoded."
+        )
+    return given
+
+
+def _cause(error: Exception) -> str:
+    """The first line. The others are hints, or quote the row."""
+    return " ".join(str(error).partition("\n")[0].split()).rstrip(".")
