@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
 
 from wakeful.agents.base import TurnResult
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import new_id
+from wakeful.core.errors import UsageError
 from wakeful.core.events import Event, ModelSwitched, ToolsChanged, TurnEnded
 from wakeful.core.messages import Image, Message
 from wakeful.routines.terms import agent_needs
@@ -23,6 +24,8 @@ from wakeful.store.conversations import ConversationSettings
 from wakeful.store.query import Tx
 
 if TYPE_CHECKING:
+    from wakeful.agents.agent import Agent
+    from wakeful.agents.profile import Profile
     from wakeful.runtime.worker import Worker
     from wakeful.tools.base import Tool
 
@@ -90,7 +93,7 @@ class Conversation:
 
     async def cancel(self) -> None:
         """End the turn that is running or waits, and drop the messages that wait."""
-        await self._host.store.write(self._cancel)
+        await self._host.store.write(lambda tx: cancel_in(tx, self.id))
 
     # The history
 
@@ -112,7 +115,7 @@ class Conversation:
 
         history = tuple(to_history(messages))
         item = inbox.Item(key=new_id("item"), kind="replacement", messages=history)
-        await self._see_through(item, first=self._cancel)
+        await self._see_through(item, first=lambda tx: cancel_in(tx, self.id))
 
     async def compact(self) -> TurnResult:
         """Summarise the older messages now. The result's text is the summary."""
@@ -125,30 +128,44 @@ class Conversation:
 
     async def switch_model(self, model: str | None) -> None:
         """None goes back to the agent's own."""
-        if model is None:
-            return await self._set(model=None)
-        spec = creation.pin(self._host.settings, model)
-        window = self._host.catalog.model(spec).context_window
-        return await self._set(ModelSwitched(spec.name, window), model=spec)
+        if model is not None and not (isinstance(model, str) and model.strip()):
+            raise UsageError(f"Name a model, like 'openai:gpt-5', not {model!r}.")
+        profile = await self._profile("model")
+        spec = None if model is None else creation.pin(self._host.settings, model)
+        chosen = self._host.catalog.model(spec) if spec else profile.model
+        window = profile.context_window or chosen.context_window
+        await self._set(ModelSwitched(chosen.name, window), model=spec)
 
     async def set_effort(self, effort: str | None) -> None:
+        """None goes back to the agent's own."""
         from wakeful.agents.profile import check_effort
 
+        await self._profile("reasoning effort")
         await self._set(effort=check_effort(effort))
 
     async def update_tools(self, tools: Sequence[str | Tool | Callable[..., Any]] | None) -> None:
         """Offer these instead of the agent's own: their names, or functions of this process."""
+        from wakeful.agents.inputs import unknown_tool
         from wakeful.tools.function import as_tool
 
+        own = [tool.name for tool in (await self._profile("tools")).tools]
         if tools is None:
-            return await self._set(tools=None)
+            return await self._set(ToolsChanged(tuple(own)), tools=None)
+        if isinstance(tools, str) or not isinstance(tools, Sequence):
+            raise UsageError(f"Give a list of tools, not {tools!r}.")
+        named = [each for each in tools if isinstance(each, str)]
+        if unknown := [name for name in named if name not in own]:
+            raise unknown_tool(unknown[0], own)
         handed = {t.name: t for t in (as_tool(each) for each in tools if not isinstance(each, str))}
         self._host.catalog.tools |= handed
-        names = (*(each for each in tools if isinstance(each, str)), *handed)
+        names = tuple(dict.fromkeys((*named, *handed)))
         return await self._set(ToolsChanged(names), tools=names)
 
     async def update_instructions(self, server: str, text: str) -> None:
         """Replace what the system prompt says about an MCP server."""
+        if not isinstance(server, str) or not isinstance(text, str):
+            raise UsageError("A server's name and its instructions must both be text.")
+        await self._profile("instructions")
 
         def write(tx: Tx) -> None:
             known = self._open(tx).instructions
@@ -159,7 +176,11 @@ class Conversation:
     async def _set(self, event: Event | None = None, **changes: Any) -> None:
         def write(tx: Tx) -> None:
             self._open(tx, **changes)
-            if event and turns.unfinished(tx, self.id) is None:  # a live turn says so itself
+            unfinished = turns.unfinished(tx, self.id)
+            is_live = (
+                unfinished and unfinished.turn.kind == "message" and not unfinished.turn.parked
+            )
+            if event and not is_live:  # a person's live turn says so itself
                 tx.events.append(replace(event, conversation=self.id))
 
         await self._host.store.write(write)
@@ -169,6 +190,14 @@ class Conversation:
         settings = replace(found.settings, **(self._settings | changes))
         conversations.save_settings(tx, self.id, settings)
         return settings
+
+    async def _profile(self, setting: str) -> Profile:
+        async with self._host.catalog.agent(await self._answering()) as agent:
+            if agent is None or agent.outside:
+                raise UsageError(
+                    f"A program or callable answers here, and picks its own {setting}."
+                )
+            return cast("Agent", agent).profile
 
     async def _answering(self) -> AgentSpec:
         """The agent that was named; else the one last spoken to, if this runtime has it."""
@@ -195,7 +224,7 @@ class Conversation:
 
     async def _queue(self, item: inbox.Item, first: Callable[[Tx], None] | None = None) -> None:
         def write(tx: Tx) -> None:
-            self._open(tx, **({"agent": item.agent} if item.agent else {}))
+            open_conversation(tx, self, agent=item.agent)
             if first:
                 first(tx)
             inbox.add(tx, self.id, item)
@@ -221,12 +250,31 @@ class Conversation:
 
         return await self._worker.until(self.id, look, drive=True)
 
-    def _cancel(self, tx: Tx) -> None:
-        for item in inbox.waiting(tx, self.id):
-            if item.kind != "replacement":
-                inbox.take(tx, item.key, inbox.NO_TURN)
-        steering.interrupt(tx, self.id, "cancelled")
-        poke(tx, self.id)
+
+# For the doors inside this package. They are no part of the public surface.
+
+
+async def agent_of(conversation: Conversation) -> AgentSpec:
+    """The agent that would answer a message sent now."""
+    return await conversation._answering()
+
+
+async def settings_of(conversation: Conversation) -> ConversationSettings:
+    found = await conversation._host.store.read(lambda tx: conversations.get(tx, conversation.id))
+    return replace(found.settings if found else ConversationSettings(), **conversation._settings)
+
+
+def open_conversation(tx: Tx, conversation: Conversation, *, agent: AgentSpec | None) -> None:
+    """Store it with its scope and settings, and with the agent that is being spoken to."""
+    conversation._open(tx, **({"agent": agent} if agent else {}))
+
+
+def cancel_in(tx: Tx, conversation: str) -> None:
+    for item in inbox.waiting(tx, conversation):
+        if item.kind != "replacement":
+            inbox.take(tx, item.key, inbox.NO_TURN)
+    steering.interrupt(tx, conversation, "cancelled")
+    poke(tx, conversation)
 
 
 def _is_for_a_person(event: Event) -> bool:

@@ -1,0 +1,120 @@
+"""How a conversation stands, for /status and for a chat's status line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
+
+from msgspec import Struct
+
+from wakeful.agents.spec import AgentSpec
+from wakeful.core.codec import encode
+from wakeful.core.messages import AssistantMessage, Message
+from wakeful.models.tokens import estimate_tokens
+from wakeful.runtime.host import Host
+from wakeful.runtime.views import (
+    Approval,
+    RoutineInfo,
+    approval_info,
+    describe_agent,
+    routine_info,
+    status_line,
+)
+from wakeful.store import approvals, conversation_costs, conversations, inbox, routines, turns
+from wakeful.store.conversations import ConversationSettings
+from wakeful.store.query import Tx
+
+if TYPE_CHECKING:
+    from wakeful.agents.agent import Agent
+
+
+class Standing(Struct, kw_only=True):
+    conversation: str
+    agent: str = ""  # the model, or else the program or callable
+    effort: str | None = None
+    window: int | None = None  # None for an outside agent
+    context: int  # tokens that the next request would hold
+    tokens: int
+    cost_usd: float | None
+    working: bool  # a turn is running, or is about to
+    waiting: int  # messages that no turn has taken yet
+    routines: list[RoutineInfo]  # the active and the paused
+    approvals: list[Approval]
+
+    def summary(self) -> str:
+        parts = [f"{self.agent} ({self.effort})" if self.effort else self.agent]
+        if self.window:
+            parts.append(f"context {self.context / self.window:.0%} of {_short(self.window)}")
+        if self.cost_usd is None:
+            parts.append(f"{_short(self.tokens)} tokens")
+        else:
+            parts.append(f"${self.cost_usd:.{4 if 0 < self.cost_usd < 0.1 else 2}f}")
+        return " · ".join(parts)
+
+
+async def standing(host: Host, conversation: str, spec: AgentSpec) -> Standing:
+    found, chosen = await host.store.read(lambda tx: _read(tx, conversation))
+    async with host.catalog.agent(spec) as agent:
+        if agent is None or agent.outside:
+            found.agent = describe_agent(spec) or "no agent"
+            return found
+        profile = cast("Agent", agent).profile
+    model = host.catalog.model(chosen.model) if chosen.model else profile.model
+    found.agent, found.effort = model.name, chosen.effort or profile.effort
+    found.window = profile.context_window or model.context_window
+    return found
+
+
+def describe(found: Standing, now: float) -> str:
+    lines = [f"Conversation {found.conversation}", found.summary()]
+    if found.waiting:
+        lines.append(f"Messages that wait for a turn: {found.waiting}")
+    lines += [f"{each.kind} {status_line(each, now)}" for each in found.routines]
+    lines += [f"Awaits approval: {describe_call(each)}" for each in found.approvals]
+    return "\n".join(lines)
+
+
+def describe_call(approval: Approval) -> str:
+    return f"{approval.id} {approval.tool} {encode(approval.arguments)}"
+
+
+def waiting_calls(tx: Tx, conversation: str) -> list[Approval]:
+    unfinished = turns.unfinished(tx, conversation)
+    asked = approvals.of_turn(tx, unfinished.turn.id) if unfinished else []
+    pending = (each for each in asked if each.status == "pending" and each.expires_at > tx.now)
+    return [approval_info(each) for each in pending]
+
+
+def _read(tx: Tx, conversation: str) -> tuple[Standing, ConversationSettings]:
+    stored, unfinished = conversations.get(tx, conversation), turns.unfinished(tx, conversation)
+    tokens, cost = conversation_costs.totals(tx, conversation)
+    items = inbox.waiting(tx, conversation)
+    live = routines.find(tx, conversation=conversation, live=True)
+    found = Standing(
+        conversation=conversation,
+        context=_context_size(turns.context(tx, conversation)),
+        tokens=tokens,
+        cost_usd=cost,
+        working=not unfinished.turn.parked if unfinished else bool(items),
+        waiting=sum(item.kind == "message" for item in items),
+        routines=[routine_info(each) for each in live],
+        approvals=waiting_calls(tx, conversation),
+    )
+    return found, stored.settings if stored else ConversationSettings()
+
+
+def _context_size(messages: Sequence[Message]) -> int:
+    """What the provider last reported, and an estimate of what has been added since."""
+    size = 0
+    for message in reversed(messages):
+        size += estimate_tokens(message)
+        if isinstance(message, AssistantMessage) and message.input_tokens:
+            return size + message.input_tokens
+    return size
+
+
+def _short(count: int) -> str:
+    for size, unit in ((10**6, "M"), (10**3, "k")):
+        if count >= size:
+            return f"{round(count / size, 1 if count < 10 * size else 0):g}{unit}"
+    return str(count)
