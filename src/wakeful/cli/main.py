@@ -23,6 +23,7 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "Keep routines running": [
         ("worker", "worker:worker", "Run every routine and send the reports."),
+        ("mcp", "mcp:mcp", "Let an assistant create routines, as an MCP server."),
     ],
     "Look": [
         ("list", "looking:list_routines", "List the routines and follow-ups."),
@@ -42,7 +43,9 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("approve", "approving:approve", "Let a call run."),
         ("reject", "approving:reject", "Refuse a call."),
     ],
-    "Look after the store": [],
+    "Look after the store": [
+        ("migrate-to", "migrating:migrate_to", "Copy the SQLite store into PostgreSQL."),
+    ],
 }
 
 _OPENING = """\

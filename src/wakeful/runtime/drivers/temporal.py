@@ -133,8 +133,7 @@ class TemporalDriver:
         if not poked:
             return await host.clock.wait(self._changed, None)
         if told := await link.poke([each.id for each in poked]):
-            sent = [each for each in poked if each.id in told]
-            await host.store.write(lambda tx: [conversations.mark_told(tx, each) for each in sent])
+            await host.store.write(partial(_mark_told, [each for each in poked if each.id in told]))
         return None
 
     async def _sweep(self, link: Link) -> None:
@@ -150,6 +149,11 @@ class TemporalDriver:
         recent = {c: swept[c] for c in overdue if c in swept and now - swept[c] < _POKE_AGAIN}
         told = await link.poke([each for each in overdue if each not in recent])
         self._swept = recent | dict.fromkeys(told, now)
+
+
+def _mark_told(told: list[conversations.Conversation], tx: Tx) -> None:
+    for conversation in told:
+        conversations.mark_told(tx, conversation)
 
 
 async def _beat() -> None:
