@@ -77,18 +77,9 @@ def put_for_guest(tx: Tx, settings: Settings, spec: RoutineSpec) -> tuple[Routin
     if _is_taken(tx, spec, old):
         raise ConflictError(f"The name {spec.name} is taken. Choose another.")
     if old is None or old.state.status not in routines.LIVE:
-        check_room(tx, settings)
+        _check_room(tx, settings)
     ensure_budget(tx)
     return steering.put(tx, spec, restart=True)
-
-
-def check_room(tx: Tx, settings: Settings) -> None:
-    """Call it in the transaction that sets one more of a guest's routines going."""
-    if guests.count_live(tx) >= settings.max_guest_routines:
-        raise ConflictError(
-            f"MCP and chat callers may have {settings.max_guest_routines} routines between them, "
-            "and that many are active or paused. Stop one first."
-        )
 
 
 def ensure_budget(tx: Tx) -> None:
@@ -141,6 +132,14 @@ def _check_pace(host: Host, spec: RoutineSpec) -> None:
     schedule, least = spec.schedule, host.settings.min_interval
     if schedule.cron and shortest_gap(schedule.cron, schedule.tz, host.clock.now()) < least:
         raise UsageError(f"That fires more often than the minimum of {format_duration(least)}.")
+
+
+def _check_room(tx: Tx, settings: Settings) -> None:
+    if guests.count_live(tx) >= settings.max_guest_routines:
+        raise ConflictError(
+            f"MCP and chat callers may have {settings.max_guest_routines} routines between them, "
+            "and that many are active or paused. Stop one first."
+        )
 
 
 def _is_taken(tx: Tx, spec: RoutineSpec, old: Routine | None) -> bool:

@@ -1,0 +1,32 @@
+"""What a chat app provides in order to be a door. It holds no rules: those are in `chats`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+
+class Button(NamedTuple):
+    label: str
+    data: str  # comes back when it is pressed
+
+
+class Post(NamedTuple):
+    """One outgoing message, in plain text."""
+
+    text: str
+    buttons: Sequence[Button] = ()
+    file: str | None = None  # text to attach, since it is too long to show
+
+
+class ChatApp(Protocol):
+    """An address names one chat, or one topic in it, and never changes."""
+
+    name: str
+    longest: int  # a message, in UTF-16 units
+
+    def pace(self, address: str) -> tuple[str, float]:
+        """What the app's rate limit counts by, and the seconds to leave between its messages."""
+
+    async def send(self, address: str, post: Post) -> None:
+        """One attempt. Raises NotSent if another may succeed, and Refused if none will."""

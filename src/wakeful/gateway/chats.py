@@ -1,0 +1,186 @@
+"""A chat app as a door: who is heard, and what their messages and button presses do.
+
+Each chat is a guest with one conversation, named APP:ADDRESS. Apps deliver a message again when
+they are unsure that it arrived, so each has a key, under which it counts once.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+
+from wakeful.agents.spec import AgentSpec
+from wakeful.core.errors import NotFoundError, StoreError, UsageError, describe_error
+from wakeful.core.text import clip
+from wakeful.gateway.chat_app import ChatApp
+from wakeful.gateway.posts import APPROVE, REJECT, Poster, to_posts
+from wakeful.routines.terms import Terms
+from wakeful.runtime import creation, guests, records, slash, steering
+from wakeful.runtime.conversation import Conversation
+from wakeful.runtime.host import end_tasks, log
+from wakeful.runtime.outbox import DOOR_PREFIX
+from wakeful.runtime.runtime import Runtime, host_of, worker_of
+from wakeful.runtime.slash_words import read_command
+from wakeful.store import approvals, marks
+from wakeful.store.outbox import Report
+from wakeful.store.query import Tx
+
+_DAY = 86400.0
+_REMEMBERED = 7 * _DAY  # longer than any app goes on redelivering
+_SLOW_COMMAND = 2.0
+_MOST_STRANGERS = 1000
+
+
+class Chats:
+    """The app's listener calls `hear` and `press`, and acknowledges a message once they return."""
+
+    def __init__(self, runtime: Runtime, app: ChatApp, users: Collection[str]) -> None:
+        self._runtime, self._app, self._users = runtime, app, users
+        self._host, self._worker = host_of(runtime), worker_of(runtime)
+        self._poster = Poster(self._host, app)
+        self._commands: set[asyncio.Task[None]] = set()
+        self._strangers: set[str] = set()
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        """While the door is open, this worker's outbox delivers to the app's chats."""
+        name = self._app.name
+        if not self._users:
+            log.warning("%s_users is empty, so nobody is heard on %s.", name, name.title())
+        self._worker.outbox.doors[name] = self._deliver
+        self._worker.look_again()
+        try:
+            yield
+        finally:
+            del self._worker.outbox.doors[name]
+            await end_tasks(*self._commands)
+
+    async def hear(self, key: str, address: str, user: str, text: str | None) -> None:
+        """Store a message, or carry out a command. `text` is None for a photo and the like."""
+        if not self._admits(user):
+            return
+        if text is None:
+            await self._reply(key, address, "Only text can be read here.")
+        elif read_command(text):
+            await self._command(key, address, text)
+        else:
+            await self._take(key, address, text)
+
+    async def press(self, address: str, user: str, data: str) -> str | None:
+        """Answer an approval, and give what to show for it. None: this user may not."""
+        if not self._admits(user):
+            return None
+        verb, _, asked = data.partition(" ")
+
+        def answer(tx: Tx) -> None:
+            found = approvals.get(tx, asked) if asked.isprintable() else None
+            if verb not in (APPROVE, REJECT) or not found or found.scope != self._door(address):
+                raise NotFoundError("This chat has no such approval.")
+            steering.answer(tx, asked, approved=verb == APPROVE, arguments=None, reason="")
+
+        try:
+            await self._host.store.write(answer)
+        except UsageError as error:
+            return str(error)
+        return "Approved." if verb == APPROVE else "Rejected."
+
+    async def tell_owner(self, text: str) -> None:
+        """A door that is shut cannot say so itself: the default destinations hear, once a day."""
+        terms = _terms(self._app.name, None, self._host.settings.notify)
+
+        def write(tx: Tx) -> None:
+            if not marks.until(tx, key := f"told {text}"):
+                marks.put(tx, key, tx.now + _DAY)
+                records.issue(tx, terms, "notice", text)
+
+        await self._host.store.write(write)
+
+    def _admits(self, user: str) -> bool:
+        if user in self._users:
+            return True
+        if user not in self._strangers and len(self._strangers) < _MOST_STRANGERS:
+            self._strangers.add(user)
+            name = self._app.name
+            log.warning(
+                "Ignored %s user %s. To hear them, add that id to %s_users.",
+                name.title(),
+                user,
+                name,
+            )
+        return False
+
+    async def _command(self, key: str, address: str, text: str) -> None:
+        """A command has transactions of its own, so its start is stored first, as a call's is."""
+        store = self._host.store
+        if not await store.write(lambda tx: marks.put(tx, f"begun {key}", tx.now + _REMEMBERED)):
+            cut_off = f"This was interrupted, and may not have taken effect: {clip(text, 200)}"
+            await self._reply(key, address, cut_off)
+            return
+        task = asyncio.create_task(self._take(key, address, text))
+        self._commands.add(task)
+        # One that waits for a turn must not keep every chat's /stop waiting with it.
+        if (await asyncio.wait([task], timeout=_SLOW_COMMAND))[0]:
+            self._commands.remove(task)
+            task.result()
+        else:
+            task.add_done_callback(self._forget)
+
+    def _forget(self, command: asyncio.Task[None]) -> None:
+        self._commands.remove(command)
+        if not command.cancelled() and (error := command.exception()):
+            log.error("A command from %s failed: %s", self._app.name, describe_error(error))
+
+    async def _take(self, key: str, address: str, text: str) -> None:
+        try:
+            reply = await self._dispatch(key, address, text)
+        except StoreError:
+            raise  # unacknowledged, it will come again
+        except UsageError as error:
+            reply = str(error)
+        except Exception:  # or else this one message would block all that follow it
+            log.exception("A message from %s could not be handled.", self._door(address))
+            reply = "That failed. The worker's log has the cause."
+        if reply is not None:
+            await self._reply(key, address, reply)
+
+    async def _dispatch(self, key: str, address: str, text: str) -> str | None:
+        door, agent = self._door(address), creation.default_agent(self._host)
+        notify = [DOOR_PREFIX + door]
+        settings = guests.conversation_settings(door, notify)
+        conversation = Conversation(self._worker, door, agent=agent, scope=door, settings=settings)
+        await self._host.store.write(guests.ensure_budget)
+        caller = slash.Caller(self._runtime, conversation, agent, guest=door, notify=notify)
+        if (reply := await slash.dispatch(caller, text)) is None:
+            await conversation.send(text, key=key)
+        return reply
+
+    async def _reply(self, key: str, address: str, text: str) -> None:
+        """Through the outbox. Only the first reply to a message is sent."""
+        door = self._door(address)
+
+        def write(tx: Tx) -> None:
+            if marks.put(tx, f"answered {key}", tx.now + _REMEMBERED):
+                records.issue(tx, _terms(door, door, (DOOR_PREFIX + door,)), "result", text)
+
+        await self._host.store.write(write)
+
+    async def _deliver(self, address: str, report: Report) -> None:
+        is_its_own = report.scope == self._door(address)
+        posts = to_posts(report, self._app.longest, with_buttons=is_its_own)
+        await self._poster.send(address, report, posts)
+
+    def _door(self, address: str) -> str:
+        return f"{self._app.name}:{address}"
+
+
+def _terms(conversation: str, scope: str | None, notify: tuple[str, ...]) -> Terms:
+    """For a report that the door itself makes."""
+    return Terms(
+        conversation=conversation,
+        agent=AgentSpec(),
+        tz="UTC",
+        source="door",
+        scope=scope,
+        notify=notify,
+    )

@@ -1,0 +1,161 @@
+"""The MCP server, through which an assistant is a guest. It stores routines, and runs none."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from importlib.metadata import version
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from mcp.shared.exceptions import MCPError
+from msgspec import Meta, Struct
+
+from wakeful.agents.spec import AgentSpec
+from wakeful.core.codec import encode, plain
+from wakeful.core.errors import UsageError, WakefulError
+from wakeful.core.text import clip
+from wakeful.gateway.mcp_tools import INSTRUCTIONS, MOST_TICKS, USUAL_TICKS, describe_tools
+from wakeful.routines.state import Routine
+from wakeful.runtime import guests, steering
+from wakeful.runtime.host import Host
+from wakeful.runtime.housekeeping import live_workers
+from wakeful.runtime.runtime import Runtime, host_of
+from wakeful.runtime.views import TickInfo, routine_info
+from wakeful.runtime.why import why
+from wakeful.store.query import Tx
+
+DOOR = "mcp"
+
+S = TypeVar("S", bound=Struct)
+Json = dict[str, Any]
+
+_LONGEST_TEXT = 4000  # all of it lands in the assistant's context
+_LISTED_PROMPT = 200
+_OWNERS_BUSINESS = ("agent", "conversation", "scope", "budgets")
+_NO_WORKER = (
+    "No worker is alive, so no routine runs. They are stored, and will run once the owner starts "
+    "`wakeful worker` or `wakeful serve`."
+)
+_NO_DESTINATION = "It has no destination, so nobody is told its results. inspect_routine has them."
+
+
+class _Listing(Struct, forbid_unknown_fields=True):
+    include_ended: bool = False
+
+
+class _Naming(Struct, forbid_unknown_fields=True):
+    name: str
+
+
+class _Inspecting(_Naming):
+    ticks: Annotated[int, Meta(ge=1, le=MOST_TICKS)] = USUAL_TICKS
+
+
+async def serve_mcp(runtime: Runtime, agent: AgentSpec) -> None:
+    """Answer on standard input and output, until the client closes them."""
+    door = _Door(runtime, agent)
+    server: Server[Any] = Server(
+        "wakeful",
+        version=version("wakeful"),
+        instructions=INSTRUCTIONS,
+        on_list_tools=door.list_tools,
+        on_call_tool=door.call_tool,
+    )
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+class _Door:
+    def __init__(self, runtime: Runtime, agent: AgentSpec) -> None:
+        self._runtime, self._host, self._agent = runtime, host_of(runtime), agent
+        self._tools: dict[str, Callable[[Json], Awaitable[Json]]] = {
+            "create_routine": self._create,
+            "list_routines": self._list,
+            "inspect_routine": self._inspect,
+            "stop_routine": self._stop,
+        }
+
+    async def list_tools(self, *_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=describe_tools(self._host.settings.destinations))
+
+    async def call_tool(self, _: object, call: types.CallToolRequestParams) -> types.CallToolResult:
+        if call.name not in self._tools:
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool {call.name[:60]!r}.")
+        # Models write null for an argument that they mean to leave out.
+        given = {key: value for key, value in (call.arguments or {}).items() if value is not None}
+        try:
+            result = await self._tools[call.name](given)
+        except WakefulError as error:
+            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+        text = types.TextContent(text=encode(result))
+        return types.CallToolResult(content=[text], structured_content=result)
+
+    async def _create(self, options: Json) -> Json:
+        host, kind = self._host, options.pop("kind", "")
+        spec, notes = await guests.prepare_for_guest(
+            host, kind, options, door=DOOR, conversation=None, notify=None, agent=self._agent
+        )
+        routine, put = await host.store.write(
+            lambda tx: guests.put_for_guest(tx, host.settings, spec)
+        )
+        warnings = [*await _worker_warnings(host), *notes]
+        if not spec.notify:
+            warnings.append(_NO_DESTINATION)
+        return {"result": put, "routine": self._shown(routine), "warnings": warnings}
+
+    async def _list(self, arguments: Json) -> Json:
+        live = not _read(arguments, _Listing).include_ended
+        found = await self._host.store.read(lambda tx: guests.own_routines(tx, DOOR, live=live))
+        routines = [self._shown(each, _LISTED_PROMPT) for each in found]
+        return {"routines": routines, "warnings": await _worker_warnings(self._host)}
+
+    async def _inspect(self, arguments: Json) -> Json:
+        asked, host = _read(arguments, _Inspecting), self._host
+        routine = await host.store.read(lambda tx: guests.require_own(tx, DOOR, asked.name))
+        ticks = await self._runtime.log(asked.name, limit=asked.ticks)
+        return {
+            "routine": self._shown(routine),
+            "why": (await why(host, asked.name)).text,
+            "ticks": list(map(_tick, ticks)),
+            "warnings": await _worker_warnings(host),
+        }
+
+    async def _stop(self, arguments: Json) -> Json:
+        name = _read(arguments, _Naming).name
+
+        def stop(tx: Tx) -> Routine:
+            guests.require_own(tx, DOOR, name)
+            return steering.stop(tx, name)
+
+        return {"routine": self._shown(await self._host.store.write(stop))}
+
+    def _shown(self, routine: Routine, longest: int = _LONGEST_TEXT) -> Json:
+        """Destinations go by their names alone, since their addresses are the owner's."""
+        names = {url: name for name, url in self._host.settings.destinations.items()}
+        info = plain(routine_info(routine))
+        return {key: value for key, value in info.items() if key not in _OWNERS_BUSINESS} | {
+            "prompt": clip(routine.spec.prompt, longest),
+            "until": info["until"] and clip(info["until"], longest),
+            "notify": [names.get(url, "default") for url in routine.spec.notify],
+        }
+
+
+def _tick(tick: TickInfo) -> Json:
+    shown: Json = plain(tick)
+    return shown | {"text": clip(tick.text, _LONGEST_TEXT)}
+
+
+def _read(arguments: Mapping[str, Any], shape: type[S]) -> S:
+    try:
+        return msgspec.convert(arguments, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"Bad arguments: {clip(str(error), 200)}.") from None
+
+
+async def _worker_warnings(host: Host) -> list[str]:
+    alive = await host.store.read(lambda tx: live_workers(tx, host.settings.lease))
+    # A command in the foreground drives only its own conversation.
+    return [] if any(worker.conversation is None for worker in alive) else [_NO_WORKER]
