@@ -13,6 +13,7 @@ from collections.abc import Sequence
 COMMANDS: dict[str, list[tuple[str, str, str]]] = {
     "Talk": [
         ("run", "run:run", "Run one turn and print the answer."),
+        ("chat", "chat:chat", "Talk with an agent, and set it loops and goals."),
     ],
     "Start a routine": [
         ("loop", "presets:loop", "Run a prompt now and then again, until it is finished."),
@@ -23,12 +24,17 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "Keep routines running": [
         ("worker", "worker:worker", "Run every routine and send the reports."),
+        ("service", "service:service", "Have systemd or launchd keep a worker running."),
         ("mcp", "mcp:mcp", "Let an assistant create routines, as an MCP server."),
     ],
     "Look": [
         ("list", "looking:list_routines", "List the routines and follow-ups."),
         ("show", "looking:show", "Show a routine's settings and counts."),
         ("log", "looking:log", "Show a routine's ticks, or all that happened in one."),
+        ("why", "diagnosing:why", "Say why you have heard nothing from a routine."),
+        ("rehearse", "rehearsing:rehearse", "Show when a routine would run, and at what cost."),
+        ("usage", "budgeting:usage", "Show what was spent, against each budget."),
+        ("doctor", "diagnosing:doctor", "Check the store, workers, keys and destinations."),
     ],
     "Steer": [
         ("pause", "steering:pause", "Start no more ticks until it is resumed."),
@@ -37,6 +43,11 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("fire", "steering:fire", "Run a tick now."),
         ("push", "steering:push", "Add an item to a routine's backlog."),
         ("remove", "steering:remove", "Delete a routine and its history."),
+        ("edit", "editing:edit", "Change some of a routine's settings."),
+        ("apply", "declaring:apply", "Store the routines that a TOML file declares."),
+        ("export", "declaring:export", "Print routines as such a file."),
+        ("budget", "budgeting:budget", "Limit everything, a scope, or routines that share."),
+        ("memory", "memory:memory", "Read and correct what agents remember."),
     ],
     "Answer what waits": [
         ("approvals", "approving:approvals", "List the calls that wait for approval."),
@@ -45,6 +56,8 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "Look after the store": [
         ("migrate-to", "migrating:migrate_to", "Copy the SQLite store into PostgreSQL."),
+        ("resend", "upkeep:resend", "Send dead letters again."),
+        ("backup", "upkeep:backup", "Copy the store while it is in use."),
     ],
 }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from wakeful.core.codec import well_formed
 from wakeful.core.errors import UsageError
@@ -41,6 +41,12 @@ def clip(text: str, limit: int) -> str:
         return text[: limit - 1] + "…" if limit > 0 else ""
     tail = room // 2
     return text[: room - tail] + note.format(len(text) - room) + text[-tail:]
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few of the names, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def expand_variables(text: str, env: Mapping[str, str]) -> str:

@@ -5,28 +5,50 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 from msgspec.structs import replace
 
 from wakeful.core.clock import to_datetime
+from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
-from wakeful.routines.terms import Terms, routine_needs
+from wakeful.routines.terms import BUILT, Terms, agent_needs, routine_needs
 from wakeful.routines.times import local_time
-from wakeful.runtime import records, steering
+from wakeful.runtime import records, retention, steering
 from wakeful.runtime.host import Host, repeat
 from wakeful.store import conversations, feed, ledger, routines, turns, workers
 from wakeful.store.query import Tx
 from wakeful.store.workers import WorkerInfo
 
 _SWEEP_SOONEST, _SWEEP_LATEST = 60.0, 3600.0
-_EVENTS_KEPT = 3600.0
 _PAGE = 1000
 _RETIRED = "replica_gone"
 
 
 def live_workers(tx: Tx, lease: float) -> list[WorkerInfo]:
     return workers.seen_since(tx, tx.real_now - lease)
+
+
+def can_run(worker: WorkerInfo, spec: RoutineSpec) -> bool:
+    """As far as its row tells, which does not list the callables that it has."""
+    if worker.conversation not in (None, spec.conversation):
+        return False
+    if spec.replica not in (None, worker.name) or (spec.per_replica and not worker.name):
+        return False
+    if agent_needs(spec.agent) == BUILT:
+        return not worker.agents
+    return spec.agent.given in (None, *worker.agents)
+
+
+async def live_routines(host: Host, *, scope: str | None = None) -> AsyncIterator[Routine]:
+    """Those that are active or paused, a page at a time, so that other reads get their turn."""
+    find = partial(routines.find, most=_PAGE, live=True, scope=scope)
+    page = await host.store.read(find)
+    while page:
+        for routine in page:
+            yield routine
+        page = await host.store.read(partial(find, after=page[-1].spec.name))
 
 
 def overdue(tx: Tx) -> list[Routine]:
@@ -61,6 +83,7 @@ class Housekeeping:
             pid=os.getpid(),
             driver=driver,
             conversation=conversation,
+            agents=tuple(host.catalog.given),
             running=0,
             started_at=started,
             seen_at=started,
@@ -80,6 +103,7 @@ class Housekeeping:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as chores:
             chores.create_task(repeat(self._stay))
+            chores.create_task(self._prune_on_time())
             if self._info.conversation is None:
                 chores.create_task(self._sweep_often())
                 chores.create_task(self._sweep_on_time())
@@ -109,12 +133,22 @@ class Housekeeping:
 
         await repeat(sweep)
 
+    async def _prune_on_time(self) -> None:
+        next_at = self._host.clock.now() + _SWEEP_SOONEST
+
+        async def prune() -> None:
+            nonlocal next_at
+            await self._host.clock.wait(asyncio.Event(), next_at)
+            next_at = await retention.prune(self._host)
+
+        await repeat(prune)
+
     def _sweep(self, tx: Tx) -> float:
         for routine in overdue(tx):
             if not routine.state.alerted and routine.state.reason != routines.DAMAGED:
                 _tell_overdue(tx, routine)
         ledger.charge_lapsed(tx)
-        feed.forget(tx, tx.now - _EVENTS_KEPT)
+        feed.forget(tx, tx.now - retention.EVENTS_KEPT)
         soonest = routines.next_overdue(tx) or tx.now + _SWEEP_LATEST
         return min(max(soonest, tx.now + _SWEEP_SOONEST), tx.now + _SWEEP_LATEST)
 

@@ -13,7 +13,7 @@ BLOCKS = {"memory": 2200, "user": 1375}  # and how many characters each holds
 
 def change(tx: Tx, scope: str, block: str, *, old: str | None, new: str | None) -> list[str]:
     """Add `new`, remove the entry that holds `old`, or with both replace the one by the other."""
-    _check_block(block)
+    check_block(block)
     entries = memory.get(tx, scope).get(block, [])
     at = len(entries) if old is None else _only_match(entries, old, block)
     added = [] if new is None else [" ".join(new.split())]
@@ -21,7 +21,7 @@ def change(tx: Tx, scope: str, block: str, *, old: str | None, new: str | None) 
 
 
 def rewrite(tx: Tx, scope: str, block: str, entries: Sequence[str]) -> list[str]:
-    _check_block(block)
+    check_block(block)
     kept = list(dict.fromkeys(entries))
     if not all(entry.strip() for entry in kept):
         raise UsageError("An entry cannot be blank.")
@@ -41,7 +41,7 @@ def for_prompt(blocks: Mapping[str, Sequence[str]]) -> str:
     )
 
 
-def _check_block(block: str) -> None:
+def check_block(block: str) -> None:
     if block not in BLOCKS:
         hint = suggest(block, BLOCKS) or f" The blocks are {' and '.join(BLOCKS)}."
         raise UsageError(f"There is no block {block!r}.{hint}")

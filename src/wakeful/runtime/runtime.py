@@ -14,7 +14,7 @@ from wakeful.agents.base import BaseAgent
 from wakeful.core.clock import Clock
 from wakeful.core.codec import new_id
 from wakeful.core.durations import Duration, to_seconds
-from wakeful.core.errors import NotFoundError, UsageError
+from wakeful.core.errors import NotFoundError, StoreError, UsageError
 from wakeful.core.events import Event
 from wakeful.core.messages import Message
 from wakeful.core.settings import load_settings
@@ -22,6 +22,7 @@ from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.runtime import steering
 from wakeful.runtime.catalog import DEFAULT, Catalog
 from wakeful.runtime.host import Host, end_tasks, log
+from wakeful.runtime.operations import Operations
 from wakeful.runtime.views import (
     Approval,
     RoutineInfo,
@@ -31,7 +32,7 @@ from wakeful.runtime.views import (
     tick_info,
 )
 from wakeful.runtime.watching import Watchers
-from wakeful.store import approvals, outbox, routines, ticks, turns
+from wakeful.store import approvals, feed, outbox, routines, ticks, turns
 from wakeful.store.outbox import Report
 from wakeful.store.query import Tx
 from wakeful.store.store import Store
@@ -46,9 +47,11 @@ if TYPE_CHECKING:
 AnyAgent = BaseAgent | Callable[..., Awaitable[Any]]
 
 _LETTING_GO = 2.0  # how long `remove` waits for a running tick to end in good order
+_UNTENDED = 86400.0  # a worker never leaves events this old
+_TIDYING = 2.0  # how long pruning may hold up a command's exit
 
 
-class Runtime:
+class Runtime(Operations):
     """Stores routines and conversations, and runs them while it serves. Use it with `async with`.
 
     Args:
@@ -79,15 +82,17 @@ class Runtime:
         self._given = _given(agent, judge_model or self._settings.judge_model)
         self._notify, self._name, self._clock = notify, name, clock or Clock()
         self._open: Host | None = None
+        self._has_written = False
 
     async def __aenter__(self) -> Self:
         if self._open:
             raise UsageError("This runtime is already open.")
         worker, settings = new_id("worker", 6), self._settings
-        watchers = Watchers(worker)
+        watchers = self._watchers = Watchers(worker)
         catalog = Catalog(self._given, home=settings.home, replica=self._name)
-        store = Store(settings.db, self._clock, worker=worker, publish=watchers.publish)
+        store = Store(settings.db, self._clock, worker=worker, publish=self._committed)
         self._open = Host(worker, settings, self._clock, store, catalog, watchers)
+        self._has_written = False
         try:
             if self._notify is not None:
                 notify = self._destinations(self._notify, "runtime")
@@ -104,10 +109,16 @@ class Runtime:
             if "_worker" in vars(self):
                 await self._worker.aclose()
             await host.catalog.aclose()
+            if self._has_written:  # one that only looked never writes
+                await _prune_if_untended(host)
         finally:
             vars(self).pop("_worker", None)
             self._open = None
             await host.store.aclose()
+
+    def _committed(self, event: Event) -> None:
+        self._has_written = True
+        self._watchers.publish(event)
 
     @property
     def _host(self) -> Host:
@@ -349,6 +360,20 @@ def host_of(runtime: Runtime) -> Host:
 def worker_of(runtime: Runtime) -> Worker:
     """Likewise."""
     return runtime._worker
+
+
+async def _prune_if_untended(host: Host) -> None:
+    """A store that sees only short commands has no worker to prune it, so they do as they leave."""
+    try:
+        if await host.store.read(feed.age) > _UNTENDED:
+            from wakeful.runtime.retention import prune
+
+            async with asyncio.timeout(_TIDYING):
+                await prune(host)
+    except TimeoutError:
+        log.info("Pruning was cut short. A later command goes on with it.")
+    except StoreError as error:  # the command's own work is done, and must not look failed
+        log.warning("Old history was not pruned. %s", error)
 
 
 def _given(

@@ -18,6 +18,7 @@ TOPIC = "events"
 
 _ADD = insert_into(events)
 _NEWEST = Query(lambda: select(func.max(events.c.id)))
+_OLDEST_AT = Query(lambda: select(events.c.at).order_by(events.c.id).limit(1))
 _AFTER = Query(
     lambda: (
         select(events.c.id, events.c.body)
@@ -41,6 +42,11 @@ def append(tx: Tx, worker: str, batch: Sequence[Event]) -> None:
 
 def newest(tx: Tx) -> int:
     return int(tx.value(_NEWEST) or 0)
+
+
+def age(tx: Tx) -> float:
+    """Of the oldest event."""
+    return float(tx.now - (tx.value(_OLDEST_AT) or tx.now))
 
 
 def after(tx: Tx, batch_id: int, *, but: str = "") -> list[Batch]:

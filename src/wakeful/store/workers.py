@@ -20,6 +20,7 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     pid: int
     driver: str
     conversation: str | None  # set when it drives only that one, as a foreground command does
+    agents: tuple[str, ...] = ()  # those it was given; with none, it runs the command line's
     running: int
     started_at: datetime
     seen_at: datetime

@@ -1,0 +1,226 @@
+"""Is anything wrong? It looks at the store and at this process's settings, and contacts nothing."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from wakeful.core.errors import StoreError, UsageError
+from wakeful.core.settings import env_file_names
+from wakeful.core.text import mask, some
+from wakeful.core.threads import in_thread
+from wakeful.models.base import ModelSpec
+from wakeful.routines.state import Routine
+from wakeful.runtime.host import Host
+from wakeful.runtime.housekeeping import can_run, live_routines, live_workers, overdue
+from wakeful.store import approvals, files, outbox, routines
+from wakeful.store.query import Tx
+from wakeful.store.sqlite import Sqlite
+from wakeful.store.workers import WorkerInfo
+
+
+class Finding(Struct, frozen=True):
+    check: str  # store, workers, keys, destinations, overdue, dead_letters, approvals or routines
+    level: Literal["ok", "warning", "problem"]
+    text: str
+    fix: str | None = None  # a command
+
+
+async def health(host: Host) -> list[str]:
+    """What is wrong, cheaply enough for a probe every few seconds. Empty is healthy."""
+    try:
+        found = await host.store.read(_overdue)
+    except StoreError as error:
+        return [str(error)]
+    return [] if found.level == "ok" else [found.text]
+
+
+async def doctor(host: Host) -> list[Finding]:
+    findings = await _store(host)
+    try:
+        census = _Census(await host.store.read(lambda tx: live_workers(tx, host.settings.lease)))
+        async for routine in live_routines(host):
+            census.count(routine)
+        waiting = await host.store.read(lambda tx: [_overdue(tx), _outbox(tx), _approvals(tx)])
+    except StoreError as error:
+        return [*findings, Finding("store", "problem", str(error))]
+    findings += _workers(census)
+    findings += _keys(host, census)
+    findings += _destinations(host, census)
+    return [*findings, *waiting, *_routines(census)]
+
+
+class _Census:
+    """The names of the live routines, by what they have in common."""
+
+    def __init__(self, workers: list[WorkerInfo]) -> None:
+        self.workers = workers
+        self.active = self.paused = 0
+        self.by_model: defaultdict[ModelSpec, list[str]] = defaultdict(list)
+        self.by_destination: defaultdict[str | None, list[str]] = defaultdict(list)
+        self.by_trouble: defaultdict[str, list[str]] = defaultdict(list)
+
+    def count(self, routine: Routine) -> None:
+        spec, state = routine.spec, routine.state
+        if state.status != "active":
+            self.paused += 1
+            if state.reason != "external_pause":
+                trouble = routines.DAMAGED if state.reason == routines.DAMAGED else "halted"
+                self.by_trouble[trouble].append(spec.name)
+            return
+        self.active += 1
+        for model in {spec.agent.model, spec.agent.judge_model}:
+            if model:
+                self.by_model[model].append(spec.name)
+        for destination in spec.notify or [None]:
+            self.by_destination[destination].append(spec.name)
+        if state.streak:
+            self.by_trouble["failing"].append(spec.name)
+        if not any(can_run(worker, spec) for worker in self.workers):
+            self.by_trouble["unattended"].append(spec.name)
+
+
+async def _store(host: Host) -> list[Finding]:
+    backend = host.store.backend
+    if not isinstance(backend, Sqlite):
+        return [Finding("store", "ok", f"{backend.location} answers.")]
+    return await in_thread(lambda: list(_file(backend.path)))
+
+
+def _file(path: Path) -> Iterator[Finding]:
+    if not path.exists():
+        yield Finding("store", "ok", f"{path} does not exist yet. The first routine makes it.")
+        return
+    stats = {part: part.stat() for part in files.parts(path)}
+    if faults := files.faults(path):
+        cause = " ".join("; ".join(faults).split())
+        yield Finding("store", "problem", f"{path} is damaged: {cause}. Restore a backup.")
+    else:
+        size = sum(stat.st_size for stat in stats.values()) / 1e6
+        yield Finding("store", "ok", f"{path}, {size:,.1f} MB, passes the integrity check.")
+    if exposed := [str(part) for part, stat in stats.items() if stat.st_mode & 0o077]:
+        text = "Other users can read or write the store."
+        yield Finding("store", "problem", text, f"chmod 600 {shlex.join(exposed)}")
+
+
+def _workers(census: _Census) -> Iterator[Finding]:
+    for worker in census.workers:
+        only = f", only for {worker.conversation}" if worker.conversation else ""
+        where = f"process {worker.pid} on {worker.host}, {worker.driver} driver{only}"
+        text = f"{worker.name or worker.id} is alive ({where}), with {worker.running} running."
+        yield Finding("workers", "ok", text)
+    if unattended := census.by_trouble["unattended"]:
+        lack = "No worker that is running can run" if census.workers else "No worker is running for"
+        yield Finding("workers", "problem", f"{lack} {some(unattended)}.", "wakeful worker")
+    elif not census.workers:
+        yield Finding("workers", "ok", "No worker is running, and no routine needs one.")
+
+
+def _keys(host: Host, census: _Census) -> Iterator[Finding]:
+    from wakeful.models.resolve import default_model, key_variable, missing_key
+
+    if not census.by_model:
+        yield Finding("keys", "ok", "No active routine needs a key from this environment.")
+        if not (census.active or host.catalog.given or host.settings.model):
+            try:
+                default_model()
+            except UsageError as error:
+                yield Finding("keys", "warning", str(error))
+    for model, names in census.by_model.items():
+        try:
+            missing, variable = missing_key(model), key_variable(model)
+        except UsageError as error:
+            yield _unset("keys", host, census, f"{model.name}, for {some(names)}: {error}")
+            continue
+        if missing:
+            yield _unset("keys", host, census, f"{missing} is not set, and {some(names)} needs it.")
+        elif variable and os.environ.get(variable):
+            yield _set("keys", host, {variable}, f"{variable} is set, for {model.name}.")
+        else:
+            yield Finding("keys", "ok", f"{model.name} needs no key from Wakeful.")
+
+
+def _destinations(host: Host, census: _Census) -> Iterator[Finding]:
+    from wakeful.routines.settle import FUNCTION_PREFIX
+    from wakeful.runtime.destinations import check_destination, variables_in
+    from wakeful.runtime.outbox import DOOR_PREFIX
+
+    every = dict.fromkeys([*host.settings.notify, *filter(None, census.by_destination)])
+    sound, needed = [], set()
+    for url in every:
+        try:
+            if not url.startswith((FUNCTION_PREFIX, DOOR_PREFIX)):
+                check_destination(url)
+        except UsageError as error:
+            if variables_in(url) - os.environ.keys():
+                yield _unset("destinations", host, census, f"{mask(url)}: {error}")
+            else:
+                yield Finding("destinations", "problem", str(error))
+        else:
+            sound.append(mask(url))
+            needed |= variables_in(url)
+    if sound:
+        yield _set("destinations", host, needed, f"Well formed, though not tried: {some(sound)}.")
+    if silent := census.by_destination[None]:
+        text = f"No destination, so reports go only to the log: {some(silent)}."
+        yield Finding("destinations", "warning", text, f"wakeful edit {silent[0]} --notify URL")
+    elif not every:
+        yield Finding("destinations", "ok", "None is set, and no routine needs one.")
+
+
+def _unset(check: str, host: Host, census: _Census, text: str) -> Finding:
+    text += f" Put it in {host.settings.home / 'env'}."
+    if census.workers:
+        return Finding(check, "warning", f"{text} The worker that is running may have it.")
+    return Finding(check, "problem", text)
+
+
+def _set(check: str, host: Host, variables: set[str], text: str) -> Finding:
+    if fleeting := sorted(variables - env_file_names(host.settings.home)):
+        file = host.settings.home / "env"
+        text += f" A worker started elsewhere will lack {some(fleeting)} unless {file} has it."
+    return Finding(check, "warning" if fleeting else "ok", text)
+
+
+def _overdue(tx: Tx) -> Finding:
+    if names := [routine.spec.name for routine in overdue(tx)]:
+        return Finding("overdue", "problem", f"Overdue: {some(names)}.", f"wakeful why {names[0]}")
+    return Finding("overdue", "ok", "No routine is overdue.")
+
+
+def _outbox(tx: Tx) -> Finding:
+    counts = outbox.unsent_counts(tx)
+    for send in outbox.find_sends(tx, 1, status="dead"):
+        text = f"Dead letters: {counts['dead']}. The newest is {send.report.id}. {send.error}"
+        return Finding("dead_letters", "problem", text, "wakeful resend")
+    heads = (outbox.get(tx, row) for row, _, _ in outbox.heads(tx))
+    if failing := next((send for send in heads if send and send.error), None):
+        text = f"No dead letters, but sends are being retried: {counts['pending']}. {failing.error}"
+        return Finding("dead_letters", "warning", text)
+    unsent = f" Reports waiting to be sent: {counts['pending']}." if counts["pending"] else ""
+    return Finding("dead_letters", "ok", f"No dead letters.{unsent}")
+
+
+def _approvals(tx: Tx) -> Finding:
+    if waiting := [each.id for each in approvals.pending(tx) if each.expires_at > tx.now]:
+        text = f"Waiting for an answer: {some(waiting)}."
+        return Finding("approvals", "warning", text, "wakeful approvals")
+    return Finding("approvals", "ok", "No approval is waiting.")
+
+
+def _routines(census: _Census) -> Iterator[Finding]:
+    yield Finding("routines", "ok", f"{census.active:,} active, {census.paused:,} paused.")
+    troubles: list[tuple[str, Literal["warning", "problem"], str]] = [
+        (routines.DAMAGED, "problem", "Damaged"),
+        ("failing", "warning", "Failing"),
+        ("halted", "warning", "Paused, though not by a person"),
+    ]
+    for trouble, level, words in troubles:
+        if names := census.by_trouble[trouble]:
+            yield Finding("routines", level, f"{words}: {some(names)}.", f"wakeful why {names[0]}")
