@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 class MessagesModel(RemoteModel):
+    sdk = "anthropic"
     builder = MessagesBuilder
     decoder = MessagesDecoder
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class _OpenAiModel(RemoteModel):
+    sdk = "openai"
+
     def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncOpenAI:
         import httpx2
         from openai import AsyncOpenAI, DefaultAioHttpClient, omit

@@ -9,6 +9,7 @@ import time
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -35,10 +36,13 @@ _KEPT_HISTORIES = 512
 _KEPT_BYTES = 32 * 2**20
 _NO_KEY = "none"  # the SDKs insist on one, and a server that needs none ignores it
 
+_imported: set[str] = set()
+
 
 class RemoteModel(ListedModel):
     """Without `key`, the key is read from the vendor's variable when the model connects."""
 
+    sdk: ClassVar[str]
     builder: ClassVar[type[Builder]]
     decoder: ClassVar[type[Decoder]]
 
@@ -133,6 +137,10 @@ class RemoteModel(ListedModel):
 
     async def _post(self, path: str, body: bytes) -> httpx2.Response:
         with RealWork():
+            if self.sdk not in _imported:
+                # It takes a second or more, for which leases and cancels must not wait.
+                await asyncio.to_thread(import_module, self.sdk)
+                _imported.add(self.sdk)
             try:
                 client = await self._clients.get(self._connect)
             except ModelError:
