@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.runtimes import outcomes, scripted, serving
-from wakeful import At, ConflictError, Cron, Policy
-from wakeful.testing import Call
+from wakeful import At, ConflictError, Cron, Loop, Policy
+from wakeful.testing import Call, Say
 
 ASK = Policy(ask=["write"], deny=["deploy(secret*)"])
 
@@ -130,3 +130,29 @@ async def test_a_persons_turn_that_resumes_after_they_have_gone_is_reported(cloc
         await clock.advance()
     assert [(each.kind, each.source) for each in reports][-1] == ("result", "resume")
     assert ran == ["prod"]
+
+
+async def test_a_pause_and_a_resume_around_an_ask_leave_the_schedule_sound(clock, ran):
+    def deploy():
+        ran.append(1)
+
+    script = [Say(calls=[Call("deploy")], delay=30), "shipped"]
+    agent = scripted(script, clock, tools=[deploy], policy=Policy(ask=["write"]))
+    async with serving(agent, clock) as runtime:
+        await runtime.add(Loop("ship", every="1m", times=1, name="x"))
+        await clock.advance(10)
+        await runtime.pause("x")
+        await clock.advance(30)
+        await runtime.resume("x")
+        await clock.advance("5m")
+        await runtime.approve((await runtime.approvals())[0].id)
+        await clock.advance()
+        assert await outcomes(runtime, "x") == ["reported", "skipped"]
+
+
+async def test_a_reminder_that_is_edited_while_it_waits_runs_under_its_new_settings(clock, asking):
+    async with serving(asking(), clock) as runtime:
+        await ask(runtime, clock)
+        await runtime.edit("x", prompt="greet")
+        await clock.advance(1)
+        assert await outcomes(runtime, "x") == ["interrupted", "reported"]

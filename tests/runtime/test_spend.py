@@ -104,7 +104,7 @@ async def test_what_others_have_reserved_delays_a_call_and_the_total_holds(clock
         return costing(100)
 
     async with serving(scripted(reply, price=BY_OUTPUT, max_output=3000), clock) as runtime:
-        await runtime.set_budget(shared="team", cost_budget=1)
+        await runtime.set_budget(shared="team", cost=1)
         for n in range(20):
             await runtime.add(Loop("look", times=1, shared_budget="team", name=f"r{n}"))
         await clock.advance("1h")
@@ -207,3 +207,13 @@ async def test_a_network_that_stays_away_past_the_grace_fails_the_tick(clock):
         await clock.advance("2m")
         assert await outcomes(runtime, "x") == ["failed"]
         assert (await runtime.get("x")).streak == 1
+
+
+async def test_a_tick_that_gives_up_its_slot_still_sends_what_the_agent_reported(clock):
+    agent = scripted([Call("report", text="Disk is full"), QUOTA], tools=["report"])
+    async with serving(agent, clock) as runtime:
+        await runtime.add(Loop("look", name="x"))
+        await clock.advance("1m")
+        await runtime.pause("x")
+        assert await outcomes(runtime, "x") == ["skipped"]
+        assert (await runtime.reports())[-1].text == "Disk is full"

@@ -139,6 +139,7 @@ class Findings(Struct, kw_only=True):
     check: ProbeResult | None = None
     until: ProbeResult | None = None
     verdict: Verdict | None = None
+    judged: str | None = None  # the condition as the judge saw it, which may have changed since
     judge_error: str | None = None
     all_clear: bool = False
     evidence: tuple[str, ...] = ()

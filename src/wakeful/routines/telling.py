@@ -33,7 +33,7 @@ def tell(
             texts[-1] += f"\n\n{ending}"
         elif ending:
             notices.append(ending)
-    elif reading.failed and (not state.alerted or reading.outcome == "interrupted"):
+    elif reading.failed and (state.streak == 1 or reading.outcome == "interrupted"):
         what = "was interrupted" if reading.outcome == "interrupted" else "is failing"
         notices.append(f"{spec.name} {what}. {reading.detail}")
     if reading.failed:

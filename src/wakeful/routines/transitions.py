@@ -17,11 +17,14 @@ from wakeful.core.text import clip
 from wakeful.routines import schedule
 from wakeful.routines.budgets import Balance
 from wakeful.routines.outcomes import Reading, claims_complete, probes_agree, read_tick
+from wakeful.routines.prompts import condition
 from wakeful.routines.replies import fingerprint
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Change, Draft, Findings, Routine, State, Status, Tick
 from wakeful.routines.telling import tell
 from wakeful.routines.times import local_time
+
+CHANGED = "routine_changed"  # why a tick was interrupted
 
 _PATIENCE = 3  # judge failures, or identical turns of a goal, before it pauses
 _MOST_PAYLOADS = 100
@@ -63,7 +66,8 @@ def resume(routine: Routine, now: float) -> State:
     state = routine.state
     if state.status == "active":
         return state
-    is_appointment = routine.spec.schedule.mode == "once" and (state.next_at or 0) > now
+    is_ahead = (state.next_at or 0) > max(now, state.last_slot)
+    is_appointment = routine.spec.schedule.mode == "once" and is_ahead
     if is_appointment or state.open_tick is not None or routine.spec.per_replica:
         return _renewed(state)
     return replace(_renewed(state), next_at=_later(state, now))
@@ -107,7 +111,7 @@ def slot(routine: Routine, now: float) -> Tick:
 def scheduled(routine: Routine, now: float) -> Tick:
     """The scheduled tick. Slots that passed meanwhile merge into the newest."""
     spec, state = routine.spec, routine.state
-    due_at, merged = state.next_at or now, 0
+    due_at, merged = _later(state, state.next_at) or now, 0
     if spec.schedule.mode != "delay" or _can_miss(spec):
         due_at, merged = schedule.latest_slot(spec.schedule, due_at, now)
     number = state.number + 1
@@ -160,14 +164,23 @@ def skip(
 
 def begin(routine: Routine, tick: Tick) -> Change:
     state = _take_slot(routine.state, tick)
-    payloads = () if tick.fired else state.payloads
-    return Change(replace(state, open_tick=tick.number, payloads=payloads, wait_pid=None), tick)
+    if payloads_for(routine, tick):
+        state = replace(state, payloads=())
+    if tick.fired and routine.spec.schedule.mode == "continuous" and state.next_at:
+        state = replace(state, next_at=min(state.next_at, tick.started_at))  # its wait is over
+    return Change(replace(state, open_tick=tick.number, wait_pid=None), tick)
+
+
+def payloads_for(routine: Routine, tick: Tick) -> tuple[str, ...]:
+    """They go to the tick that was fired for them; or, if that was skipped, to the next."""
+    state = routine.state
+    return state.payloads if tick.fired or state.fired_at is None else ()
 
 
 def park(routine: Routine, tick: Tick, reading: Reading, now: float, until: float | None) -> Change:
     """The tick waits without a worker: until a time, or else for an approval."""
     state = _noting(replace(routine.state, retry_at=until), reading)
-    if until is None and routine.recurs and state.status == "active":
+    if until is None and routine.recurs and state.status in ("active", "paused"):
         state = replace(state, next_at=_later(state, _next_slot(routine, tick, now)))
     parked = replace(tick, outcome=reading.outcome, reason=reading.reason, detail=reading.detail)
     return Change(state, parked)
@@ -269,9 +282,12 @@ def _go_on(routine: Routine, tick: Tick, reading: Reading, found: Findings, now:
     if ending := _ending(spec, state, reading, found):
         return _ended(state, *ending)
     due = _next_slot(routine, tick, now)
+    if due is None and reading.reason == CHANGED:
+        due = now  # it was cut short to run under its new settings
+    if due is None and reading.succeeded:
+        return _ended(state, "done", "complete", "It has run.")
     if due is None:
-        reason = "complete" if reading.succeeded else reading.outcome
-        return _ended(state, "done", reason, reading.detail or "It has run.")
+        return _ended(state, "done", reading.outcome, reading.detail or "It was cancelled.")
     if spec.kind == "goal" and found.verdict and found.verdict.verdict == "wait":
         return wait(state, now, seconds=found.verdict.seconds, pid=found.verdict.pid)
     if spec.schedule.mode == "continuous" and reading.failed:
@@ -290,7 +306,7 @@ def _ending(
         return "done", "complete", "The agent says that the task is finished."
     if found.until and probes_agree(found):
         return "done", "until_met", "The until-command succeeded."
-    if verdict and verdict.verdict == "done":
+    if verdict and verdict.verdict == "done" and found.judged == condition(spec):
         return "done", "until_met", verdict.reason or "The condition is met."
     if verdict and verdict.verdict == "blocked":
         return "paused", "blocked", verdict.reason or "The condition cannot be met."
@@ -347,9 +363,9 @@ def _next_slot(routine: Routine, tick: Tick, now: float) -> float | None:
     plan, state = routine.spec.schedule, routine.state
     if routine.spec.per_replica:
         return state.next_at
-    # A fired tick, or an edit during the tick, leaves a slot that has not been used.
+    # A fired tick, or an edit or a wait during the tick, leaves a slot that has not been used.
     if state.next_at is not None and state.next_at > state.last_slot:
-        if plan.mode in ("rate", "cron") and state.next_at > now:
+        if plan.mode in ("rate", "cron", "continuous") and state.next_at > now:
             return state.next_at
         if plan.mode == "once" and not tick.fired:
             return state.next_at

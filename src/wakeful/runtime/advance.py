@@ -113,10 +113,14 @@ def _take_up(
 ) -> Running | None:
     """Resume the unfinished turn, or start one for what a person sent."""
     work = claimed.work
-    if work.unfinished:
+    # Since the claim, a person may have ended the turn or dropped the item.
+    if reason := _cancel_reason(tx, terms.conversation):
+        _cancel(claimed, reason, tx)
+        return None
+    if unfinished := turns.unfinished(tx, terms.conversation):
         routine = routines.get(tx, work.routine.spec.name) if work.routine else None
-        opened = opening.reopen(tx, work.unfinished, routine)
-    elif work.item and inbox.turn_of(tx, work.item.key) is None:  # a cancel may have dropped it
+        opened = opening.reopen(tx, unfinished, routine)
+    elif work.item and inbox.turn_of(tx, work.item.key) is None:
         opened = opening.open_item(tx, terms.conversation, work.item)
     else:
         return None
@@ -197,6 +201,12 @@ async def _tick(running: Running, spec: RoutineSpec) -> Commit:
 async def _answer(running: Running, spec: RoutineSpec) -> TurnResult:
     if spec.say:
         return TurnResult(outcome="completed", text=spec.prompt)
+    # Only the routine's own prompt can be a command: a backlog item may be anybody's text.
+    if spec.prompt.startswith("/") and running.turn.task is None:
+        from wakeful.runtime.slash_ticks import run_in_tick
+
+        if (reply := await run_in_tick(running.lease.host, running.terms, spec.prompt)) is not None:
+            return TurnResult(outcome="completed", text=reply)
     return await running.run()
 
 
@@ -205,7 +215,7 @@ def _deserves_repair(running: Running, spec: RoutineSpec, found: Findings) -> bo
     check = found.check
     if check is None or check.passed or check.cannot_run or found.result.outcome != "completed":
         return False
-    return spec.kind != "goal" and not spec.say and running.turn.unchecked is None
+    return spec.kind != "goal" and found.result.steps > 0 and running.turn.unchecked is None
 
 
 def _ask_for_repair(running: Running, spec: RoutineSpec, found: Findings, tx: Tx) -> Running:
@@ -223,7 +233,9 @@ def _ask_for_repair(running: Running, spec: RoutineSpec, found: Findings, tx: Tx
 
 def _conclude(running: Running, found: Findings, tx: Tx) -> None:
     """Park the turn if it can go on later, and otherwise commit it."""
-    result, turn = found.result, turns.get(tx, running.turn.id) or running.turn
+    result, turn = found.result, turns.get(tx, running.turn.id)
+    if turn is None:  # its routine was moved and then removed
+        return None
     cancel = _cancel_reason(tx, turn.conversation)
     if cancel and result.outcome != "completed":
         found.result = replace(result, outcome="cancelled", reason=cancel, error=None, held=())

@@ -30,7 +30,7 @@ class Catalog:
         self.given = dict(given)
         self.replica = replica
         self.functions: dict[str, Function] = {}
-        self.tools: dict[str, Tool] = {}  # handed to a conversation, by name
+        self.tools: dict[str, dict[str, Tool]] = {}  # by the conversation that was handed them
         self._home = home
         self._built: dict[str, BaseAgent] = {}  # the most recently used comes last
         self._in_use: Counter[str] = Counter()

@@ -60,10 +60,10 @@ def take_over(tx: Tx, found: Conversation) -> None:
     conversations.free(tx, found.id)
     tx.topics.add(conversations.STEERING)  # it may only be slow, and must stop
     unfinished = turns.unfinished(tx, found.id)
-    if unfinished is None or unfinished.turn.parked:
-        return
-    if found.cancel:
+    if unfinished and found.cancel:
         closing.interrupt(tx, unfinished.turn, found.cancel)
+    elif unfinished is None or unfinished.turn.parked:
+        return
     elif unfinished.recoveries < _MOST_RECOVERIES:
         turns.set_recoveries(tx, unfinished.turn.id, unfinished.recoveries + 1)
     else:

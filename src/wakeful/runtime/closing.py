@@ -11,7 +11,7 @@ from wakeful.core.events import ApprovalAnswered, ApprovalRequested, TurnEnded
 from wakeful.core.text import clip
 from wakeful.routines import transitions
 from wakeful.routines.outcomes import Reading, read_tick
-from wakeful.routines.state import Findings, Routine, Tick
+from wakeful.routines.state import Change, Draft, Findings, Routine, Tick
 from wakeful.routines.terms import Terms
 from wakeful.runtime import limits, records
 from wakeful.runtime.opening import person_terms
@@ -52,7 +52,7 @@ def _commit_tick(tx: Tx, turn: StoredTurn, routine: Routine, tick: Tick, found: 
         routines.use_up(tx, turn.backlog_item)
     if reading.succeeded and turn.watched is not None:
         routines.set_baseline(tx, spec.name, turn.watched)
-    unanswered = not reading.succeeded and not result.steps and result.outcome != "cancelled"
+    unanswered = not result.steps and result.outcome != "cancelled"
     if unanswered or (spec.kind == "heartbeat" and reading.outcome == "quiet"):
         turns.leave_out(tx, turn.id)
 
@@ -123,7 +123,9 @@ def give_up_slot(tx: Tx, turn: StoredTurn, until: float | None) -> None:
         routine, tick = ticking[0], _costed(tx, ticking[1])
         reason, detail = tick.reason or "waiting", tick.detail
         skipped = transitions.skip(routine, tick, reason, tx.now, detail=detail, until=until)
-        records.commit(tx, routine, skipped)
+        state = replace(skipped.state, payloads=turn.payloads + skipped.state.payloads)
+        owed = tuple(Draft("result", each.text) for each in turn.declared)
+        records.commit(tx, routine, Change(state, skipped.tick, owed))
 
 
 def make_way(tx: Tx, conversation: str) -> None:

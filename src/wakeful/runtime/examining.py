@@ -59,7 +59,7 @@ async def _judge(running: Running, spec: RoutineSpec, found: Findings) -> None:
     except ModelError as error:
         found.judge_error = str(error)
         return
-    found.verdict = read_verdict(answer)
+    found.verdict, found.judged = read_verdict(answer), condition
     if found.verdict is None:
         found.judge_error = f"Its answer held no verdict: {clip(answer, 200)!r}"
 

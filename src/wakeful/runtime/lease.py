@@ -75,7 +75,8 @@ class Lease:
         deferred, self._deferred = self._deferred, []
 
         def fenced(tx: Tx) -> T:
-            conversations.fence(tx, self.claim)
+            if conversations.fence(tx, self.claim) != self.revision:
+                tx.topics.add(conversations.STEERING)  # it may have come before we listened
             for each in deferred:
                 each(tx)
             if events:

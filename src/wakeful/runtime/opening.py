@@ -67,6 +67,7 @@ def open_tick(
         task=task,
         backlog_item=item,
         watched=looked.watched,
+        payloads=transitions.payloads_for(routine, tick),
     )
     turns.add(tx, turn)
     if agent and not spec.say and not looked.failure:
@@ -109,7 +110,7 @@ def _prompt(routine: Routine, tick: Tick, task: str, looked: Looked, agent: Base
         task=task,
         checklist=looked.checklist,
         change=looked.change,
-        payloads=state.payloads if tick.fired else (),
+        payloads=transitions.payloads_for(routine, tick),
         last_reports=state.last_reports,
         last_reply=state.last_reply if agent.outside else None,  # a model has its history
         feedback=state.feedback,

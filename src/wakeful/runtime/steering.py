@@ -80,7 +80,7 @@ def _unsettle(tx: Tx, old: Routine, spec: RoutineSpec) -> Routine:
         unfinished = turns.unfinished(tx, old.spec.conversation)
         asked = unfinished and unfinished.turn.attempts
         if asked or (old.spec.conversation, old.spec.agent) != (spec.conversation, spec.agent):
-            interrupt(tx, old.spec.conversation, "routine_changed", routine=spec.name)
+            interrupt(tx, old.spec.conversation, transitions.CHANGED, routine=spec.name)
     return routines.require(tx, spec.name)
 
 

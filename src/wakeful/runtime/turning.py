@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
+from msgspec.structs import replace
+
 from wakeful.agents.base import Answer, BaseAgent, BaseTurn, TurnResult, TurnSetup
 from wakeful.core.errors import UsageError
 from wakeful.core.events import Event, TurnEnded
@@ -110,9 +112,8 @@ class Running:
         def write(tx: Tx) -> None:
             turns.append(tx, self.turn.conversation, self.turn.id, added)
             turns.set_checkpoint(tx, self.turn.id, checkpoint, progress=bool(added))
-            for message in added:
-                for key in message.ids if isinstance(message, UserMessage) else ():
-                    inbox.take(tx, key, self.turn.id)
+            if joined := {key for m in added if isinstance(m, UserMessage) for key in m.ids}:
+                _take(tx, self.turn, joined)
 
         await self.lease.write(write)
 
@@ -144,6 +145,15 @@ class Running:
             model=host.catalog.model(chosen.model) if chosen.model else None,
             effort=chosen.effort,
         )
+
+
+def _take(tx: Tx, turn: StoredTurn, keys: set[str]) -> None:
+    """Messages have joined the turn, so it owes their senders the reply."""
+    for item in inbox.waiting(tx, turn.conversation):
+        if item.key in keys:
+            inbox.take(tx, item.key, turn.id)
+            if item.deliver:
+                turns.save(tx, replace(turns.get(tx, turn.id) or turn, deliver=True))
 
 
 def account_of(agent: BaseAgent | None, terms: Terms) -> str:
@@ -191,7 +201,8 @@ class _Steering:
         if wanted.effort != had.effort:
             live.set_effort(wanted.effort or agent.profile.effort)
         if wanted.tools != had.tools:
-            live.update_tools(_tools_named(wanted.tools, agent.profile.tools, catalog.tools))
+            handed = catalog.tools.get(self._running.terms.conversation, {})
+            live.update_tools(_tools_named(wanted.tools, agent.profile.tools, handed))
         for server, text in wanted.instructions.items():
             live.update_instructions(server, text)
 

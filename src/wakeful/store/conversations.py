@@ -76,7 +76,7 @@ _SET_CANCEL = update_of(conversations, "cancel")
 _CLAIM = update_of(conversations, "owner", "epoch", "lease_until", "wake_at", "needs", "working_on")
 _FREE = update_of(conversations, "owner", "lease_until", "working_on", "cancel")
 _SIGNAL = Query(lambda: update(conversations).where(_THIS).values(revision=_c.revision + 1))
-_FENCE = Query(lambda: select(_c.id).where(*_HELD))
+_FENCE = Query(lambda: select(_c.revision).where(*_HELD))
 _RENEW = Query(
     lambda: (
         update(conversations)
@@ -220,9 +220,12 @@ def claim(
     return taken
 
 
-def fence(tx: Tx, held: Claim) -> None:
-    if not tx.all(_FENCE, id=held.conversation, holder=held.owner, held_epoch=held.epoch):
+def fence(tx: Tx, held: Claim) -> int:
+    """Raise unless the lease is still held. Gives the conversation's revision."""
+    revision = tx.value(_FENCE, id=held.conversation, holder=held.owner, held_epoch=held.epoch)
+    if revision is None:
         raise LeaseLostError(f"Another worker has taken over {held.conversation}.")
+    return int(revision)
 
 
 def renew(tx: Tx, held: Claim, seconds: float) -> None:

@@ -123,6 +123,8 @@ turns = Table(
     _required("recoveries", Integer),  # since it last made progress
     _required("body"),
 )
+_index("turns_by_conversation", turns.c.conversation)
+_index("turns_by_routine", turns.c.routine, where=turns.c.routine.is_not(None))
 _index("one_turn_at_a_time", turns.c.conversation, where=turns.c.ended_at.is_(None), unique=True)
 
 entries = Table(

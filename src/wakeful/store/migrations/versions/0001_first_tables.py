@@ -69,6 +69,8 @@ def _turns() -> None:
         *(_optional("ended_at", Double), _optional("checkpoint")),
         *(_required("recoveries", Integer), _required("body")),
     )
+    _index("turns_by_conversation", "turns", "conversation")
+    _index("turns_by_routine", "turns", "routine", where="routine IS NOT NULL")
     _index("one_turn_at_a_time", "turns", "conversation", where="ended_at IS NULL", unique=True)
 
     _table(
