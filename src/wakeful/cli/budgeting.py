@@ -9,9 +9,9 @@ import typer
 
 from wakeful.cli.common import counted, note, open_runtime, show, show_json, show_table
 from wakeful.cli.flags import AsJson, OfScope
-from wakeful.routines.budgets import format_amount
+from wakeful.routines.budgets import describe_account, format_amount
 from wakeful.routines.times import local_time
-from wakeful.runtime.usage import BudgetInfo, Spending, account_for, describe_account
+from wakeful.runtime.usage import BudgetInfo, Spending, account_for
 
 Scope = Annotated[str | None, typer.Option("--scope", metavar="SCOPE", help="This scope's.")]
 Shared = Annotated[

@@ -63,6 +63,6 @@ async def backup(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A file that does not exist yet.")],
 ) -> None:
     """Copy the SQLite store as it is at one instant. Workers can go on running."""
-    async with open_runtime() as runtime:
+    async with open_runtime(looking=True) as runtime:
         await runtime.backup(file)
     show(f"Backed up to {file}.")

@@ -88,6 +88,15 @@ def format_budget(budget: Budget) -> str:
     return f"{amount}/{budget.period}" if budget.period else amount
 
 
+def describe_account(account: str) -> str:
+    kind, _, name = account.partition(":")
+    return {
+        "routine": f"the budget of {name}",
+        "scope": f"the budget of the scope {name}",
+        "shared": f"the shared budget {name}",
+    }.get(kind, "the global budget")
+
+
 def format_amount(unit: Unit, amount: float) -> str:
     if unit == "usd":
         # A call often costs less than a cent, which must not read as free.

@@ -6,7 +6,13 @@ from collections.abc import Sequence
 from hashlib import blake2b
 
 from wakeful.core.codec import encode
-from wakeful.routines.budgets import Balance, exhausted, format_amount, format_budget
+from wakeful.routines.budgets import (
+    Balance,
+    describe_account,
+    exhausted,
+    format_amount,
+    format_budget,
+)
 from wakeful.routines.terms import Terms
 from wakeful.routines.times import local_time
 from wakeful.runtime.records import issue
@@ -36,12 +42,7 @@ def note_spent(tx: Tx, terms: Terms, spent: Balance) -> str:
 
 
 def describe_spent(spent: Balance, tz: str) -> str:
-    kind, _, name = spent.account.partition(":")
-    whose = {
-        "routine": f"The budget of {name}",
-        "scope": f"The budget of the scope {name}",
-        "shared": f"The shared budget {name}",
-    }.get(kind, "The global budget")
+    whose = describe_account(spent.account).replace("the", "The", 1)
     used = format_amount(spent.budget.unit, spent.spent)
     then = (
         f"Ticks are skipped until {local_time(spent.end, tz)}."

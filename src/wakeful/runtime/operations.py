@@ -103,11 +103,10 @@ class Operations(ABC):
 
         Nothing is called, sent or stored. From a `start`, it is walked as if new and due then.
         """
-        from wakeful.runtime.creation import prepare
-        from wakeful.runtime.rehearsal import rehearse
+        from wakeful.runtime.rehearsal import draft_spec, rehearse
 
         host = self._host
-        what = routine if isinstance(routine, str) else (await prepare(host, routine)).spec
+        what = routine if isinstance(routine, str) else await draft_spec(host, routine)
         return await rehearse(host, what, start=start, span=span, cost_per_tick=cost_per_tick)
 
     # Diagnosis

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from itertools import groupby
@@ -14,9 +15,9 @@ from wakeful.core.durations import Duration, format_duration, to_seconds
 from wakeful.core.errors import UsageError
 from wakeful.core.threads import in_thread
 from wakeful.routines import transitions
-from wakeful.routines.budgets import Balance, format_amount
+from wakeful.routines.budgets import Balance, describe_account, format_amount
 from wakeful.routines.outcomes import Reading
-from wakeful.routines.presets import When
+from wakeful.routines.presets import Preset, When
 from wakeful.routines.rehearsal import (
     MOST_SLOTS,
     Estimate,
@@ -30,8 +31,8 @@ from wakeful.routines.state import Routine
 from wakeful.routines.terms import Terms
 from wakeful.routines.times import local_time, parse_instant
 from wakeful.runtime import steering
+from wakeful.runtime.catalog import Catalog
 from wakeful.runtime.host import Host
-from wakeful.runtime.usage import describe_account
 from wakeful.store import ledger, ticks
 from wakeful.store.query import Tx
 
@@ -80,6 +81,14 @@ async def rehearse(
     if spec.per_replica:
         found.assumptions.append("This is for one replica. Each named worker runs as many ticks.")
     return found
+
+
+async def draft_spec(host: Host, preset: Preset) -> RoutineSpec:
+    """On a catalog of its own, or its callables would displace those of a stored namesake."""
+    from wakeful.runtime.creation import prepare
+
+    scratch = Catalog(host.catalog.given, home=host.settings.home, replica=None)
+    return (await prepare(dataclasses.replace(host, catalog=scratch), preset)).spec
 
 
 def _instant(when: When, now: float, tz: str) -> float:

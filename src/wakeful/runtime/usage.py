@@ -13,7 +13,7 @@ from wakeful.core.clock import to_datetime
 from wakeful.core.errors import ConflictError, NotFoundError, UsageError
 from wakeful.core.messages import Usage
 from wakeful.models.base import Model
-from wakeful.routines.budgets import Unit, format_budget, parse_budget
+from wakeful.routines.budgets import Unit, describe_account, format_budget, parse_budget
 from wakeful.routines.spec import Budget, RoutineSpec
 from wakeful.routines.times import check_zone, first_occurrence, local_date
 from wakeful.routines.validation import check_option
@@ -129,15 +129,6 @@ def account_for(scope: str | None, shared: str | None) -> str:
         check_option("shared_budget", shared)
         return f"shared:{shared}"
     return ledger.GLOBAL
-
-
-def describe_account(account: str) -> str:
-    kind, _, name = account.partition(":")
-    return {
-        "routine": f"the budget of {name}",
-        "scope": f"the budget of the scope {name}",
-        "shared": f"the shared budget {name}",
-    }.get(kind, "the global budget")
 
 
 async def budgets(host: Host) -> list[BudgetInfo]:

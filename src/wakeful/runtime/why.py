@@ -62,6 +62,8 @@ _AFTER_A_TICK = {
         "wakeful edit {name} --notify-on always",
     ),
 }
+_HARMLESS = {"outside_hours", *(cause for cause, _, _ in _AFTER_A_TICK.values())}
+_UNATTENDED = ("no_worker", "no_agent")
 
 
 class Why(Struct, frozen=True, kw_only=True):
@@ -99,10 +101,7 @@ class _Inquiry:
         causes = list(self._causes())
         last, upcoming = self._last(), self._next(causes)
         because = " ".join(cause.sentence for cause in causes)
-        # Something that blocks it matters more than a way round a gate that does its job.
-        urgent_first = sorted(causes, key=lambda cause: cause.name not in ("no_worker", "no_agent"))
-        lead = causes[0].name not in {each[0] for each in _AFTER_A_TICK.values()}
-        fix = next((each.fix for each in (causes if lead else urgent_first) if each.fix), None)
+        fix = _best_fix(causes)
         lines = [last, because, upcoming, *([f"Run: {fix}"] if fix else [])]
         return Why(
             routine=self.name,
@@ -318,12 +317,20 @@ class _Inquiry:
         what = "The tick is tried again" if state.retry_at else "The next tick is due"
         if at <= self.tx.now:
             return f"{what} now, and has been since {self._at(at)}."
-        idle = any(cause.name in ("no_worker", "no_agent") for cause in causes)
+        idle = any(cause.name in _UNATTENDED for cause in causes)
         wait = format_duration(at - self.tx.now, parts=2)
         return f"{what} at {self._at(at)}, in {wait}{', if a worker is up by then' * idle}."
 
     def _at(self, instant: float) -> str:
         return local_time(instant, self.spec.schedule.tz)
+
+
+def _best_fix(causes: list[_Cause]) -> str | None:
+    """The main cause's; but no way round a gate is of use while nothing would run the tick."""
+    for cause in causes:
+        if cause.name in _UNATTENDED and (cause is causes[0] or causes[0].name in _HARMLESS):
+            return cause.fix
+    return next((cause.fix for cause in causes if cause.fix), None)
 
 
 def _recency(tick: Tick) -> tuple[bool, int]:
