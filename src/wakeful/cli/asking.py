@@ -38,9 +38,7 @@ async def ask(runtime: Runtime, approval: Approval) -> bool:
 
     Cancel it when the call is answered from elsewhere.
     """
-    note(f"The agent asks to call {approval.tool} ({approval.id}):", "yellow")
-    if approval.arguments:
-        note(describe_arguments(approval.arguments))
+    _announce(approval)
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # keys pressed before the question answer nothing
     word = ""
     while word not in ("y", "yes", "n", "no"):
@@ -56,6 +54,17 @@ async def ask(runtime: Runtime, approval: Approval) -> bool:
     except (ConflictError, NotFoundError) as error:
         note(str(error), "yellow")
     return True
+
+
+def say_how_to_answer(approval: Approval) -> None:
+    _announce(approval)
+    note(f"Answer with: wakeful approve {approval.id}, or wakeful reject {approval.id}", "yellow")
+
+
+def _announce(approval: Approval) -> None:
+    note(f"The agent asks for approval to call {approval.tool} ({approval.id}):", "yellow")
+    if approval.arguments:
+        note(describe_arguments(approval.arguments))
 
 
 async def _read_line(question: str) -> str:

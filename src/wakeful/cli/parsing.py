@@ -17,7 +17,7 @@ import typer
 from typer.core import TyperArgument, TyperCommand, TyperOption
 
 from wakeful.cli.common import BAD_USAGE, FAILED, logging_to_stderr, note
-from wakeful.cli.flags import DB, FlagGroup, given_flags
+from wakeful.cli.flags import DB, FlagGroup, Flags, given_flags
 from wakeful.core.errors import UsageError, WakefulError, describe_error, suggest
 from wakeful.core.settings import home_folder, load_env_file, load_settings
 from wakeful.core.text import mask
@@ -61,7 +61,10 @@ def to_parser(function: Command, *, epilog: str | None = None) -> Any:
             os.environ["WAKEFUL_DB"] = load_settings(db=location).db
         if shared:
             values["flags"] = given_flags({flag: values.pop(flag.name) for flag in shared})
-        return _call(function, values)
+        try:
+            return _call(function, values)
+        except UsageError as error:
+            raise UsageError(_in_flags(str(error), values.get("flags", {}))) from None
 
     parameters = own + [
         Parameter(
@@ -117,6 +120,13 @@ def _choose(commands: Mapping[str, str], words: list[str]) -> tuple[str, Any, li
         raise UsageError(f"`{name}` takes one of {', '.join(found)}, not {chosen[:60]!r}.")
     others = ", ".join(f"wakeful {name} {each}" for each in found if each != chosen)
     return f"{name} {chosen}", to_parser(found[chosen], epilog=f"Also: {others}"), before + rest
+
+
+def _in_flags(message: str, given: Flags) -> str:
+    """The layers below name an option as Python does, but the user typed a flag."""
+    for name in given:
+        message = message.replace(f"`{name}`", f"--{name.replace('_', '-')}")
+    return message
 
 
 def _complain(message: str, code: int) -> int:

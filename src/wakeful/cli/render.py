@@ -28,7 +28,10 @@ from wakeful.core.messages import Usage
 from wakeful.core.text import mask, printable
 
 _TICK_STYLES = {"failed": "red", "interrupted": "yellow", "waiting": "yellow", "missed": "yellow"}
-_HELD_BACK = {"repeat": "same as the last report", "notify_on": "not sent, by --notify-on"}
+_HELD_BACK: dict[str | None, str] = {
+    "repeat": "not sent again",
+    "notify_on": "not sent, by --notify-on",
+}
 
 
 def spending(usage: Usage, cost: float | None) -> str:
@@ -37,10 +40,13 @@ def spending(usage: Usage, cost: float | None) -> str:
     return ", ".join([*tokens, dollars(cost)] if cost else tokens)
 
 
+def tick_outcome(outcome: str, reason: str | None) -> str:
+    return outcome if reason in (None, outcome) else f"{outcome} ({_HELD_BACK.get(reason, reason)})"
+
+
 def tick_summary(tick: ev.TickEnded) -> str:
     """How a tick went, on one line."""
-    reason = _HELD_BACK.get(tick.reason or "", tick.reason)
-    summary = tick.outcome if reason in (None, tick.outcome) else f"{tick.outcome} ({reason})"
+    summary = tick_outcome(tick.outcome, tick.reason)
     if tick.detail:
         summary += f": {one_line(mask(tick.detail))}"
     return " · ".join(filter(None, [summary, spending(tick.usage, tick.cost_usd)]))

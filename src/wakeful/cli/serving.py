@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from datetime import datetime
-from typing import Any
 from urllib.parse import urlsplit
 
 from wakeful.cli.common import FINISHED, INTERRUPTED, note, one_line, open_runtime, show
 from wakeful.cli.flags import Flag, FlagGroup, Flags
 from wakeful.cli.render import tick_summary
+from wakeful.cli.waiting import Work, catching_signals, first_of, showing
 from wakeful.core.errors import UsageError, WakefulError
 from wakeful.core.events import Event, ReportIssued, TickEnded, TurnEnded
 from wakeful.core.text import mask
 from wakeful.routines.validation import check_option
-from wakeful.runtime.host import end_tasks, log
+from wakeful.runtime.host import log
 from wakeful.runtime.runtime import Runtime, host_of, worker_of
-
-Work = Coroutine[Any, Any, Any]
 
 WORKER = FlagGroup(
     Flag("--name NAME", "This worker's name, which gives it each --per-replica routine."),
@@ -30,33 +28,6 @@ WORKER = FlagGroup(
 )
 
 _PING_EVERY, _PING_TIME = 60.0, 10.0
-
-
-@contextmanager
-def catching_signals(handle: Callable[[signal.Signals], None]) -> Iterator[None]:
-    """Ctrl-C, SIGTERM and SIGHUP go to `handle` meanwhile. Under nohup, SIGHUP stays ignored."""
-    loop, caught = asyncio.get_running_loop(), [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
-        caught.append(signal.SIGHUP)
-    for number in caught:
-        loop.add_signal_handler(number, handle, number)
-    try:
-        yield
-    finally:
-        for number in caught:
-            loop.remove_signal_handler(number)
-
-
-async def first_of(*works: Work) -> None:
-    """Run them until one ends, end the others, and raise what that one raised."""
-    tasks = [asyncio.create_task(work) for work in works]
-    ended: set[asyncio.Task[Any]] = set()
-    try:
-        ended, _ = await asyncio.wait(tasks, return_when="FIRST_COMPLETED")
-    finally:
-        await end_tasks(*(task for task in tasks if task not in ended))
-    for task in ended:
-        task.result()
 
 
 @asynccontextmanager
@@ -71,7 +42,7 @@ async def open_worker(flags: Flags) -> AsyncIterator[Runtime]:
         yield runtime
 
 
-async def work(runtime: Runtime, flags: Flags, *beside: Work) -> int:
+async def work(runtime: Runtime, flags: Flags, *beside: Work[object]) -> int:
     """Serve until a signal, and give the exit code. What runs `beside` is cancelled then.
 
     The first signal lets running turns finish, for the `drain` setting. A second hands them back.
@@ -91,9 +62,7 @@ async def work(runtime: Runtime, flags: Flags, *beside: Work) -> int:
         works.append(_telegram(runtime))
     with catching_signals(on_signal):
         async with host.watchers.watch(host.store, None) as events:
-            await first_of(runtime.serve(), _log_events(events), *works)
-            while event := await events.poll():
-                _log_event(event)
+            await showing(events, _log_event, first_of(runtime.serve(), *works))
     _log("Stopped.")
     return INTERRUPTED if signals[:1] == [signal.SIGINT] else FINISHED
 
@@ -142,11 +111,6 @@ async def _ping(runtime: Runtime, url: str) -> str | None:
     except WakefulError as error:
         return str(error)
     return None if status < 300 else f"{mask(url)} answered {status}."
-
-
-async def _log_events(events: AsyncIterator[Event]) -> None:
-    async for event in events:
-        _log_event(event)
 
 
 def _log_event(event: Event) -> None:

@@ -1,0 +1,208 @@
+"""Driving one routine in the foreground, with its follow-ups and reports, until it is over.
+
+This process is an ordinary worker for one conversation, and holds no state of its own: another
+worker may run the ticks, and any process may steer the routine. It shows what the store says.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from wakeful.cli.asking import ask, can_ask, say_how_to_answer
+from wakeful.cli.common import FAILED, FINISHED, INTERRUPTED, PAUSED, counted
+from wakeful.cli.render import Renderer, spending
+from wakeful.cli.waiting import catching_signals, first_of, showing, unsent, until, warn_of_unsent
+from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.state import Routine, State
+from wakeful.runtime import steering
+from wakeful.runtime.runtime import Runtime, host_of, worker_of
+from wakeful.runtime.slash_status import waiting_calls
+from wakeful.runtime.views import Approval, routine_info, status_line
+from wakeful.runtime.watching import Watcher
+from wakeful.store import conversations, routines
+from wakeful.store.query import Tx
+
+_FAILURES = ("consecutive_failures", "fatal_error", routines.DAMAGED)
+_BY_A_PERSON = "external_pause"
+
+
+@dataclass(frozen=True)
+class _Standing:
+    routine: Routine | None  # None once it is removed
+    follow_ups: list[Routine]  # those that are still to run
+    approvals: list[Approval]
+    unsent: int
+    holder: str | None  # the worker that has the conversation's lease
+    in_hand: bool  # that is this process, and a tick of this routine is what it works on
+
+
+@asynccontextmanager
+async def in_foreground(runtime: Runtime, spec: RoutineSpec) -> AsyncIterator[Foreground]:
+    """Enter it before the routine is stored, so that no event and no signal is missed."""
+    host = host_of(runtime)
+    async with host.watchers.watch(host.store, spec.conversation) as events:
+        foreground = Foreground(runtime, spec, events)
+        try:
+            with catching_signals(foreground.on_signal):
+                yield foreground
+        finally:
+            foreground.screen.close()
+
+
+class Foreground:
+    def __init__(self, runtime: Runtime, spec: RoutineSpec, events: Watcher) -> None:
+        self.screen = Renderer()
+        self._runtime, self._host, self._events = runtime, host_of(runtime), events
+        self._name, self._conversation = spec.name, spec.conversation
+        self._signal: signal.Signals | None = None
+        self._hurry = asyncio.Event()
+        self._latest: _Standing | None = None
+        self._said: set[object] = set()
+
+    def on_signal(self, number: signal.Signals) -> None:
+        """Ctrl-C and any second signal act at once. Otherwise a running turn may finish."""
+        if self._signal or number == signal.SIGINT:
+            self._hurry.set()
+        else:
+            self._runtime.shutdown()
+        self._signal = number
+
+    async def drive(self, start: State) -> int:
+        """Gives the exit code. `start` is the routine's state as it was stored."""
+        await first_of(
+            worker_of(self._runtime).serve(self._conversation), self._follow(), self._interrupt()
+        )
+        last = await showing(self._events, self.screen.show, self._host.store.read(self._look))
+        self._sum_up(last)
+        warn_of_unsent(last.unsent)
+        return INTERRUPTED if self._signal else _exit_code(last.routine, start)
+
+    async def _interrupt(self) -> None:
+        await self._hurry.wait()
+        if self._signal == signal.SIGINT:
+            await self._host.store.write(self._pause)
+
+    def _pause(self, tx: Tx) -> None:
+        routine = routines.get(tx, self._name)
+        if routine and routine.state.status in routines.LIVE:
+            steering.pause(tx, self._name, now=True)
+
+    async def _follow(self) -> None:
+        """Show events, and stop to ask whenever a call waits, until there is nothing left to do."""
+        while True:
+            found = await showing(self._events, self.screen.show, self._next_turning_point())
+            if self._is_over(found):
+                return
+            for approval in self._unasked(found):
+                self._said.add(approval.id)
+                self.screen.close()
+                if not (can_ask() and await self._ask(approval)):
+                    say_how_to_answer(approval)
+
+    async def _next_turning_point(self) -> _Standing:
+        found: _Standing = await first_of(
+            self._until(lambda now: self._is_over(now) or bool(self._unasked(now))),
+            self._keep_status(),
+        )
+        return found
+
+    async def _ask(self, approval: Approval) -> bool:
+        """False if the person would not answer here. An answer from elsewhere ends the question."""
+        is_moot = self._until(lambda now: approval not in now.approvals or self._is_over(now))
+        return bool(await first_of(is_moot, ask(self._runtime, approval)))
+
+    def _unasked(self, found: _Standing) -> list[Approval]:
+        return [each for each in found.approvals if each.id not in self._said][:1]
+
+    async def _until(self, is_wanted: Callable[[_Standing], bool]) -> _Standing:
+        def look(tx: Tx) -> _Standing | None:
+            self._latest = found = self._look(tx)
+            return found if is_wanted(found) else None
+
+        return await until(self._host, self._conversation, look)
+
+    def _look(self, tx: Tx) -> _Standing:
+        held = conversations.get(tx, self._conversation)
+        holder = held.owner if held and held.is_leased(tx) else None
+        children = routines.find(tx, parent=self._name, kind="follow_up", status="active")
+        return _Standing(
+            routine=routines.get(tx, self._name),
+            follow_ups=[each for each in children if each.spec.conversation == self._conversation],
+            approvals=waiting_calls(tx, self._conversation),
+            unsent=len(unsent(tx, self._runtime, self._conversation)),
+            holder=holder,
+            in_hand=bool(held and (holder, held.working_on) == (self._host.worker, self._name)),
+        )
+
+    def _is_over(self, found: _Standing) -> bool:
+        routine = found.routine
+        if routine is None or routine.spec.conversation != self._conversation:
+            return True
+        state = routine.state
+        if state.status == "stopped" or state.reason in (_BY_A_PERSON, routines.DAMAGED):
+            return not found.in_hand  # a stop ends that tick at once, and a pause lets it finish
+        return state.status != "active" and not (found.follow_ups or found.unsent)
+
+    async def _keep_status(self) -> None:
+        while True:
+            await asyncio.sleep(0.2)
+            if (found := self._latest) and found.routine:
+                self._explain_wait(found, found.routine)
+                self.screen.status(self._status(found, found.routine))
+
+    def _explain_wait(self, found: _Standing, routine: Routine) -> None:
+        if found.holder not in (None, self._host.worker):
+            self._say_once(
+                "Standing by: another worker holds the lease. If it dies, this one takes over."
+            )
+        if routine.state.reason == _BY_A_PERSON:
+            self._say_once(f"{self._name} is paused. The tick that is running finishes first.")
+        elif routine.state.status != "active" and found.follow_ups:
+            self._say_once("Waiting for its follow-ups. Ctrl-C leaves them for `wakeful worker`.")
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.screen.note(text)
+
+    def _status(self, found: _Standing, routine: Routine) -> str:
+        now = self._host.clock.now()
+        if routine.state.status != "active" and found.follow_ups:
+            routine = min(found.follow_ups, key=lambda each: each.due_at or now)
+        parts = [status_line(routine_info(routine), now), self._spent()]
+        if found.unsent:
+            parts.append(f"sending {counted(found.unsent, 'report')}")
+        return " · ".join(filter(None, parts))
+
+    def _spent(self) -> str:
+        return spending(self.screen.usage, self.screen.cost)
+
+    def _sum_up(self, last: _Standing) -> None:
+        name, routine = self._name, last.routine
+        if routine is None:
+            return self.screen.note(f"{name} was removed.", "bold")
+        state = routine.state
+        standing = (
+            "still active" if state.status == "active" else f"{state.status} ({state.reason})"
+        )
+        ticks = counted(state.ticks, "tick") + (f", {state.failed} failed" if state.failed else "")
+        self.screen.note(" · ".join(filter(None, [f"{name}: {standing}", ticks, self._spent()])))
+        if state.reason == _BY_A_PERSON:
+            self.screen.note(f"To go on, run the same command again, or: wakeful resume {name}")
+        elif state.status == "active" or last.follow_ups:
+            self.screen.note("What is left runs under any worker: wakeful worker")
+        return None
+
+
+def _exit_code(routine: Routine | None, start: State) -> int:
+    if routine is None or routine.state.status in ("active", "stopped"):
+        return FINISHED
+    state = routine.state
+    if state.status == "paused":
+        return FAILED if state.reason in _FAILURES else PAUSED
+    only_failed = state.failed > start.failed and state.succeeded == start.succeeded
+    return FAILED if only_failed or state.reason in ("failed", "interrupted") else FINISHED
