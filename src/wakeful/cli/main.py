@@ -24,6 +24,7 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "Keep routines running": [
         ("worker", "worker:worker", "Run every routine and send the reports."),
+        ("serve", "serve:serve", "Be a worker, with the HTTP API and the dashboard."),
         ("service", "service:service", "Have systemd or launchd keep a worker running."),
         ("mcp", "mcp:mcp", "Let an assistant create routines, as an MCP server."),
     ],

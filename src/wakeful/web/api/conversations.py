@@ -1,0 +1,137 @@
+"""Conversations, and the calls in them that wait for approval."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from wakeful.agents.base import TurnResult
+from wakeful.core.clock import to_datetime
+from wakeful.core.errors import NotFoundError, UsageError
+from wakeful.core.messages import Message
+from wakeful.runtime.conversation import Conversation
+from wakeful.runtime.runtime import worker_of
+from wakeful.runtime.slash import Caller, dispatch
+from wakeful.runtime.views import Approval
+from wakeful.store import browsing, conversations
+from wakeful.store.query import Tx
+from wakeful.web.api.routing import Api, Body, Paging
+from wakeful.web.site import Here, Site
+
+api = Api("Conversations and approvals")
+
+
+class ConversationInfo(Struct):
+    id: str
+    scope: str | None
+    running: bool
+    used_at: datetime
+
+
+class NewMessage(Body):
+    text: str
+    wait: bool = False
+    key: str | None = None
+    agent: str | None = None
+    scope: str | None = None
+
+
+class Answered(Struct):
+    """A command's `reply`, or the `turn` that was waited for, or neither."""
+
+    reply: str | None = None
+    turn: TurnResult | None = None
+
+
+class Approving(Body):
+    arguments: dict[str, Any] | None = None
+
+
+class Rejecting(Body):
+    reason: str = ""
+
+
+@api.route("GET", "/conversations")
+async def list_conversations(site: Here, paging: Paging) -> list[ConversationInfo]:
+    """By id. Each routine has one."""
+
+    def read(tx: Tx) -> list[ConversationInfo]:
+        ids = browsing.conversation_ids(tx, paging.cursor, paging.limit + 1)
+        return [
+            ConversationInfo(each.id, each.scope, each.is_leased(tx), to_datetime(each.used_at))
+            for each in (_require(tx, name) for name in ids)
+        ]
+
+    return paging.cut(await site.read(read), lambda each: each.id)
+
+
+@api.route("GET", "/conversations/{id:path}/messages")
+async def list_messages(site: Here, id: str, paging: Paging) -> list[Message]:
+    """The newest of all that was said, oldest first. The next page holds those before them."""
+
+    def read(tx: Tx) -> list[tuple[int, Message]]:
+        return browsing.messages_before(tx, _require(tx, id).id, paging.before, paging.limit + 1)
+
+    return paging.newest(await site.read(read))
+
+
+@api.route("POST", "/conversations/{id:path}/messages")
+async def send_message(site: Here, id: str, body: NewMessage) -> Answered:
+    """Send a message, or a slash command such as `/loop 5m check the deploy`.
+
+    With `wait` the answer holds the turn. Otherwise the reply leaves as a report, and sending
+    again under the same `key` does nothing.
+    """
+    if body.wait and body.key is not None:
+        raise UsageError("Give `wait` or `key`, not both.")
+    if body.key is not None and not (body.key.isprintable() and len(body.key) <= 200):
+        raise UsageError("Bad `key`: it must be one line of at most 200 characters.")
+    conversation = await _open(site, id, body)
+    reply = await site.until_closing(dispatch(Caller(site.runtime, conversation), body.text))
+    if reply is not None:
+        return Answered(reply=reply)
+    if body.wait:
+        return Answered(turn=await site.until_closing(conversation.run(body.text)))
+    await conversation.send(body.text, key=body.key)
+    return Answered()
+
+
+@api.route("POST", "/conversations/{id:path}/cancel", 204)
+async def cancel_turn(site: Here, id: str) -> None:
+    """End the turn that is running or waits, and drop the messages that wait."""
+    await site.read(lambda tx: _require(tx, id))
+    await site.runtime.conversation(id).cancel()
+
+
+@api.route("GET", "/approvals")
+async def list_approvals(site: Here, paging: Paging, scope: str | None = None) -> list[Approval]:
+    """The calls that wait for an answer, oldest first."""
+    waiting = await site.runtime.approvals(scope=scope)
+    return paging.by_key(waiting, lambda each: f"{each.asked_at:%Y%m%d%H%M%S%f}{each.id}")
+
+
+@api.route("POST", "/approvals/{id}/approve", 204)
+async def approve_call(site: Here, id: str, body: Approving) -> None:
+    """Let the call run, once. Edited `arguments` are checked against the policy again."""
+    await site.runtime.approve(id, arguments=body.arguments)
+
+
+@api.route("POST", "/approvals/{id}/reject", 204)
+async def reject_call(site: Here, id: str, body: Rejecting) -> None:
+    await site.runtime.reject(id, body.reason)
+
+
+def _require(tx: Tx, id: str) -> conversations.Conversation:
+    if (found := conversations.get(tx, id)) is None:
+        raise NotFoundError(f"There is no conversation {id[:100]!r}.")
+    return found
+
+
+async def _open(site: Site, id: str, body: NewMessage) -> Conversation:
+    """One that reports somewhere already, such as to a chat app, goes on doing so."""
+    found = await site.read(lambda tx: conversations.get(tx, id))
+    if found and found.settings.notify:
+        return Conversation(worker_of(site.runtime), id, agent=body.agent, scope=body.scope)
+    return site.runtime.conversation(id, agent=body.agent, scope=body.scope)

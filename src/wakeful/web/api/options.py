@@ -1,0 +1,103 @@
+"""A routine in a request: the same flat keys as a routine's table in a file for `apply`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from wakeful.agents.spec import AgentSpec
+from wakeful.core.errors import UsageError
+from wakeful.routines.options import PRESETS, from_options
+from wakeful.routines.settle import FUNCTION_PREFIX
+from wakeful.routines.state import Routine
+from wakeful.routines.validation import FLAT_NAMES
+from wakeful.runtime import creation
+from wakeful.runtime.declared_agents import (
+    AGENT_KEYS,
+    WORKPLACE_KEYS,
+    agent_table,
+    check_agent_key,
+    to_agent,
+    to_workplace,
+)
+from wakeful.runtime.declared_form import KINDS
+from wakeful.runtime.declaring import needs_code
+from wakeful.runtime.host import Host
+
+_ANSWERERS = {"model", "exec", "acp"}
+_JSON_TYPES = {"bool": "boolean", "int": "integer", "Mapping": "object"}
+
+
+def _properties() -> dict[str, Any]:
+    """For the OpenAPI document alone. The presets do the checking."""
+    properties: dict[str, Any] = {}
+    for field in (each for kind in KINDS for each in fields(PRESETS[kind])):
+        written = str(field.type).removesuffix(" | None").partition("[")[0]
+        kind = "array" if written == "tuple" else _JSON_TYPES.get(written, "string")
+        types = [kind, "array"] if "Sequence" in str(field.type) else [kind]
+        properties[FLAT_NAMES.get(field.name, field.name)] = {"type": [*types, "null"]}
+    return properties | {key: {} for key in AGENT_KEYS}
+
+
+NewRoutine = Annotated[
+    dict[str, Any],
+    Meta(
+        extra_json_schema={
+            "properties": {"kind": {"enum": list(KINDS)}, **_properties()},
+            "required": ["kind"],
+            "examples": [{"kind": "loop", "name": "deploy", "prompt": "Check it", "every": "5m"}],
+        }
+    ),
+]
+Changes = Annotated[
+    dict[str, Any],
+    Meta(extra_json_schema={"properties": _properties(), "examples": [{"every": "10m"}]}),
+]
+
+
+async def prepare(host: Host, body: Mapping[str, Any]) -> creation.Prepared:
+    options, keys = _parted(body)
+    if (kind := options.pop("kind", None)) not in KINDS:
+        raise UsageError(f"`kind` must be one of {', '.join(KINDS)}.")
+    preset = from_options(kind, options)
+    own = AgentSpec()
+    if not preset.say and (preset.agent or host.catalog.given):
+        own = creation.default_agent(host, preset.agent)
+    agent = _agent(host, own, keys, say=bool(preset.say)) if keys else None
+    prepared = await creation.prepare(host, preset, agent=agent)
+    if needs_code(replace(prepared.spec, notify=prepared.spec.notify if preset.notify else ())):
+        raise UsageError(f"`{FUNCTION_PREFIX}` names an application's code, which no request can.")
+    return prepared
+
+
+async def edit(host: Host, name: str, body: Mapping[str, Any]) -> tuple[Routine, list[str]]:
+    options, keys = _parted(body)
+
+    def change_agent(old: AgentSpec) -> AgentSpec:
+        is_silent = not (old.given or old.model or old.exec or old.acp)
+        return _agent(host, old, keys, say=is_silent) if keys else old
+
+    return await creation.edit(host, name, options, change_agent)
+
+
+def _parted(body: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The routine's own options, and those of its agent."""
+    options = dict(body)
+    return options, {key: options.pop(key) for key in body if key in AGENT_KEYS}
+
+
+def _agent(host: Host, old: AgentSpec, changes: Mapping[str, Any], *, say: bool) -> AgentSpec:
+    replaced = _ANSWERERS if any(changes.get(key) for key in _ANSWERERS) else set()
+    kept = {key: value for key, value in agent_table(old).items() if key not in replaced}
+    table = {k: check_agent_key(k, v) for k, v in (kept | dict(changes)).items() if v is not None}
+    workplace = to_workplace(table, os.getcwd(), old.workplace)
+    if old.given is None:
+        return replace(to_agent(table, host.settings, os.getcwd(), say=say), workplace=workplace)
+    if described := table.keys() - set(WORKPLACE_KEYS):
+        raise UsageError(f"`{min(described)}` cannot change an agent of the application.")
+    return replace(old, workplace=workplace)

@@ -1,0 +1,86 @@
+"""Templates, and the filters through which every outside text reaches a page."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from wakeful.core.codec import well_formed
+from wakeful.core.durations import format_duration
+from wakeful.core.text import clip
+from wakeful.routines.budgets import format_amount, format_budget
+from wakeful.runtime.views import TickInfo
+from wakeful.web.site import root_of
+
+STATIC = Path(__file__).with_name("static")
+
+_LONGEST_MARKDOWN = 20_000  # parsing holds up the worker's loop, so more is shown as it is
+
+
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(("http://", "https://"))
+
+
+# A link's words could hide where it leads, and an image is fetched unasked. `<https://…>` remains.
+_markdown = _Markdown("js-default", {"breaks": True}).disable(["image", "link", "reference"])
+
+
+def markdown(text: str) -> Markup:
+    if len(text) > _LONGEST_MARKDOWN:
+        return Markup("<pre>{}</pre>").format(text)
+    # Alignment in tables comes as a style attribute, which the content policy forbids.
+    return Markup(re.sub(r'(<t[hd]) style="[^"]*"', r"\1", _markdown.render(text)))
+
+
+def exact_json(value: Any) -> str:
+    """JSON in which nothing can hide: invisible and reordering characters are spelled out."""
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+
+
+def dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else format_amount("usd", amount) if amount else "$0.00"
+
+
+def spent_in(tick: TickInfo, unit: str) -> float:
+    return (tick.cost_usd or 0) if unit == "usd" else tick.input_tokens + tick.output_tokens
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__ or ""),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    "amount": lambda amount, unit: (
+        dollars(amount) if unit == "usd" else format_amount(unit, amount)
+    ),
+    "budget": format_budget,
+    "clip": clip,
+    "dollars": dollars,
+    "duration": lambda seconds: format_duration(seconds, parts=2),
+    "exact_json": exact_json,
+    "markdown": markdown,
+    "number": "{:,}".format,
+    "segment": lambda text: quote(text, safe=""),
+    "spent_in": spent_in,
+    "words": lambda name: name.replace("_", " "),
+}
+
+
+def render(request: Request, template: str, *, status: int = 200, **values: Any) -> HTMLResponse:
+    page = _templates.get_template(template).render(root=root_of(request), **values)
+    return HTMLResponse(well_formed(page), status)

@@ -1,0 +1,63 @@
+"""Running the app with uvicorn, inside a process whose signals are someone else's."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import errno
+import os
+import socket
+from collections.abc import AsyncIterator
+
+import uvicorn
+from fastapi import FastAPI
+
+from wakeful.core.errors import UsageError
+
+_PARTING = 1.0  # how long requests may take to finish, once the server stops
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Taken before anything else starts, so that a busy port is the only thing that happens."""
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, socket.AF_UNSPEC, socket.SOCK_STREAM)[
+            0
+        ]
+        return socket.create_server(address, family=family)
+    except (socket.gaierror, UnicodeError):
+        raise UsageError(f"{host!r} is not an address of this machine.") from None
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise UsageError(f"Port {port} is in use. Choose another with --port.") from None
+        cause = os.strerror(error.errno or 0)
+        raise UsageError(f"Cannot listen on {host}, port {port}: {cause}.") from None
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> contextlib.nullcontext[None]:  # type: ignore[override]
+        return contextlib.nullcontext()
+
+
+@contextlib.asynccontextmanager
+async def answering(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
+    """Answer requests until the block ends."""
+    config = uvicorn.Config(
+        app, lifespan="off", ws="none", log_config=None, access_log=False, server_header=False
+    )  # an access log would hold the login link
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        app.state.site.closing.set()
+        server.should_exit = True
+        await asyncio.wait([serving], timeout=_PARTING)
+        for stuck in list(server.server_state.connections):  # such as a reader that reads nothing
+            stuck.transport.abort()
+        await serving
