@@ -67,6 +67,10 @@ def echo(routine: Routine, put: Put, rights: Rights, notes: list[str], now: floa
     note(fields([*settings_of(routine, now, brief=True), *tools, ("next", coming)]))
     for each in notes:
         note(f"Note: {each}", "yellow")
+    warn_of_rights(spec, rights)
+
+
+def warn_of_rights(spec: RoutineSpec, rights: Rights) -> None:
     if rights.has_free_shell:
         warn("The shell runs any command without asking, so the agent has your full rights.")
     elif _can_write_what_runs(spec, rights):
@@ -88,7 +92,7 @@ def warn_of_detaching(spec: RoutineSpec, settings: Settings) -> None:
             "There is no destination, so reports reach only the worker's output and "
             f"`wakeful log {spec.name}`. Give --notify, or set WAKEFUL_NOTIFY."
         )
-    in_this_shell = _variables_needed(spec) & os.environ.keys()
+    in_this_shell = variables_needed(spec) & os.environ.keys()
     for name in sorted(in_this_shell - env_file_names(settings.home)):
         warn(
             f"{name} is set only in this shell, so a worker started elsewhere lacks it. "
@@ -108,7 +112,7 @@ def _can_write_what_runs(spec: RoutineSpec, rights: Rights) -> bool:
     return can_write and any(probe and probe.kind == "command" for probe in probes)
 
 
-def _variables_needed(spec: RoutineSpec) -> set[str]:
+def variables_needed(spec: RoutineSpec) -> set[str]:
     models = [model for model in (spec.agent.model, spec.agent.judge_model) if model]
     texts = [*spec.notify, *(model.base_url or "" for model in models)]
     texts += [read_text(path, what="MCP file") for path in spec.agent.mcp]

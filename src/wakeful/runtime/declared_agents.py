@@ -130,7 +130,8 @@ def _texts(value: object) -> Any:
 
 
 def _tools(value: object) -> tuple[str, ...]:
-    return tuple(name for text in _texts(value) for name in text.replace(",", " ").split())
+    names = " ".join(_texts(value)).replace(",", " ").split()
+    return tuple(name for name in names if name != "none")
 
 
 def _stop(value: object) -> tuple[dict[str, Any], ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,9 @@ from wakeful.runtime.declaring import is_declarable, needs_code, wider_accounts
 from wakeful.runtime.host import Host
 from wakeful.store import ledger, routines
 from wakeful.store.query import Tx
+
+# TOML allows these in a string as they are, but a terminal would obey them.
+_CONTROL = re.compile("[\x80-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Exported(NamedTuple):
@@ -115,4 +119,5 @@ def _dump(table: Table, *path: str) -> str:
     multiline = "\\r" not in encode(table)
     for key in reversed(path):
         table = {key: table}
-    return tomli_w.dumps(table, multiline_strings=multiline)
+    text = tomli_w.dumps(table, multiline_strings=multiline)
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any, NamedTuple
@@ -58,13 +58,17 @@ def read_declaration(text: str, source: str, *, zone: str) -> Declaration:
     return declaration
 
 
-def budget_table(limits: Collection[Budget]) -> Table:
+def budget_table(limits: Sequence[Budget]) -> Table:
     """One account's budgets as a file writes them."""
     table: Table = {}
+    zones: dict[str, str] = {}
     for key, unit in _UNITS.items():
-        if texts := [budget_text(budget) for budget in limits if budget.unit == unit]:
+        if own := [budget for budget in limits if budget.unit == unit]:
+            texts, zones[key] = [budget_text(budget) for budget in own], own[0].tz
             table[key] = texts[0] if len(texts) == 1 else texts
-    return table | {"tz": budget.tz for budget in limits}
+    if zones:
+        table["tz"] = limits[0].tz if len(set(zones.values())) == 1 else zones
+    return table
 
 
 def _named(parent: Table, key: str, path: str = "") -> Iterator[tuple[str, Table]]:
@@ -143,13 +147,18 @@ def _budgets(top: Table, zone: str) -> Iterator[tuple[str, tuple[Budget, ...]]]:
 
 def _limits(table: Table, zone: str) -> tuple[Budget, ...]:
     table = _keys(table, (*_UNITS, "tz"), "A budget has cost, tokens, ticks and tz.")
-    check_option("tz", tz := table.get("tz", zone))
+    tz = table.get("tz", zone)
+    zones = _keys(tz, _UNITS) if isinstance(tz, dict) else dict.fromkeys(_UNITS, tz)
     limits: list[Budget] = []
     for key, unit in _UNITS.items():
         written = table.get(key, [])
+        check_option("tz", zones.setdefault(key, zone))
         with located(f"Bad `{key}`"):
-            for each in written if isinstance(written, list) else [written]:
-                limits.append(parse_budget(unit, each, tz))
+            several = written if isinstance(written, list) else [written]
+            own = [parse_budget(unit, each, zones[key]) for each in several]
+            if len({budget.period for budget in own}) < len(own):
+                raise UsageError("two of its limits have the same period.")
+        limits += own
     if not limits:  # a file that is cut short here must not lift the limit
         raise UsageError("Give at least one of cost, tokens and ticks.")
     return tuple(limits)

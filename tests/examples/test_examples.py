@@ -1,0 +1,131 @@
+"""Each example as it stands in examples/, against a scripted provider on a loopback port."""
+
+import os
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from tests.support.provider import Provider, Say
+from tests.support.runtimes import outcomes, serving
+from wakeful.runtime.declaring import apply_file
+from wakeful.runtime.runtime import host_of
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def provider(home, monkeypatch):
+    with Provider() as started:
+        monkeypatch.setenv("OPENAI_BASE_URL", started.url)
+        monkeypatch.setenv("WAKEFUL_MODEL", "openai:mock")
+        yield started
+
+
+def program(folder, name, script, monkeypatch):
+    """Put a shell script first on PATH."""
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+
+def last_said(request):
+    return request["messages"][-1]["content"]
+
+
+async def test_the_morning_brief_is_written_from_the_notes_on_weekdays(provider, clock):
+    def reply(request):
+        if request["messages"][-1]["role"] == "tool":
+            return "Renew the certificate." if "certificate" in last_said(request) else "No notes."
+        return Say(calls=[("read_file", {"path": "notes.md"})])
+
+    provider.script = reply
+    async with serving(None, clock) as runtime:
+        await apply_file(host_of(runtime), EXAMPLES / "morning-brief/routines.toml")
+        await clock.advance("7d")
+        assert [each.text for each in await runtime.reports()] == ["Renew the certificate."] * 5
+
+
+async def test_the_watchdog_costs_nothing_until_a_disk_fills_and_can_only_look(
+    provider, clock, tmp_path, monkeypatch
+):
+    used, kept = tmp_path / "used", tmp_path / "kept"
+    used.write_text("40%")
+    kept.touch()
+    program(tmp_path, "df", f"echo Heading; echo /dev/a 9 5 4 $(cat {used}) /", monkeypatch)
+    program(tmp_path, "uptime", "echo up 3 days, load average: 0.10, 0.10, 0.10", monkeypatch)
+    looks = [("shell", {"command": "df -h"}), ("shell", {"command": f"rm {kept}"})]
+    provider.script = [Say(calls=looks), "The disk is 97% full."]
+    async with serving(None, clock) as runtime:
+        await apply_file(host_of(runtime), EXAMPLES / "server-watchdog/routines.toml")
+        await clock.advance("6m")
+        assert provider.requests == []
+        used.write_text("97%")
+        await clock.advance("5m")
+        assert await outcomes(runtime, "watchdog") == ["skipped", "reported"]
+        assert [each.text for each in await runtime.reports()] == ["The disk is 97% full."]
+    assert "The backup runs" in last_said(provider.requests[0])
+    assert "97%" in provider.requests[1]["messages"][-2]["content"]
+    assert kept.exists()
+
+
+async def test_the_tests_are_fixed_at_night_in_the_code_and_not_in_the_tests(
+    provider, clock, tmp_path, tmp_path_factory, monkeypatch
+):
+    shutil.copy(EXAMPLES / "fix-tests/routines.toml", tmp_path)
+    (tmp_path / "tests").mkdir()
+    test = "from shop import total\n\ndef test_total():\n    assert total(2, 3) == 6\n"
+    (tmp_path / "tests/test_shop.py").write_text(test)
+    (tmp_path / "shop.py").write_text("def total(price, count):\n    return price + count\n")
+    python = f'PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 exec "{sys.executable}" -B "$@"'
+    program(tmp_path_factory.mktemp("bin"), "python", python, monkeypatch)
+
+    def edit(path, old, new):
+        return Say(calls=[("edit_file", {"path": path, "old_text": old, "new_text": new})])
+
+    provider.script = [
+        *(edit("tests/test_shop.py", "6", "5"), "They pass now."),
+        *(edit("shop.py", "+", "*"), "It added where it should multiply."),
+    ]
+    async with serving(None, clock) as runtime:
+        await apply_file(host_of(runtime), tmp_path / "routines.toml")
+        await runtime.edit("fix-tests", tz="UTC")
+        await clock.advance("12h")
+        assert provider.requests == []
+        await clock.advance("2h")
+        goal = await runtime.get("fix-tests")
+    assert (goal.status, goal.reason, goal.ticks) == ("done", "until_met", 2)
+    assert "assert 5 == 6" in last_said(provider.requests[2])
+    assert (tmp_path / "tests/test_shop.py").read_text() == test
+
+
+async def test_each_customer_hears_only_of_their_own_orders(provider, tmp_path, monkeypatch):
+    def reply(request):
+        if request["messages"][-1]["role"] == "tool":
+            return "Your teapot is stuck." if "Teapot" in last_said(request) else "HEARTBEAT_OK"
+        return Say(calls=[("open_orders", {})])
+
+    provider.script = reply
+    monkeypatch.chdir(tmp_path)
+    app = runpy.run_path(str(EXAMPLES / "order-watch/app.py"))["app"]
+    client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://shop")
+
+    async def ask(who, method, path):
+        return await client.request(method, path, headers={"Authorization": f"Bearer {who}-token"})
+
+    async with app.router.lifespan_context(app), client:
+        for who, outcome in (("ada", "reported"), ("bo", "quiet")):
+            first = (await ask(who, "PUT", "/watch?tz=Europe/Oslo")).json()
+            assert (await ask(who, "PUT", "/watch?tz=Europe/Oslo")).json() == first
+            assert (await ask(who, "POST", "/watch/check")).json() == {"outcome": outcome}
+        assert (await ask("ada", "GET", "/inbox")).json() == ["Your teapot is stuck."]
+        assert (await ask("bo", "GET", "/inbox")).json() == []
+        assert (await ask("eve", "GET", "/inbox")).status_code == 401
+        assert (await ask("bo", "PUT", "/watch?tz=Mars")).status_code == 400
+        assert (await ask("bo", "DELETE", "/watch")).status_code == 204
+        gone = await ask("bo", "POST", "/watch/check")
+    assert gone.status_code == 404 and "ada" not in gone.text
+    assert not any("Teapot" in str(request) for request in provider.requests[2:])
