@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from wakeful.tools.base import ToolError as ToolError
     from wakeful.tools.function import tool as tool
     from wakeful.tools.policy import Policy as Policy
+    from wakeful.web.app import create_app as create_app
 
 # Names load on first use, so that `wakeful --help` does not pay for the whole library.
 _MODULES = {
@@ -58,6 +59,7 @@ _MODULES = {
     "tools.base": "ToolContext ToolError",
     "tools.function": "tool",
     "tools.policy": "Policy",
+    "web.app": "create_app",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -111,8 +111,10 @@ async def prepare(
         spec, notes, functions = settle(spec.name)
     host.catalog.functions |= functions
     _check_destinations(spec.notify)
-    async with host.catalog.agent(spec.agent) as answering:
-        notes += await _check_agent(host, spec, answering, budgets or {})
+    # An application's routine can be edited from outside it, where its agent cannot be seen.
+    if agent.given is None or agent.given in host.catalog.given:
+        async with host.catalog.agent(spec.agent) as answering:
+            notes += await _check_agent(host, spec, answering, budgets or {})
     if functions:
         host.catalog.offer(routine_needs(spec))
     return Prepared(replace(spec, origin=origin), notes)

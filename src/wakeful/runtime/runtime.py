@@ -17,7 +17,7 @@ from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import NotFoundError, StoreError, UsageError
 from wakeful.core.events import Event
 from wakeful.core.messages import Message
-from wakeful.core.settings import load_settings
+from wakeful.core.settings import Settings, load_settings
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.runtime import steering
 from wakeful.runtime.catalog import DEFAULT, Catalog
@@ -355,6 +355,11 @@ class Runtime(Operations):
 def host_of(runtime: Runtime) -> Host:
     """For the doors inside this package. It is no part of the public surface."""
     return runtime._host
+
+
+def settings_of(runtime: Runtime) -> Settings:
+    """Likewise, and known before the runtime is open."""
+    return runtime._settings
 
 
 def worker_of(runtime: Runtime) -> Worker:

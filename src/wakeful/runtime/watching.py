@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 from wakeful.core.events import Event
 from wakeful.store import feed
@@ -70,13 +70,19 @@ class Watchers:
             watcher.offer(event)
 
     @asynccontextmanager
-    async def watch(self, store: Store, conversation: str | None) -> AsyncIterator[Watcher]:
+    async def watch(
+        self, store: Store, conversation: str | None, *, elsewhere: bool = True
+    ) -> AsyncIterator[Watcher]:
+        """Without `elsewhere`, only what this runtime does."""
         watcher = Watcher(store, self._worker, conversation)
         watching = self._watching.setdefault(conversation, set())
         watching.add(watcher)
         try:
-            with store.listen(ELSEWHERE, watcher.stale), store.listen(ELSEWHERE, watcher.arrived):
-                watcher.cursor = await store.read(feed.newest)
+            with ExitStack() as listening:
+                if elsewhere:
+                    listening.enter_context(store.listen(ELSEWHERE, watcher.stale))
+                    listening.enter_context(store.listen(ELSEWHERE, watcher.arrived))
+                    watcher.cursor = await store.read(feed.newest)
                 yield watcher
         finally:
             watching.discard(watcher)

@@ -33,6 +33,7 @@ class Worker:
         self._advancing: dict[str, asyncio.Task[float | None]] = {}
         self._keeper = asyncio.create_task(self._leases.keep())
         self._stopping = asyncio.Event()
+        self._is_leaving = False  # so nobody restarts the work that it has just handed back
         self._server: asyncio.Task[None] | None = None
 
     @property
@@ -59,6 +60,7 @@ class Worker:
                 value, wake_at = await host.store.read(read)
                 if value is not None:
                     return value
+                wake_at = None if self._is_leaving else wake_at
                 if conversation in self._advancing or (wake_at and wake_at <= host.clock.now()):
                     await self._join(self.start(conversation), changed)
                 else:
@@ -67,6 +69,7 @@ class Worker:
     async def serve(self, conversation: str | None = None) -> None:
         if self._server:
             raise ConflictError("This runtime is already serving.")
+        self._is_leaving = self._stopping.is_set()
         self._server = asyncio.create_task(self._serve(conversation))
         try:
             await self._server
@@ -80,6 +83,7 @@ class Worker:
         self.outbox.wanted.set()
 
     def shutdown(self) -> None:
+        self._is_leaving = True
         self._stopping.set()
 
     async def aclose(self) -> None:
