@@ -157,7 +157,7 @@ class Conversation:
         if unknown := [name for name in named if name not in own]:
             raise unknown_tool(unknown[0], own)
         handed = {t.name: t for t in (as_tool(each) for each in tools if not isinstance(each, str))}
-        self._host.catalog.tools |= handed
+        self._host.catalog.tools[self.id] = handed
         names = tuple(dict.fromkeys((*named, *handed)))
         return await self._set(ToolsChanged(names), tools=names)
 

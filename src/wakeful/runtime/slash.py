@@ -33,6 +33,8 @@ from wakeful.runtime.views import Approval
 from wakeful.store import inbox, routines, turns
 from wakeful.store.query import Tx
 
+CANCELLED = "Cancelled."
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -116,7 +118,9 @@ async def _cancel(caller: Caller) -> str:
         unfinished, waiting = turns.unfinished(tx, name), inbox.waiting(tx, name)
         ticking = unfinished and unfinished.turn.routine
         routine = routines.get(tx, ticking) if ticking else None
-        reply = "Cancelled." if unfinished or waiting else "Nothing is running."
+        reply = CANCELLED if unfinished or waiting else "Nothing is running."
+        if dropped := sum(item.kind == "message" for item in waiting):
+            reply += f" Messages that waited and are dropped: {dropped}."
         # A goal would otherwise begin its next turn at once.
         if routine and routine.spec.kind == "goal" and routine.state.status == "active":
             steering.pause(tx, routine.spec.name)

@@ -10,6 +10,7 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import ConflictError, UsageError
 from wakeful.routines.options import from_options
+from wakeful.routines.schedule import grace
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.terms import Terms
@@ -104,4 +105,7 @@ def _understood(routine: Routine, now: float) -> str:
         return text
     if due <= now:
         return f"{text} It starts now."
-    return f"{text} Next at {local_time(due, info.tz)}, in {format_duration(due - now, parts=2)}."
+    text += f" Next at {local_time(due, info.tz)}, in {format_duration(due - now, parts=2)}"
+    if info.kind in ("cron", "heartbeat"):  # the others run however late
+        text += f", or up to {format_duration(grace(routine.spec.schedule, due))} late"
+    return f"{text}."

@@ -36,7 +36,9 @@ CREATING = (*SINGLE, "cron", "at")
 KINDS = {**{kind: kind for kind in CREATING}, "followups": "follow_up", "routines": None}
 VERBS = {
     **{verb: verb for verb in ("status", "pause", "resume", "stop", "help")},
-    "list": "status", "clear": "stop", "cancel": "stop",
+    "list": "status",
+    "clear": "stop",
+    "cancel": "stop",
 }
 
 _ONE = "status | pause | resume | stop"
