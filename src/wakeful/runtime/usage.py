@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -144,7 +144,9 @@ async def set_budget(
         parse_budget(unit, each, zone)
         for unit, value in limits.items()
         if value is not None
-        for each in (value if isinstance(value, list | tuple) else [value])
+        for each in (
+            [value] if isinstance(value, str) or not isinstance(value, Sequence) else value
+        )
     ]
     if not given:
         raise UsageError("Give a limit in dollars, tokens or ticks.")
@@ -152,7 +154,7 @@ async def set_budget(
         raise UsageError("Two of those limits have the same unit and period.")
     units = {budget.unit for budget in given}
     if "usd" in units:
-        await _check_prices(host, account)
+        await check_prices(host, account)
 
     def write(tx: Tx) -> list[BudgetInfo]:
         kept = [each for each in ledger.all_budgets(tx).get(account, ()) if each.unit not in units]
@@ -198,11 +200,12 @@ def _binds(account: str, spec: RoutineSpec) -> bool:
     return kind == ledger.GLOBAL or name == (spec.scope if kind == "scope" else spec.shared_budget)
 
 
-async def _check_prices(host: Host, account: str) -> None:
+async def check_prices(host: Host, account: str, *, besides: Container[str] = ()) -> None:
+    """Refuse a dollar budget that would bind a routine whose model has no price."""
     priced: set[Model] = set()
     async for routine in live_routines(host):
         spec = routine.spec
-        if spec.say or not _binds(account, spec):
+        if spec.say or spec.name in besides or not _binds(account, spec):
             continue
         for model in _models(host, spec.agent):
             if model not in priced and model.cost(Usage(1, 1)) is None:
