@@ -68,7 +68,7 @@ async def test_an_assistant_creates_a_routine_that_a_worker_runs_then_reads_and_
                 seen = await call(client, "inspect_routine", name="deploy")
             assert [tick["text"].strip() for tick in seen["ticks"]] == ["it is live"]
             assert seen["warnings"] == [] and "deploy" in seen["why"]
-            assert str(sink.port) not in json.dumps([made["routine"]["notify"], seen["why"]])
+            assert sink.url not in json.dumps([made, seen])
             assert sink.accepted[0]["routine"] == "deploy"
 
             stopped = await call(client, "stop_routine", name="deploy")

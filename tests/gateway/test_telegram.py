@@ -366,6 +366,14 @@ async def test_a_second_poller_is_reported_once_and_listening_goes_on(api, caplo
     assert caplog.text.count("Only one can listen") == len(told) == 1
 
 
+async def test_an_answer_that_is_not_telegrams_does_not_end_the_worker(api, caplog):
+    api.faults["getUpdates"] += [web.json_response({}), web.Response(text="<html>")]
+    async with bot(api, echo()):
+        api.say("hello")
+        await api.clock.run(api.until(lambda: api.sent))
+    assert "Telegram: Invalid server response" in caplog.text
+
+
 @pytest.mark.parametrize("token", ["123456:wrong-Secret", "123456:wrong Secret\n"])
 async def test_a_bad_token_is_reported_and_routines_go_on(api, caplog, token):
     caplog.set_level(logging.DEBUG)

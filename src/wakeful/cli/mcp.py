@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from typing import Annotated
 
 from wakeful.cli.common import open_runtime
@@ -22,4 +23,6 @@ async def mcp(flags: Annotated[Flags, AGENT]) -> None:
             pass
         from wakeful.gateway.mcp_server import serve_mcp
 
+        # The SDK reads in a thread that cannot be cancelled, and all that was answered is stored.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         await serve_mcp(runtime, agent)

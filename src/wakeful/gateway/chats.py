@@ -94,7 +94,10 @@ class Chats:
                 marks.put(tx, key, tx.now + _DAY)
                 records.issue(tx, terms, "notice", text)
 
-        await self._host.store.write(write)
+        try:
+            await self._host.store.write(write)
+        except StoreError as error:
+            log.error("%s", error)
 
     def _admits(self, user: str) -> bool:
         if user in self._users:

@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode, plain
 from wakeful.core.errors import UsageError, WakefulError
-from wakeful.core.text import clip
+from wakeful.core.text import clip, mask
 from wakeful.gateway.mcp_tools import INSTRUCTIONS, MOST_TICKS, USUAL_TICKS, describe_tools
 from wakeful.routines.state import Routine
 from wakeful.runtime import guests, steering
@@ -116,9 +116,13 @@ class _Door:
         asked, host = _read(arguments, _Inspecting), self._host
         routine = await host.store.read(lambda tx: guests.require_own(tx, DOOR, asked.name))
         ticks = await self._runtime.log(asked.name, limit=asked.ticks)
+        explained = (await why(host, asked.name)).text
+        addresses = {*routine.spec.notify, *host.settings.notify}
+        for url in sorted(addresses, key=len, reverse=True):  # one may begin another
+            explained = explained.replace(mask(url), self._name_of(url))
         return {
             "routine": self._shown(routine),
-            "why": (await why(host, asked.name)).text,
+            "why": explained,
             "ticks": list(map(_tick, ticks)),
             "warnings": await _worker_warnings(host),
         }
@@ -133,14 +137,17 @@ class _Door:
         return {"routine": self._shown(await self._host.store.write(stop))}
 
     def _shown(self, routine: Routine, longest: int = _LONGEST_TEXT) -> Json:
-        """Destinations go by their names alone, since their addresses are the owner's."""
-        names = {url: name for name, url in self._host.settings.destinations.items()}
         info = plain(routine_info(routine))
         return {key: value for key, value in info.items() if key not in _OWNERS_BUSINESS} | {
             "prompt": clip(routine.spec.prompt, longest),
             "until": info["until"] and clip(info["until"], longest),
-            "notify": [names.get(url, "default") for url in routine.spec.notify],
+            "notify": list(map(self._name_of, routine.spec.notify)),
         }
+
+    def _name_of(self, destination: str) -> str:
+        """A guest knows a destination by its name alone: the address is the owner's."""
+        named = self._host.settings.destinations.items()
+        return next((name for name, url in named if url == destination), "default")
 
 
 def _tick(tick: TickInfo) -> Json:

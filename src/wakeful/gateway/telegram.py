@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import Any
 
 from wakeful.core.clock import Clock, RealWork
-from wakeful.core.errors import StoreError, UsageError
+from wakeful.core.errors import UsageError, describe_error
 from wakeful.gateway.chat_app import Post
 from wakeful.gateway.chats import Chats
 from wakeful.runtime.destinations import NotSent, Refused
@@ -46,10 +46,10 @@ async def run_telegram(runtime: Runtime) -> None:
     """Listen and deliver until cancelled. What goes wrong at Telegram is reported, not raised."""
     host = host_of(runtime)
     settings, token = host.settings, host.settings.telegram_token or ""
-    async with HTTPXRequest() as sending, HTTPXRequest() as polling:
+    async with HTTPXRequest() as http:
         with _kept_out_of_logs(token):
             base_url = f"{settings.telegram_api_url.rstrip('/')}/bot"
-            bot = telegram.Bot(token, base_url, request=sending, get_updates_request=polling)
+            bot = telegram.Bot(token, base_url, request=http, get_updates_request=http)
             chats = Chats(runtime, _Telegram(bot), {str(user) for user in settings.telegram_users})
             if not _TOKEN.fullmatch(token):  # in a URL it could be escaped past recognition
                 log.error(_BAD_TOKEN)
@@ -111,7 +111,7 @@ class _Listener:
             try:
                 await self._poll()
                 backoff = 1.0
-            except (errors.TelegramError, StoreError) as error:
+            except Exception as error:  # whatever the server sends, routines must go on
                 await self._complain(error)
                 await self._clock.sleep(max(backoff, _retry_after(error) or 0))
                 backoff = min(2 * backoff, _LONGEST_BACKOFF)
@@ -166,10 +166,7 @@ class _Listener:
         self._logged_at[cause] = now
         log.error("%s", cause)
         if cause in (_BAD_TOKEN, _RIVAL):
-            try:
-                await self._chats.tell_owner(cause)
-            except StoreError as failure:
-                log.error("%s", failure)
+            await self._chats.tell_owner(cause)
 
 
 def _address(message: telegram.Message) -> str:
@@ -183,7 +180,8 @@ def _describe(error: Exception, token: str) -> str:
         return _BAD_TOKEN
     if isinstance(error, errors.Conflict):
         return _RIVAL
-    return f"Telegram: {str(error).replace(token, '***')[:300].rstrip('.')}."
+    cause = str(error) if isinstance(error, errors.TelegramError) else describe_error(error)
+    return f"Telegram: {cause.replace(token, '***')[:300].rstrip('.')}."
 
 
 def _retry_after(error: Exception) -> float | None:
