@@ -143,8 +143,8 @@ class _Inquiry:
             count = (
                 "A report is a dead letter" if len(dead) == 1 else f"{len(dead)} dead letters wait"
             )
-            fix = f"wakeful resend {dead[-1].report.id}"
-            yield _Cause("dead_letter", f"{count}. {_sentence(dead[-1].error or '')}", fix)
+            resend = f"wakeful resend {dead[-1].report.id}"
+            yield _Cause("dead_letter", f"{count}. {_sentence(dead[-1].error or '')}", resend)
         if not (
             pending := outbox.find_sends(self.tx, ALL_ROWS, status="pending", routine=self.name)
         ):
