@@ -112,3 +112,27 @@ def test_a_store_that_others_can_read_or_that_is_damaged_is_a_problem(home, monk
         store.write_bytes(damaged)
         level, text = findings("store")[0]
         assert (level, "damaged" in text, store.read_bytes() == damaged) == ("problem", True, True)
+
+
+async def test_each_overdue_routine_is_told_of_once_even_if_added_while_the_worker_slept(
+    clock, monkeypatch
+):
+    monkeypatch.setattr("wakeful.runtime.housekeeping._PAGE", 2)
+    async with serving({"other": scripted("ok")}, clock) as runtime:
+        await clock.advance("5h")
+        async with Runtime(scripted("ok"), clock=clock) as elsewhere:
+            for name, every in zip("abcde", ("2h", "1h", "1h", "1h", "2h"), strict=True):
+                await elsewhere.add(Heartbeat(every=every, name=name))
+        await clock.advance("90m")
+        assert [report.routine for report in await runtime.reports()] == list("bcd")
+        await clock.advance("1d")
+        assert [report.routine for report in await runtime.reports()] == list("bcdae")
+
+
+async def test_a_laptop_that_wakes_catches_up_before_it_calls_anything_overdue(clock):
+    async with serving(scripted("HEARTBEAT_OK"), clock) as runtime:
+        await runtime.add(Loop("go", every="1h", name="x"))
+        await clock.advance("10m")
+        clock.jump(8 * 3600)
+        await clock.advance("10m")
+        assert (len(await runtime.log("x")), await runtime.reports()) == (2, [])

@@ -24,6 +24,8 @@ from wakeful.store.query import Tx
 from wakeful.store.sqlite import Sqlite
 from wakeful.store.workers import WorkerInfo
 
+_NAMED = 5  # counting the rest would make a health probe dear in an outage
+
 
 class Finding(Struct, frozen=True):
     check: str  # store, workers, keys, destinations, overdue, dead_letters, approvals or routines
@@ -189,8 +191,9 @@ def _set(check: str, host: Host, variables: set[str], text: str) -> Finding:
 
 
 def _overdue(tx: Tx) -> Finding:
-    if names := [routine.spec.name for routine in overdue(tx)]:
-        return Finding("overdue", "problem", f"Overdue: {some(names)}.", f"wakeful why {names[0]}")
+    if names := [routine.spec.name for routine in overdue(tx, most=_NAMED + 1)]:
+        text = f"Overdue: {', '.join(names[:_NAMED])}{' and more' if names[_NAMED:] else ''}."
+        return Finding("overdue", "problem", text, f"wakeful why {names[0]}")
     return Finding("overdue", "ok", "No routine is overdue.")
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -19,9 +20,10 @@ from wakeful.runtime import records, retention, steering
 from wakeful.runtime.host import Host, repeat
 from wakeful.store import conversations, feed, ledger, routines, turns, workers
 from wakeful.store.query import Tx
+from wakeful.store.routines import FIRST_PAGE, Place
 from wakeful.store.workers import WorkerInfo
 
-_SWEEP_SOONEST, _SWEEP_LATEST = 60.0, 3600.0
+_SWEEP_DELAY = 60.0
 _PAGE = 1000
 _RETIRED = "replica_gone"
 
@@ -51,14 +53,20 @@ async def live_routines(host: Host, *, scope: str | None = None) -> AsyncIterato
         page = await host.store.read(partial(find, after=page[-1].spec.name))
 
 
-def overdue(tx: Tx) -> list[Routine]:
+def overdue(tx: Tx, *, most: int | None = None) -> list[Routine]:
     """The routines that should have succeeded by now, and are not simply busy or waiting."""
-    found: list[Routine] = []
-    page = routines.past_their_time(tx, most=_PAGE)
-    while page:
-        found += [each for each in page if each.state.streak or not _is_engaged(tx, each)]
-        page = routines.past_their_time(tx, after=page[-1].spec.name, most=_PAGE)
-    return found
+    return list(islice((each for each in _past_their_time(tx) if _is_overdue(tx, each)), most))
+
+
+def _past_their_time(tx: Tx) -> Iterator[Routine]:
+    place: Place | None = FIRST_PAGE
+    while place:
+        page, place = routines.past_their_time(tx, place, _PAGE)
+        yield from page
+
+
+def _is_overdue(tx: Tx, routine: Routine) -> bool:
+    return bool(routine.state.streak) or not _is_engaged(tx, routine)
 
 
 def _is_engaged(tx: Tx, routine: Routine) -> bool:
@@ -74,7 +82,6 @@ class Housekeeping:
         self, host: Host, *, driver: str, conversation: str | None, running: Callable[[], int]
     ) -> None:
         self._host, self._running = host, running
-        self._sweep_wanted = asyncio.Event()
         started = to_datetime(host.clock.now())
         self._info = WorkerInfo(
             id=host.worker,
@@ -105,7 +112,6 @@ class Housekeeping:
             chores.create_task(repeat(self._stay))
             chores.create_task(self._prune_on_time())
             if self._info.conversation is None:
-                chores.create_task(self._sweep_often())
                 chores.create_task(self._sweep_on_time())
 
     async def leave(self) -> None:
@@ -116,25 +122,22 @@ class Housekeeping:
         await asyncio.sleep(self._host.settings.lease / 3)
         await self.check_in()
 
-    async def _sweep_often(self) -> None:
-        """Since a routine added meanwhile may be overdue sooner than the sweep expects."""
-        while True:
-            await asyncio.sleep(_SWEEP_SOONEST)
-            self._sweep_wanted.set()
-
     async def _sweep_on_time(self) -> None:
-        # A worker that has just started catches up first: what is merely late is not overdue.
-        next_at = self._host.clock.now() + _SWEEP_SOONEST
+        """When a routine may be overdue, or a minute after any change; so never while idle."""
+        clock, store = self._host.clock, self._host.store
 
         async def sweep() -> None:
-            nonlocal next_at
-            await self._host.clock.wait(self._sweep_wanted, next_at)
-            next_at = await self._host.store.write(self._sweep)
+            # Having just started or woken, a worker catches up first: late is not yet overdue.
+            await clock.sleep(_SWEEP_DELAY)
+            changed.clear()
+            next_at = await self._sweep()
+            await clock.wait(changed, next_at and next_at - _SWEEP_DELAY)
 
-        await repeat(sweep)
+        with store.listen(conversations.WAKES) as changed:
+            await repeat(sweep)
 
     async def _prune_on_time(self) -> None:
-        next_at = self._host.clock.now() + _SWEEP_SOONEST
+        next_at = self._host.clock.now() + _SWEEP_DELAY
 
         async def prune() -> None:
             nonlocal next_at
@@ -143,14 +146,30 @@ class Housekeeping:
 
         await repeat(prune)
 
-    def _sweep(self, tx: Tx) -> float:
-        for routine in overdue(tx):
-            if not routine.state.alerted and routine.state.reason != routines.DAMAGED:
-                _tell_overdue(tx, routine)
-        ledger.charge_lapsed(tx)
+    async def _sweep(self) -> float | None:
+        """Tell of what is overdue, a page to a write. Gives when to look again."""
+        times: list[float | None] = []
+        place: Place | None = FIRST_PAGE
+        while place:
+            next_at, place = await self._host.store.write(partial(_sweep_page, place))
+            times.append(next_at)
+        return min(filter(None, times), default=None)
+
+
+def _sweep_page(place: Place, tx: Tx) -> tuple[float | None, Place | None]:
+    page, following = routines.past_their_time(tx, place, _PAGE)
+    next_at = routines.next_overdue(tx)
+    for routine in page:
+        if routine.state.alerted or routine.state.reason == routines.DAMAGED:
+            continue
+        if _is_overdue(tx, routine):
+            _tell_overdue(tx, routine)
+        else:  # its worker may die, which changes nothing in the store
+            next_at = tx.now
+    ledger.charge_lapsed(tx)
+    if feed.age(tx) > 2 * retention.EVENTS_KEPT:  # so that most sweeps write nothing
         feed.forget(tx, tx.now - retention.EVENTS_KEPT)
-        soonest = routines.next_overdue(tx) or tx.now + _SWEEP_LATEST
-        return min(max(soonest, tx.now + _SWEEP_SOONEST), tx.now + _SWEEP_LATEST)
+    return next_at, following
 
 
 def _tell_overdue(tx: Tx, routine: Routine) -> None:

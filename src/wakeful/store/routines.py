@@ -24,6 +24,9 @@ DAMAGED = "damaged"
 EVERY_REPLICA = "*"
 LIVE = ("active", "paused")
 
+Place = tuple[float, str]
+FIRST_PAGE: Place = (0.0, "")
+
 _specs, _states = Decoder(RoutineSpec), Decoder(State)
 _r = routines.c
 
@@ -53,8 +56,12 @@ _FIRST_DUE = Query(
 _OVERDUE = Query(
     lambda: (
         _rows()
-        .where(_r.overdue_at <= bindparam("now"), _r.name > bindparam("after"))
-        .order_by(_r.name)
+        .add_columns(_r.overdue_at)
+        .where(
+            _r.overdue_at.between(bindparam("since"), bindparam("now")),
+            (_r.overdue_at > bindparam("since")) | (_r.name > bindparam("after")),
+        )
+        .order_by(_r.overdue_at, _r.name)  # by name alone, it would read every routine
         .limit(bindparam("most"))
     )
 )
@@ -114,8 +121,10 @@ def first_due(tx: Tx, conversation: str) -> tuple[Routine, float] | None:
     return (_load(row), row[-1]) if row else None
 
 
-def past_their_time(tx: Tx, *, after: str = "", most: int = 1000) -> list[Routine]:
-    return [_load(row) for row in tx.all(_OVERDUE, now=tx.now, after=after, most=most)]
+def past_their_time(tx: Tx, after: Place, most: int) -> tuple[list[Routine], Place | None]:
+    """A page of them, the longest overdue first, and where the next page begins."""
+    rows = tx.all(_OVERDUE, now=tx.now, since=after[0], after=after[1], most=most)
+    return [_load(row) for row in rows], (rows[-1][-1], rows[-1][0]) if len(rows) == most else None
 
 
 def next_overdue(tx: Tx) -> float | None:
