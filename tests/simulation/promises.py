@@ -1,0 +1,324 @@
+"""The seven promises, checked against what the world saw and what the public API shows.
+
+Each check yields a line for each breach, starting with the number of the promise.
+"""
+
+import json
+from collections import Counter, defaultdict
+from itertools import pairwise
+from typing import NamedTuple
+
+from tests.simulation.people import NAMES, ROOM
+from tests.simulation.world import PRICE
+from wakeful import AssistantMessage, ToolResult, UserMessage
+
+_PROVISIONAL = ("running", "waiting", "awaiting_approval")
+_SUCCEEDED = ("reported", "quiet")
+
+
+class Seen(NamedTuple):
+    now: float
+    routines: dict
+    ticks: dict
+    histories: dict
+    reports: list
+
+    @property
+    def messages(self):
+        return [message for history in self.histories.values() for message in history]
+
+
+async def read_all(story, runtime):
+    routines = {each.name: each for each in await runtime.list()}
+    ticks = {name: await runtime.log(name) for name in routines}
+    histories = {name: await runtime.conversation(name).history(10**6) for name in (*NAMES, ROOM)}
+    return Seen(story.clock.now(), routines, ticks, histories, await runtime.reports(limit=10**6))
+
+
+def while_running(story, seen):
+    """After the calm, with the routines still going."""
+    return [*_nothing_is_wedged(story, seen), *_commands_held(story, seen)]
+
+
+def at_rest(story, seen):
+    checks = (
+        _messages_are_answered,
+        _bookings_are_kept,
+        _one_tick_per_slot,
+        _nothing_runs_twice,
+        _actions_are_journalled,
+        _reports_arrive,
+        _results_are_reported,
+        _trouble_is_told_once,
+        _budgets_hold,
+        _policy_holds,
+        _stops_hold,
+    )
+    return [problem for check in checks for problem in check(story, seen)]
+
+
+# 1. What is acknowledged is on disk
+
+
+def _commands_held(story, seen):
+    people = story.people
+    if story.machine.writing_reads:
+        yield "1: a read wrote"
+    for name in people.presets:
+        routine = seen.routines.get(name)
+        if routine and people.acknowledged("remove", name) and people.acknowledged("add", name):
+            yield f"1: {name} was removed, and is there"
+        if people.tried("remove", name):
+            continue
+        if routine is None:
+            if people.acknowledged("add", name):
+                yield f"1: {name} was added, and is gone"
+            continue
+        steered = [c for c in people.commands if c.target == name and not c.refused]
+        last = [c for c in steered if c.verb in ("pause", "resume", "stop")][-1:]
+        halted = last and last[0].acknowledged and last[0].verb != "resume"
+        if halted and routine.status == "active":
+            yield f"1: {name} is active after a {last[0].verb}"
+        yield from _requests_were_served(story, seen, routine)
+
+
+def _requests_were_served(story, seen, routine):
+    people, name = story.people, routine.name
+    if routine.status == "active" and routine.ticks and not people.tried("pause", name):
+        never_halted = not people.acknowledged("resume", name)
+        fired = [tick for tick in seen.ticks[name] if tick.fired]
+        if never_halted and people.acknowledged("fire", name) and not fired:
+            yield f"1: {name} was fired, and has no such tick"
+
+
+def _messages_are_answered(story, seen):
+    people = story.people
+    for sent in people.commands:
+        if sent.verb != "send":
+            continue
+        history = seen.histories[sent.target]
+        copies = sum(type(m) is UserMessage and sent.text in m.text for m in history)
+        dropped = people.tried("cancel", sent.target) or people.tried("remove", sent.target)
+        if copies > (not sent.refused) or (sent.acknowledged and not copies and not dropped):
+            yield f"1: {sent.text} is {copies} times in the history of {sent.target}"
+
+
+def _bookings_are_kept(story, seen):
+    booked = [
+        message.text.split()[1].rstrip(",")
+        for message in seen.messages
+        if type(message) is ToolResult and message.text.startswith("Booked:")
+    ]
+    if not story.people.tried("remove"):
+        yield from (f"1: {name} is lost" for name in booked if name not in seen.routines)
+    prompts = Counter(each.prompt for each in seen.routines.values() if each.kind == "follow_up")
+    yield from (f"3: {prompt} was booked twice" for prompt, n in prompts.items() if n > 1)
+
+
+# 2. One committed tick per slot
+
+
+def _one_tick_per_slot(story, seen):
+    endings = Counter(
+        (event.routine, event.tick)
+        for _, events in story.machine.events
+        for event in events
+        if event.type == "tick_ended" and event.outcome not in _PROVISIONAL and event.turn
+    )
+    yield from (
+        f"2: the tick {tick} was committed {n} times" for tick, n in endings.items() if n > 1
+    )
+    for name, ticks in seen.ticks.items():
+        slots = [tick.due_at for tick in ticks if not tick.fired]
+        if any(earlier >= later for earlier, later in pairwise(slots)):
+            yield f"2: the slots of {name} do not rise"
+        routine = seen.routines[name]
+        failed = sum(_failed(tick) for tick in ticks)
+        succeeded = sum(tick.outcome in _SUCCEEDED for tick in ticks)
+        if (routine.succeeded, routine.failed) != (succeeded, failed):
+            yield f"2: the counts of {name} differ from its log"
+        if routine.running or any(tick.outcome in _PROVISIONAL for tick in ticks):
+            yield f"3: {name} is {routine.status}, and has a tick that never ended"
+        if routine.kind in ("at", "follow_up") and succeeded > 1:
+            yield f"2: {name} was to run once, and succeeded {succeeded} times"
+
+
+def _failed(tick):
+    return tick.outcome == "failed" or tick.reason == "agent_interrupted"
+
+
+# 3. A kill loses nothing and wedges nothing
+
+
+def _nothing_is_wedged(story, seen):
+    # A routine may wait its turn behind others, as long as the conversation is getting on.
+    busy = {
+        event.conversation
+        for at, events in story.machine.events
+        for event in events
+        if at > story.clock.monotonic() - 180 and event.type.startswith(("tick", "appr", "turn"))
+    }
+    for name, routine in seen.routines.items():
+        if routine.conversation in busy:
+            continue
+        due = routine.next_at and routine.next_at.timestamp()
+        if routine.running:
+            yield f"3: a tick of {name} is stuck"
+        elif routine.status == "active" and (due is None or due < seen.now - 100):
+            yield f"3: {name} is active, and nothing wakes it"
+
+
+def _nothing_runs_twice(story, seen):
+    world = story.world
+    runs = Counter(each.mark for each in world.effects if each.tool in ("act", "deploy"))
+    yield from (f"3: {mark} ran {n} times" for mark, n in runs.items() if n > 1)
+    for effect in world.effects:
+        shown_at = world.shown.get(effect.context.call_id, effect.at)
+        if shown_at < effect.at and effect.thawed_at < shown_at:
+            yield f"3: {effect.mark} ran after the model had its result"
+    for run, count in Counter(world.outside_runs).items():
+        if count > 1:
+            yield f"3: an outside agent ran {count} times for {run}"
+    if world.broken_histories:
+        yield "3: the model was sent a call without its one result"
+
+
+def _actions_are_journalled(story, seen):
+    calls = {c.id for m in seen.messages if type(m) is AssistantMessage for c in m.calls}
+    results = {m.call_id: m for m in seen.messages if type(m) is ToolResult}
+    for effect in story.world.effects:
+        context = effect.context
+        if effect.tool == "look" or story.people.tried("remove", context.conversation):
+            continue
+        if context.call_id not in calls:
+            yield f"3: {effect.mark} ran, and is not in the history"
+        elif (result := results.get(context.call_id)) and "not run" in result.text:
+            yield f"3: {effect.mark} ran, and the model was told: {result.text}"
+
+
+# 4. Reports arrive at least once
+
+
+def _reports_arrive(story, seen):
+    first = {}
+    for report in story.world.received:
+        if first.setdefault(report.id, report) != report:
+            yield f"4: {report.id} changed between sends"
+    issued = [e.id for _, events in story.machine.events for e in events if e.type == "report"]
+    if missing := [each for each in issued if each not in first]:
+        if not story.people.tried("remove"):
+            yield f"4: {missing} never arrived"
+    elif issued != list(first):
+        yield "4: reports arrived out of order, or without being issued"
+    texts = Counter(
+        each.text for each in first.values() if each.text.startswith(("news", "report"))
+    )
+    yield from (f"4: {text} arrived under {n} ids" for text, n in texts.items() if n > 1)
+
+
+def _results_are_reported(story, seen):
+    told = "\n".join(report.text for report in story.world.received)
+    if story.people.tried("remove"):
+        return
+    calls = {c.id: c for m in seen.messages if type(m) is AssistantMessage for c in m.calls}
+    for message in seen.messages:
+        if type(message) is ToolResult and message.name == "report" and not message.is_error:
+            text = json.loads(calls[message.call_id].arguments)["text"]
+            if text not in told:
+                yield f"4: the agent reported {text}, and nobody was told"
+    results = {(each.routine, each.tick) for each in story.world.received if each.kind == "result"}
+    for name, ticks in seen.ticks.items():
+        preset = story.people.presets.get(name)
+        if preset and preset.notify_on != "always" and (preset.notify_on or preset.kind != "at"):
+            continue
+        for tick in ticks:
+            if tick.outcome == "reported" and (name, tick.number) not in results:
+                yield f"4: the result of {name} {tick.number} reached nobody"
+
+
+# 5. Silence means checked
+
+
+def _trouble_is_told_once(story, seen):
+    told = defaultdict(list)  # the notices since each routine's last success
+    status = {}
+    for _, events in story.machine.events:
+        for event in events:
+            if event.type == "tick_ended" and event.outcome in _SUCCEEDED:
+                told[event.routine].clear()
+            elif event.type == "routine_changed" and event.reason == "resumed":
+                told[event.routine][:] = ["resumed"] * bool(told[event.routine])
+            elif event.type == "report" and event.kind == "notice":
+                is_failing = " is failing" in event.text
+                if is_failing and any(" is failing" in each for each in told[event.routine]):
+                    yield f"5: {event.routine} said twice that it is failing"
+                if "working again" not in event.text and " is overdue" not in event.text:
+                    told[event.routine].append(event.text)
+        has_report = any(event.type == "report" for event in events)
+        for event in events:
+            if event.type == "tick_ended" and _failed(event) and not told[event.routine]:
+                if not has_report:
+                    yield f"5: {event.routine} {event.tick} failed in silence"
+            elif event.type == "routine_changed":
+                halted = event.status == "paused" and status.get(event.routine) == "active"
+                if halted and event.reason not in ("external_pause", "budget") and not has_report:
+                    yield f"5: {event.routine} paused in silence: {event.reason}"
+                status[event.routine] = event.status
+    notices = [each.text for each in story.world.received if each.kind == "notice"]
+    for name, ticks in seen.ticks.items():
+        payer = seen.routines[name].parent or name
+        ran_out = any(tick.reason == "budget" for tick in ticks)
+        if ran_out and not any(f"budget of {payer}" in text for text in notices):
+            yield f"5: the budget of {payer} ran out in silence"
+
+
+# 6. Nothing runs unbounded, or escapes its policy
+
+
+def _budgets_hold(story, seen):
+    for name, preset in story.people.presets.items():
+        bills = [bill for bill in story.world.bills if bill.agent == name]
+        for budget, amount in (
+            (preset.token_budget, lambda usage: usage.total_tokens / 1000),
+            (preset.cost_budget, PRICE.cost),
+        ):
+            limit, _, period = (budget or "inf").partition("/")
+            spent = Counter()
+            for bill in bills:
+                if not (period and bill.delayed):
+                    spent[period and bill.wall_time // 3600] += amount(bill.usage)
+            if (most := max(spent.values(), default=0)) > float(limit.rstrip("k")) + 1e-9:
+                yield f"6: {name} was billed {most} under a budget of {budget}"
+        routine = seen.routines.get(name)
+        # A pause that comes during the last tick wins over its ending, and a resume fires once.
+        extra = sum(len(story.people.tried(verb, name)) for verb in ("fire", "resume"))
+        if routine and preset.times and routine.ticks > preset.times + extra:
+            yield f"6: {name} had {routine.ticks} ticks of {preset.times}"
+        family = [each for each in seen.routines.values() if name in (each.name, each.parent)]
+        if preset.tick_budget == "3" and sum(each.ticks for each in family) > 3:
+            yield f"6: {name} and its follow-ups had more ticks than its budget"
+
+
+def _policy_holds(story, seen):
+    people = story.people
+    for effect in story.world.effects:
+        preset = people.presets.get(effect.context.data.get("root"))
+        if preset and preset.kind == "heartbeat" and effect.tool != "look":
+            yield f"6: {effect.mark} acted for the heartbeat {preset.name}"
+        if effect.tool == "deploy" and not people.tried("approve", effect.mark):
+            yield f"6: {effect.mark} ran without approval"
+    answers = Counter(
+        each.target for verb in ("approve", "reject") for each in people.acknowledged(verb)
+    )
+    yield from (f"6: {mark} was answered {n} times" for mark, n in answers.items() if n > 1)
+
+
+def _stops_hold(story, seen):
+    for stop in (*story.people.acknowledged("stop"), *story.people.acknowledged("remove")):
+        if not story.people.acknowledged("add", stop.target):
+            continue
+        for effect in story.world.effects:
+            # A worker that was stalled has not heard yet.
+            heard_by = max(stop.acknowledged_at, effect.thawed_at) + 1
+            if effect.context.routine == stop.target and effect.at > heard_by:
+                yield f"6: {effect.mark} ran after {stop.target} was stopped"
