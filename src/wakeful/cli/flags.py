@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from keyword import iskeyword
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -48,7 +49,8 @@ class Flag:
 
     @property
     def name(self) -> str:
-        return self.names[-1].removeprefix("--").replace("-", "_")
+        name = self.names[-1].removeprefix("--").replace("-", "_")
+        return f"{name}_" if iskeyword(name) else name
 
     @property
     def type(self) -> Any:
@@ -150,6 +152,17 @@ ROUTINE = FlagGroup(
         ("--notify-on WHEN", "Which results go out: always, change, end or failure."),
         ("--silence MODE", "For HEARTBEAT_OK beside other text: judge, lenient or strict."),
     ),
+)
+
+
+REHEARSAL = FlagGroup(
+    *_under(
+        "Rehearsal",
+        ("--from TIME", "Walk it as if it were new and due then."),
+        ("--for DURATION", "How long a span. Default: 7d."),
+        ("--cost-per-tick DOLLARS", "An estimate, instead of its history's mean."),
+        ("--json", "Print the rehearsal as JSON.", "switch"),
+    )
 )
 
 

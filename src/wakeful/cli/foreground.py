@@ -15,7 +15,15 @@ from dataclasses import dataclass
 from wakeful.cli.asking import ask, can_ask, say_how_to_answer
 from wakeful.cli.common import FAILED, FINISHED, INTERRUPTED, PAUSED, counted
 from wakeful.cli.render import Renderer, spending
-from wakeful.cli.waiting import catching_signals, first_of, showing, unsent, until, warn_of_unsent
+from wakeful.cli.waiting import (
+    DRAINING,
+    catching_signals,
+    first_of,
+    showing,
+    unsent,
+    until,
+    warn_of_unsent,
+)
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine, State
 from wakeful.runtime import steering
@@ -70,6 +78,8 @@ class Foreground:
         else:
             self._runtime.shutdown()
         self._signal = number
+        if not self._hurry.is_set() and worker_of(self._runtime).running:
+            self.screen.note(DRAINING)
 
     async def drive(self, start: State) -> int:
         """Gives the exit code. `start` is the routine's state as it was stored."""

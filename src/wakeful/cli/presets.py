@@ -15,6 +15,7 @@ from wakeful.cli.echo import echo, rights_of, warn_of_detaching, warn_of_unheard
 from wakeful.cli.flags import (
     AGENT,
     CONVERSATION,
+    REHEARSAL,
     ROUTINE,
     Flag,
     FlagGroup,
@@ -42,7 +43,7 @@ _HOW = FlagGroup(
     Flag("--dry-run", "Only rehearse it: show when it would fire, and store nothing.", "switch"),
 )
 
-AllFlags = Annotated[Flags, _HOW, CONVERSATION, AGENT, ROUTINE]
+AllFlags = Annotated[Flags, _HOW, CONVERSATION, AGENT, ROUTINE, REHEARSAL]
 Prompt = Annotated[list[str] | None, Argument(metavar="PROMPT")]
 
 
@@ -122,11 +123,13 @@ def _start(kind: str, flags: Flags, **written: str | None) -> int:
 
 async def _create(preset: Preset, flags: Flags) -> int:
     is_rehearsal = "dry_run" in flags
+    if REHEARSAL.among(flags) and not is_rehearsal:
+        raise UsageError("--from, --for, --cost-per-tick and --json go only with --dry-run.")
     async with open_runtime(looking=is_rehearsal) as runtime:
         host = host_of(runtime)
         spec, notes = await _prepare(host, preset, flags)
         if is_rehearsal:
-            return await _rehearse(host, spec, notes)
+            return await _rehearse(host, spec, notes, flags)
         require_keys(spec.agent)
         return await _store_and_run(runtime, spec, notes, detach="detach" in flags)
 
@@ -146,13 +149,15 @@ async def _prepare(host: Host, preset: Preset, flags: Flags) -> Prepared:
     return Prepared(spec, notes + more)
 
 
-async def _rehearse(host: Host, spec: RoutineSpec, notes: list[str]) -> int:
-    from wakeful.cli.rehearsing import show_rehearsal
+async def _rehearse(host: Host, spec: RoutineSpec, notes: list[str], flags: Flags) -> int:
+    from wakeful.cli.rehearsing import read_cost, show_rehearsal
     from wakeful.runtime.rehearsal import rehearse
 
+    start, span, cost = flags.get("from_"), flags.get("for_"), read_cost(flags.get("cost_per_tick"))
+    found = await rehearse(host, spec, start=start, span=span, cost_per_tick=cost)
     for each in notes:
         note(f"Note: {each}", "yellow")
-    show_rehearsal(await rehearse(host, spec))
+    show_rehearsal(found, as_json="json" in flags)
     note("This was a rehearsal. Nothing was stored.")
     return FINISHED
 

@@ -60,6 +60,7 @@ class Renderer:
         self.usage = Usage()
         self.cost = 0.0
         self._streamed = ""  # the text of this turn that is on the screen
+        self._answered = ""
         self._withdrawable = False  # some of it belongs to the model call that is under way
         self._mid_line = False
         self._loading = False  # a local model may be drawing its download bar
@@ -70,14 +71,14 @@ class Renderer:
             case ev.TextDelta():
                 self._stream(event.text)
             case ev.TurnStarted():
-                self._streamed = ""
+                self._streamed = self._answered = ""
             case ev.ModelCallStarted():
                 self.status("")
                 self._loading = event.model.startswith("local") and not self._loaded
             case ev.ModelCallEnded():
                 self._end_call(event)
             case ev.TickStarted():
-                self._streamed = ""
+                self._streamed = self._answered = ""
                 again = " goes on" if event.resumed else ""
                 self.note(
                     f"{event.routine}: tick {event.tick}{again} · {datetime.now():%H:%M:%S}", "bold"
@@ -95,8 +96,9 @@ class Renderer:
         """A result. What has just streamed is not shown a second time."""
         self.end_line()
         lines = [line.strip() for line in printable(text).splitlines()]
-        if not all(line in self._streamed for line in lines):
+        if text != self._answered and not all(line in self._streamed for line in lines):
             show(text.rstrip("\n"))
+        self._answered = text
 
     def note(self, text: str, style: str | None = "dim") -> None:
         self.end_line()

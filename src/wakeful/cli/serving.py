@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from wakeful.cli.common import FINISHED, INTERRUPTED, note, one_line, open_runtime, show
 from wakeful.cli.flags import Flag, FlagGroup, Flags
 from wakeful.cli.render import tick_summary
-from wakeful.cli.waiting import Work, catching_signals, first_of, showing
+from wakeful.cli.waiting import DRAINING, Work, catching_signals, first_of, showing
 from wakeful.core.errors import UsageError, WakefulError
 from wakeful.core.events import Event, ReportIssued, TickEnded, TurnEnded
 from wakeful.core.text import mask
@@ -55,14 +55,15 @@ async def work(runtime: Runtime, flags: Flags, *beside: Work[object]) -> int:
         if len(signals) > 1:
             hurry.set()
         elif worker_of(runtime).running:
-            _log("Stopping once the running turns end. Signal again to hand them back at once.")
+            _log(DRAINING)
 
     works = [*beside, hurry.wait(), _once_serving(runtime, flags.get("ping"))]
     if host.settings.telegram_token:
         works.append(_telegram(runtime))
     with catching_signals(on_signal):
-        async with host.watchers.watch(host.store, None) as events:
-            await showing(events, _log_event, first_of(runtime.serve(), *works))
+        async with host.watchers.watch(host.store, None, elsewhere=False) as events:
+            serving = first_of(runtime.serve(), *works)
+            await showing(events, _log_event, serving, elsewhere=False)
     _log("Stopped.")
     return INTERRUPTED if signals[:1] == [signal.SIGINT] else FINISHED
 

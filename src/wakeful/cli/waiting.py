@@ -19,6 +19,8 @@ from wakeful.store.query import Tx
 T = TypeVar("T")
 Work = Coroutine[Any, Any, T]
 
+DRAINING = "Stopping once the running turns end. Signal again to hand them back at once."
+
 _MOST_SENDS = 1000
 _SENDING_TIME = 12.0
 
@@ -60,7 +62,7 @@ async def until(host: Host, conversation: str, look: Callable[[Tx], T | None]) -
         return found
 
 
-async def showing(events: Watcher, show: Emit, work: Work[T]) -> T:
+async def showing(events: Watcher, show: Emit, work: Work[T], *, elsewhere: bool = True) -> T:
     """Do the work, and show each event, up to the last that came before it ended."""
 
     async def keep_showing() -> None:
@@ -68,7 +70,8 @@ async def showing(events: Watcher, show: Emit, work: Work[T]) -> T:
             show(event)
 
     result: T = await first_of(work, keep_showing())
-    events.stale.set()
+    if elsewhere:  # news of another process's last commit may still be on its way
+        events.stale.set()
     while event := await events.poll():
         show(event)
     return result
