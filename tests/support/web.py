@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import httpx2
 from standardwebhooks import Webhook
 
-from wakeful.web.app import create_app
+from wakeful import create_app
 from wakeful.web.server import address_of, answering, listen
 
 TOKEN = "a-token-for-tests"

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from wakeful.runtime.runtime import Runtime
+from wakeful.runtime.runtime import Runtime, settings_of
 from wakeful.web import hooks, login, monitoring, pages
 from wakeful.web.api import conversations, events, operations, routines
 from wakeful.web.api.document import describe
@@ -33,7 +33,7 @@ def create_app(runtime: Runtime, *, token: str | None = None, hosts: Iterable[st
     """
     site = Site(
         runtime,
-        load_token(runtime._settings) if token is None else Token(token),
+        load_token(settings_of(runtime)) if token is None else Token(token),
         frozenset(name.lower() for name in ([hosts] if isinstance(hosts, str) else hosts)),
     )
     app = FastAPI(docs_url=None, redoc_url=None)  # theirs load scripts from other hosts

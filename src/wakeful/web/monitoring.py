@@ -27,15 +27,15 @@ router = APIRouter(tags=["Monitoring"])
 async def check_health(site: Here) -> JSONResponse:
     """200, or 503 with `no_worker`, `overdue` or `store` in `problems`. It needs no token."""
     try:
-        problems = await site.read(lambda tx: problems_of(tx, site.host.settings.lease))
+        problems = await site.read(lambda tx: _problems(tx, site.host.settings.lease))
     except StoreError as error:
         log.error("%s", error)  # it may name the store, which is nobody else's business
         problems = ["store"]
     return JSONResponse({"ok": not problems, "problems": problems}, 503 if problems else 200)
 
 
-def problems_of(tx: Tx, lease: float) -> list[str]:
-    holds = {"no_worker": not live_workers(tx, lease), "overdue": bool(overdue(tx))}
+def _problems(tx: Tx, lease: float) -> list[str]:
+    holds = {"no_worker": not live_workers(tx, lease), "overdue": bool(overdue(tx, most=1))}
     return [problem for problem in holds if holds[problem]]
 
 
