@@ -109,7 +109,7 @@ def test_the_file_reads_the_same_however_it_was_saved(home, encoding):
         ('temporal = "localhost"', "HOST:PORT"),
         ('db = ""', "db: Give a path"),
         ("prices.m = {input = 1}", "missing required field `output`"),
-        ("prices.m = {input = nan, output = 1}", "prices: Expected `float`"),
+        ("prices.m = {input = nan, output = 1}", "prices: 'm': Expected `float`"),
         ("prices.m = {input = 1, output = 1, cache_raed = 0}", "Did you mean 'cache_read'?"),
     ],
     ids=lambda value: value[:20],

@@ -65,6 +65,7 @@ async def test_another_shells_path_changes_nothing_unless_the_file_names_it(
     assert actions(await apply(text)) == {"a": "unchanged"}
     assert [d.key for d in (await apply(text + 'every = "2h"'))["a"].differences] == ["every"]
 
+    (tmp_path / "env").mkdir()
     text += 'every = "2h"\nvirtual_env = "env"\n'
     changed = {d.key: d.new for d in (await apply(text))["a"].differences}
     assert changed == {"path": f"{tmp_path}/env/bin:{first}", "virtual_env": f"{tmp_path}/env"}
@@ -217,6 +218,7 @@ BEAT = '[routines.a]\nkind = "heartbeat"\n'
     ("text", "complaint"),
     [
         ("[routines.a\n", "not valid TOML: .*line 1"),
+        (BEAT + "times =\xa03", "line 3.*NO-BREAK SPACE"),
         ("[routine.a]", "Unknown key 'routine'. Did you mean 'routines'"),
         ("[[routines]]", r"as a table: \[routines.NAME\]"),
         ('[routines]\nkind = "loop"', r"routines.kind: put this key under"),
@@ -257,3 +259,11 @@ async def test_a_mistake_is_named_with_its_file_and_key(runtime, apply, text, co
     with pytest.raises(UsageError, match=rf"routines\.toml.*{complaint}"):
         await apply(text)
     assert await runtime.list() == []
+
+
+async def test_a_dollar_budget_is_refused_for_an_unpriced_routine_outside_the_file(runtime, apply):
+    await apply(BEAT)
+    text = '[budgets.global]\ncost = "2/day"\n' + saying("b")
+    with pytest.raises(UsageError, match=r"budgets\.global: A cost budget would bind a,"):
+        await apply(text)
+    assert (await apply(text, prune=True))["global"].action == "created"

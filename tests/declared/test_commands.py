@@ -1,10 +1,13 @@
+import asyncio
 import re
 import tomllib
 from pathlib import Path
 
 import pytest
 
+from tests.support.runtimes import scripted
 from tests.support.shell import wakeful
+from wakeful import Heartbeat, Runtime
 
 DEPLOY = """
 [routines.deploy]
@@ -36,6 +39,13 @@ def test_apply_shows_the_difference_key_by_key(applied):
     assert "nothing was changed" in rehearsed.err
     assert wakeful("apply", "routines.toml").out == rehearsed.out
     assert wakeful("apply", "routines.toml").out == "deploy: unchanged\n"
+
+
+def test_a_change_deep_in_a_long_prompt_is_shown_by_its_line(applied):
+    lines = "\n".join(f"Look at server {number}." for number in range(50))
+    wakeful("edit", "deploy", "--prompt", lines)
+    ran = wakeful("edit", "deploy", "--prompt", lines.replace("server 25", "it"))
+    assert ran.out == "deploy: changed\n  prompt:\n    - Look at server 25.\n    + Look at it.\n"
 
 
 def test_apply_names_what_prune_would_stop(applied):
@@ -102,6 +112,16 @@ def test_edit_takes_a_typed_path_from_where_it_was_typed(applied, tmp_path, monk
         "checklist": f"{tmp_path}/notes/a.md",
         "watch": f"file:{tmp_path}/notes/b",
     }
+
+
+def test_an_applications_routine_can_be_edited_but_its_agent_cannot():
+    async def add():
+        async with Runtime(scripted("ok")) as runtime:
+            await runtime.add(Heartbeat(name="app"))
+
+    asyncio.run(add())
+    assert edited("--prompt", "Look", name="app") == {"prompt": "Look"}
+    assert "change it there" in wakeful("edit", "app", "--deny", "shell").refusal()
 
 
 def test_a_reminder_that_is_given_a_prompt_gets_the_default_agent():

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import plistlib
 import shlex
@@ -5,10 +6,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from tests.support.shell import wakeful
+from wakeful import Runtime
+from wakeful.runtime.declaring import apply_file
+from wakeful.runtime.runtime import host_of
 
 ANALYZE = shutil.which("systemd-analyze")
 # It logs its call, then prints NAME.says and fails if NAME.FIRST_WORD.fails exists.
@@ -111,14 +116,20 @@ def test_lingering_is_checked(user):
     assert "could not be checked" in service().err
 
 
-def test_it_names_each_variable_that_the_env_file_lacks_and_shows_no_value(home, monkeypatch):
+def test_it_names_each_variable_that_the_env_file_lacks_and_shows_no_value(home):
     Path("mcp.json").write_text('{"mcpServers": {"x": {"command": "x", "args": ["${MCP_KEY}"]}}}')
     Path("r.toml").write_text(
         '[routines.a]\nkind = "heartbeat"\nmodel = "groq:m"\nmcp = "mcp.json"\nnotify = "${HOOK}"'
     )
     names = ("GROQ_API_KEY", "HOOK", "MCP_KEY", "WAKEFUL_WEBHOOK_SECRET")
     shell = dict.fromkeys(names, "http://127.0.0.1:9/hunter2")
-    assert wakeful("apply", "r.toml", env=shell).code == 0
+
+    async def store():  # the command would start the MCP server, to ask for its tools
+        async with Runtime() as runtime:
+            await apply_file(host_of(runtime), "r.toml")
+
+    with mock.patch.dict(os.environ, shell):
+        asyncio.run(store())
     ran = service(env=shell)
     assert ", ".join(names) in ran.err and "hunter2" not in ran.out + ran.err
     assert ", ".join(names[:3]) in service().err
@@ -128,6 +139,8 @@ def test_it_names_each_variable_that_the_env_file_lacks_and_shows_no_value(home,
     assert "chmod 600" in service().refusal()
     (home / "env").chmod(0o600)
     assert service().err == ""
+    (home / "env").write_text("GROQ_API_KEY=\n")
+    assert "GROQ_API_KEY" in service().err
 
 
 @pytest.mark.parametrize(

@@ -21,11 +21,13 @@ from wakeful.cli.flags import (
     Flags,
     Name,
     agent_spec,
+    require_keys,
     routine_options,
 )
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.settings import Settings
 from wakeful.core.workplace import Workplace
+from wakeful.routines.terms import agent_needs
 from wakeful.runtime import creation, steering
 from wakeful.runtime.declared_changes import Change, differences, flat_settings
 from wakeful.runtime.declaring import FILE_PREFIX
@@ -69,8 +71,8 @@ async def edit(
     async with open_runtime() as runtime:
         host = host_of(runtime)
         old = (await host.store.read(lambda tx: steering.intact(tx, name))).spec
-        if old.agent.given:
-            raise UsageError(f"{name} needs its application's code, so edit it there.")
+        if old.agent.given and (AGENT.among(flags) or cleared & _AGENT_DEFAULTS):
+            raise UsageError(f"The agent of {name} is an application's, so change it there.")
         new, notes = await creation.edit(
             host,
             name,
@@ -114,8 +116,10 @@ def _without(agent: AgentSpec, cleared: set[str]) -> AgentSpec:
 
 
 def _changed(agent: AgentSpec, flags: Flags, settings: Settings) -> AgentSpec:
-    only_said = not (agent.model or agent.exec or agent.acp)
+    only_said = not agent_needs(agent)
     base = None if only_said and "prompt" in flags else agent
     new = agent_spec(flags, settings, base=base, judged=bool(flags.keys() & {"until", "criteria"}))
+    if "model" in flags or "judge_model" in flags:
+        require_keys(new)
     workplace = Workplace.here() if "here" in flags else agent.workplace or new.workplace
     return replace(new, workplace=workplace)

@@ -188,6 +188,10 @@ def _unpacked(key: str, value: object) -> object:
         for model, price in value.items():
             if isinstance(price, dict):
                 _refuse_unknown(price, PriceSetting.__annotations__, f"{model!r} has no price")
+            try:
+                msgspec.convert(price, PriceSetting, strict=False)
+            except msgspec.ValidationError as error:  # for the whole table it names no model
+                raise UsageError(f"{model!r}: {error}") from None
     return value
 
 
@@ -237,8 +241,8 @@ def load_env_file(home: Path) -> None:
 
 
 def env_file_names(home: Path) -> set[str]:
-    """The variables that the home folder's `env` file defines."""
-    return set(_read_env_file(home / "env"))
+    """The variables that the home folder's `env` file gives a value."""
+    return {name for name, value in _read_env_file(home / "env").items() if value}
 
 
 def secret_names() -> frozenset[str]:

@@ -61,9 +61,10 @@ def to_agent(table: Mapping[str, Any], settings: Settings, folder: str, *, say: 
 def to_workplace(table: Mapping[str, Any], folder: str, stored: Workplace | None) -> Workplace:
     """A PATH that the table does not name stays as it was stored, whichever shell applies it."""
     directory = _absolute(table.get("directory", "."), folder)
-    if not os.path.isdir(directory) and not (stored and stored.directory == directory):
-        raise UsageError(f"Bad `directory`: {directory} is not a folder.")
     venv = _absolute(table["virtual_env"], folder) if "virtual_env" in table else None
+    for key, path in (("directory", directory), ("virtual_env", venv)):
+        if path and path != getattr(stored, key, None) and not os.path.isdir(path):
+            raise UsageError(f"Bad `{key}`: {path} is not a folder.")
     if "path" in table:
         return Workplace(directory, expand_variables(table["path"], os.environ), venv)
     base = stored or Workplace.here()
@@ -135,7 +136,7 @@ def _tools(value: object) -> tuple[str, ...]:
 
 
 def _stop(value: object) -> tuple[dict[str, Any], ...]:
-    several = value if isinstance(value, list) else [value]
+    several: list[Any] = value if isinstance(value, list) else [value]
     policies = tuple(parse_stop(each) if isinstance(each, str) else each for each in several)
     for flat in policies:
         from_flat(flat)

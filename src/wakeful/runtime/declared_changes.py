@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from difflib import unified_diff
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -62,6 +63,8 @@ def describe_change(change: Change) -> str:
     for each in change.differences:
         if change.action == "created":
             lines.append(f"  {each.key} = {_shown(each.new)}")
+        elif _is_long_text(each.old, each.new):
+            lines += [f"  {each.key}:", *_changed_lines(each.old, each.new)]
         else:
             lines.append(f"  {each.key}: {_shown(each.old)} -> {_shown(each.new)}")
     return "\n".join(lines)
@@ -102,6 +105,17 @@ def _masked(value: Any) -> Any:
     if isinstance(value, list):
         return [_masked(each) for each in value]
     return mask(value) if isinstance(value, str) else value
+
+
+def _is_long_text(old: object, new: object) -> bool:
+    """Cut short, two such texts could look the same."""
+    are_texts = isinstance(old, str) and isinstance(new, str)
+    return are_texts and old != new and max(len(encode(old)), len(encode(new))) > _LONGEST_VALUE
+
+
+def _changed_lines(old: str, new: str) -> list[str]:
+    compared = list(unified_diff(old.split("\n"), new.split("\n"), n=0, lineterm=""))[2:]
+    return [f"    {line[0]} {line[1:]}" for line in compared if not line.startswith("@")]
 
 
 def _shown(value: object) -> str:

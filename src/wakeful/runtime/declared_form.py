@@ -148,7 +148,7 @@ def _budgets(top: Table, zone: str) -> Iterator[tuple[str, tuple[Budget, ...]]]:
 def _limits(table: Table, zone: str) -> tuple[Budget, ...]:
     table = _keys(table, (*_UNITS, "tz"), "A budget has cost, tokens, ticks and tz.")
     tz = table.get("tz", zone)
-    zones = _keys(tz, _UNITS) if isinstance(tz, dict) else dict.fromkeys(_UNITS, tz)
+    zones: Table = _keys(tz, _UNITS) if isinstance(tz, dict) else dict.fromkeys(_UNITS, tz)
     limits: list[Budget] = []
     for key, unit in _UNITS.items():
         written = table.get(key, [])

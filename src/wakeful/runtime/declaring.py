@@ -42,6 +42,7 @@ from wakeful.runtime.declared_form import (
     read_declaration,
 )
 from wakeful.runtime.host import Host, machine_zone
+from wakeful.runtime.usage import check_prices
 from wakeful.store import ledger, routines
 from wakeful.store.query import Tx
 
@@ -80,6 +81,7 @@ async def apply(
     for name in names:
         with file.at(name):
             prepared.append(await _prepare(host, file, name, stored[name]))
+    await _check_others_prices(host, file, prune=prune)
 
     def write(tx: Tx) -> Applied:
         applied = _write(tx, file, prepared, prune=prune, dry_run=dry_run)
@@ -183,6 +185,20 @@ def _agent(host: Host, file: _File, preset: Preset, keys: Table) -> AgentSpec:
     return to_agent(keys, host.settings, file.folder, say=bool(preset.say))
 
 
+async def _check_others_prices(host: Host, file: _File, *, prune: bool) -> None:
+    """A new dollar budget also binds routines that are not in the file."""
+    stored = await host.store.read(ledger.all_budgets)
+    leaving = await host.store.read(lambda tx: _undeclared(tx, file)) if prune else []
+    for account, limits in file.declared.budgets.items():
+        if _has_dollars(limits) and not _has_dollars(stored.get(account, ())):
+            with located(f"{file.source}: budgets.{account.replace(':', '.', 1)}"):
+                await check_prices(host, account, besides={*file.declared.routines, *leaving})
+
+
+def _has_dollars(limits: tuple[Budget, ...]) -> bool:
+    return any(budget.unit == "usd" for budget in limits)
+
+
 def _no_slower(host: Host, old: RoutineSpec) -> Host:
     """An interval that was accepted once stays so, though this shell's minimum may be longer."""
     schedule = old.schedule
@@ -212,18 +228,22 @@ def _write(tx: Tx, file: _File, prepared: list[Prepared], *, prune: bool, dry_ru
     for spec, notes in prepared:
         with file.at(spec.name):
             changes.append(_put(tx, spec, notes))
-    gone = [
+    gone = _undeclared(tx, file)
+    if not prune:
+        return Applied(changes, gone, dry_run)
+    for name in gone:
+        steering.stop(tx, name, PRUNED)
+    return Applied([*changes, *(Change("routine", name, "pruned") for name in gone)], [], dry_run)
+
+
+def _undeclared(tx: Tx, file: _File) -> list[str]:
+    return [
         routine.spec.name
         for routine in routines.find(tx, origin=file.origin, live=True)
         if is_declarable(routine.spec)
         and routine.spec.name not in file.declared.routines
         and routine.state.reason != routines.DAMAGED
     ]
-    if not prune:
-        return Applied(changes, gone, dry_run)
-    for name in gone:
-        steering.stop(tx, name, PRUNED)
-    return Applied([*changes, *(Change("routine", name, "pruned") for name in gone)], [], dry_run)
 
 
 def _set_budgets(tx: Tx, budgets: Mapping[str, tuple[Budget, ...]]) -> Iterator[Change]:
@@ -243,9 +263,8 @@ def _put(tx: Tx, spec: RoutineSpec, notes: list[str]) -> Change:
         settings.pop("path", None)  # this shell's own, and long
         return Change("routine", spec.name, "created", differences({}, settings), notes)
     revive = old.state.reason == PRUNED
-    if spec.conversation == old.spec.conversation and spec.scope is None:
-        if old.spec.scope is not None:
-            notes = [*notes, f"It keeps the scope of its conversation, {old.spec.scope}."]
+    if spec.conversation == old.spec.conversation and old.spec.scope and not spec.scope:
+        notes = [*notes, f"It keeps the scope of its conversation, {old.spec.scope}."]
         spec = replace(spec, scope=old.spec.scope)
     # One that was made elsewhere, and that the file only describes, is not taken over.
     if not revive and replace(spec, origin=old.spec.origin) == old.spec:
