@@ -59,10 +59,11 @@ def _limits(spec: RoutineSpec) -> list[str]:
     limits = []
     if spec.times:
         limits.append(f"done after {counted(spec.times, 'tick')}")
-    if spec.max_ticks:
-        limits.append(f"pauses after {counted(spec.max_ticks, 'tick')}")
+    caps = [counted(spec.max_ticks, "tick")] if spec.max_ticks else []
     if spec.max_failures:
-        limits.append(f"pauses after {counted(spec.max_failures, 'failure')} in a row")
+        caps.append(f"{counted(spec.max_failures, 'failure')} in a row")
+    if caps:
+        limits.append(f"pauses after {' or '.join(caps)}")
     return limits
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import dataclass
+from textwrap import fill
 from typing import Any, NoReturn
 
 from wakeful.agents.agent import Agent
 from wakeful.agents.build import tool_standings
-from wakeful.cli.common import fields, note, warn
+from wakeful.cli.common import fields, is_terminal, note, terminal_width, warn
 from wakeful.cli.describing import settings_of, when
 from wakeful.core.files import read_text
 from wakeful.core.settings import Settings, env_file_names
@@ -59,10 +61,7 @@ async def rights_of(host: Host, spec: RoutineSpec) -> Rights:
 def echo(routine: Routine, put: Put, rights: Rights, notes: list[str], now: float) -> None:
     spec = routine.spec
     note(_HEADLINES[put].format(kind=_noun(spec), name=spec.name), "bold")
-    tools = [
-        (label, ", ".join(name for name, given in rights.tools.items() if given == verdict))
-        for verdict, label in _LABELS.items()
-    ]
+    tools = [(label, _tools_that(verdict, rights)) for verdict, label in _LABELS.items()]
     coming = when(routine.due_at, spec.schedule.tz, now)
     note(fields([*settings_of(routine, now, brief=True), *tools, ("next", coming)]))
     for each in notes:
@@ -98,6 +97,11 @@ def warn_of_detaching(spec: RoutineSpec, settings: Settings) -> None:
             f"{name} is set only in this shell, so a worker started elsewhere lacks it. "
             f"Put it in {settings.home / 'env'}."
         )
+
+
+def _tools_that(verdict: Verdict, rights: Rights) -> str:
+    names = ", ".join(sorted(name for name, given in rights.tools.items() if given == verdict))
+    return fill(names, max(terminal_width() - 18, 40)) if is_terminal(sys.stderr) else names
 
 
 def _noun(spec: RoutineSpec) -> str:

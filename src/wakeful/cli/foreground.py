@@ -36,6 +36,7 @@ from wakeful.store.query import Tx
 
 _FAILURES = ("consecutive_failures", "fatal_error", routines.DAMAGED)
 _BY_A_PERSON = "external_pause"
+_REDRAW_EVERY = 0.25
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class _Standing:
     unsent: int
     holder: str | None  # the worker that has the conversation's lease
     in_hand: bool  # that is this process, and a tick of this routine is what it works on
+
+    def is_due(self, now: float) -> bool:
+        mine = filter(None, (self.routine, *self.follow_ups))
+        return any(at <= now for each in mine if (at := each.state.retry_at or each.due_at))
 
 
 @asynccontextmanager
@@ -159,7 +164,9 @@ class Foreground:
 
     async def _keep_status(self) -> None:
         while True:
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(_REDRAW_EVERY)
+            if self._latest and self._latest.is_due(self._host.clock.now()):
+                self._latest = await self._host.store.read(self._look)  # a start wakes no listener
             if (found := self._latest) and found.routine:
                 self._explain_wait(found, found.routine)
                 self.screen.status(self._status(found, found.routine))

@@ -5,6 +5,7 @@ Only the module of the command that was typed is imported, so the overview costs
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -91,6 +92,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The reader has what it wanted. Python would complain when it flushes again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _CLOSED_PIPE
+    finally:
+        if arguments is None:
+            gc.freeze()  # the process ends now, and a last collection would only delay that
     return code
 
 
