@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from wakeful.routines.presets import Goal as Goal
     from wakeful.routines.presets import Heartbeat as Heartbeat
     from wakeful.routines.presets import Loop as Loop
+    from wakeful.runtime.conversation import Conversation as Conversation
     from wakeful.runtime.runtime import Runtime as Runtime
     from wakeful.runtime.views import Approval as Approval
     from wakeful.runtime.views import RoutineInfo as RoutineInfo
@@ -53,6 +54,7 @@ _MODULES = {
     "core.messages": "AssistantMessage Image ToolCall ToolResult Usage UserMessage",
     "models.base": "Price",
     "routines.presets": "At Cron Goal Heartbeat Loop",
+    "runtime.conversation": "Conversation",
     "runtime.runtime": "Runtime",
     "runtime.views": "Approval RoutineInfo TickInfo",
     "store.outbox": "Report",

@@ -228,3 +228,12 @@ async def test_an_idle_runtime_makes_no_calls_and_holds_no_task_for_a_sleeping_r
         await clock.advance("1h")
         assert len(asyncio.all_tasks()) == tasks
     assert agent.model.requests == []
+
+
+async def test_a_routine_that_is_moved_during_its_tick_goes_on_in_the_new_conversation(clock):
+    async with serving(scripted([Say(hang=True), "moved"]), clock) as runtime:
+        await runtime.add(Loop("look", every="5m", times=1, name="x"))
+        await clock.advance(10)
+        await runtime.edit("x", conversation="ops")
+        await clock.advance("5m")
+        assert await outcomes(runtime, "x") == ["interrupted", "reported"]

@@ -49,23 +49,26 @@ async def advance(host: Host, leases: Leases, conversation: str) -> float | None
 
     Cancelling the task hands the work back, unfinished and at no cost to its attempts.
     """
-    claiming = asyncio.ensure_future(host.store.write(lambda tx: claim(host, tx, conversation)))
     try:
-        claimed = await asyncio.shield(claiming)
-    except asyncio.CancelledError:
-        if isinstance(claimed := await claiming, Claimed):  # the claim went through all the same
-            async with leases.hold(claimed.claim, 0) as lease:
-                await lease.release()
-        raise
-    if not isinstance(claimed, Claimed):
-        return claimed
-
-    try:
+        claimed = await _claim(host, leases, conversation)
+        if not isinstance(claimed, Claimed):
+            return claimed
         async with leases.hold(claimed.claim, claimed.conversation.revision) as lease:
             return await _under_lease(lease, claimed)
     except LeaseLostError as error:
         log.warning("%s", error)
         return host.clock.now()
+
+
+async def _claim(host: Host, leases: Leases, conversation: str) -> Claimed | float | None:
+    claiming = asyncio.ensure_future(host.store.write(lambda tx: claim(host, tx, conversation)))
+    try:
+        return await asyncio.shield(claiming)
+    except asyncio.CancelledError:
+        if isinstance(claimed := await claiming, Claimed):  # the claim went through all the same
+            async with leases.hold(claimed.claim, 0) as lease:
+                await lease.release(partial(_hand_back, claimed))
+        raise
 
 
 async def _under_lease(lease: Lease, claimed: Claimed) -> float | None:
@@ -81,11 +84,9 @@ async def _under_lease(lease: Lease, claimed: Claimed) -> float | None:
         raise  # nothing can be written. The lease lapses, and the turn is recovered.
     except Exception as error:
         # A bad setting will not mend itself. Anything else is a fault, and must not be silent.
-        if not isinstance(error, UsageError):
+        if not (is_setting := isinstance(error, UsageError)):
             log.exception("Advancing %s failed.", claimed.conversation.id)
-        failure = Failure(
-            "fatal" if isinstance(error, UsageError) else "error", describe_error(error)
-        )
+        failure = Failure("fatal" if is_setting else "error", describe_error(error))
         return await lease.release(partial(_fail, claimed, failure))
 
 

@@ -14,6 +14,7 @@ from wakeful.routines.outcomes import Reading, read_tick
 from wakeful.routines.state import Change, Draft, Findings, Routine, Tick
 from wakeful.routines.terms import Terms
 from wakeful.runtime import limits, records
+from wakeful.runtime.agenda import poke
 from wakeful.runtime.opening import person_terms
 from wakeful.store import approvals, conversations, inbox, ledger, routines, ticks, turns
 from wakeful.store.approvals import ApprovalStatus, StoredApproval
@@ -46,6 +47,9 @@ def _commit_tick(tx: Tx, turn: StoredTurn, routine: Routine, tick: Tick, found: 
         terms = Terms.of(spec, tick.number)
         found.spent = limits.spent_budget(tx, terms, limits.balances(tx, terms))
     records.commit(tx, routine, transitions.finish(routine, _costed(tx, tick), found, tx.now))
+
+    if spec.conversation != turn.conversation:  # it was moved, and could not be due there until now
+        poke(tx, spec.conversation)
 
     reading = read_tick(spec, found)
     if reading.succeeded and turn.backlog_item is not None:

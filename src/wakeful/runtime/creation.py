@@ -115,6 +115,10 @@ async def prepare(
     if agent.given is None or agent.given in host.catalog.given:
         async with host.catalog.agent(spec.agent) as answering:
             notes += await _check_agent(host, spec, answering, budgets or {})
+    if spec.prompt.startswith("/") and not spec.say:
+        from wakeful.runtime.slash_ticks import check_in_tick
+
+        await check_in_tick(host, Terms.of(spec), spec.prompt)
     if functions:
         host.catalog.offer(routine_needs(spec))
     return Prepared(replace(spec, origin=origin), notes)
@@ -143,7 +147,7 @@ async def edit(
     def write(tx: Tx) -> Routine:
         if routines.require(tx, name).spec != old:
             raise ConflictError(f"{name} was changed by someone else meanwhile. Try again.")
-        return steering.put(tx, spec)[0]
+        return steering.put(tx, spec, exactly=True)[0]
 
     return await host.store.write(write), notes
 

@@ -112,7 +112,7 @@ class Running:
         def write(tx: Tx) -> None:
             turns.append(tx, self.turn.conversation, self.turn.id, added)
             turns.set_checkpoint(tx, self.turn.id, checkpoint, progress=bool(added))
-            if joined := {key for m in added if isinstance(m, UserMessage) for key in m.ids}:
+            if joined := _keys_in(added):
                 _take(tx, self.turn, joined)
 
         await self.lease.write(write)
@@ -147,6 +147,10 @@ class Running:
         )
 
 
+def _keys_in(messages: Sequence[Message]) -> set[str]:
+    return {key for each in messages if isinstance(each, UserMessage) for key in each.ids}
+
+
 def _take(tx: Tx, turn: StoredTurn, keys: set[str]) -> None:
     """Messages have joined the turn, so it owes their senders the reply."""
     for item in inbox.waiting(tx, turn.conversation):
@@ -166,7 +170,8 @@ class _Steering:
 
     def __init__(self, running: Running) -> None:
         self._running = running
-        self._sent: set[str] = set()
+        self._sent = _keys_in(running.history)
+        self._revision = -1
         self._applied = ConversationSettings()
 
     def start(self, live: BaseTurn) -> None:
@@ -178,6 +183,9 @@ class _Steering:
 
     def steer(self, conversation: Conversation, waiting: Sequence[inbox.Item]) -> None:
         running = self._running
+        if conversation.revision < self._revision:  # heard before the turn was loaded
+            return
+        self._revision = conversation.revision
         if conversation.cancel:
             self._live.cancel(conversation.cancel)
         elif running.turn.kind == "message" and running.agent and not running.agent.outside:

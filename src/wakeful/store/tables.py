@@ -189,7 +189,7 @@ outbox = Table(
     _serial(),
     _required("report"),
     _required("destination"),
-    _required("status"),  # pending, sent or dead
+    _required("status"),  # pending, sent, dead or discarded
     _required("attempts", Integer),
     _required("next_at", Double),
     _required("queued_at", Double),
