@@ -13,6 +13,7 @@ import shutil
 import sys
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from textwrap import fill
 from typing import TYPE_CHECKING, Any, TextIO
 
 from wakeful.core.codec import encode
@@ -89,7 +90,10 @@ def note(text: str, style: str | None = None) -> None:
 
 
 def warn(text: str) -> None:
-    note(f"Warning: {text}", "yellow")
+    line = f"Warning: {text}"
+    if is_terminal(sys.stderr):  # which would break it in the middle of a word
+        line = fill(line, terminal_width(), break_long_words=False, break_on_hyphens=False)
+    note(line, "yellow")
 
 
 def show_json(value: object) -> None:
