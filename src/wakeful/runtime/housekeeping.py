@@ -55,7 +55,8 @@ async def live_routines(host: Host, *, scope: str | None = None) -> AsyncIterato
 
 def overdue(tx: Tx, *, most: int | None = None) -> list[Routine]:
     """The routines that should have succeeded by now, and are not simply busy or waiting."""
-    return list(islice((each for each in _past_their_time(tx) if _is_overdue(tx, each)), most))
+    late = (each for each in _past_their_time(tx) if not _excused_until(tx, each))
+    return list(islice(late, most))
 
 
 def _past_their_time(tx: Tx) -> Iterator[Routine]:
@@ -65,16 +66,16 @@ def _past_their_time(tx: Tx) -> Iterator[Routine]:
         yield from page
 
 
-def _is_overdue(tx: Tx, routine: Routine) -> bool:
-    return bool(routine.state.streak) or not _is_engaged(tx, routine)
-
-
-def _is_engaged(tx: Tx, routine: Routine) -> bool:
+def _excused_until(tx: Tx, routine: Routine) -> float | None:
+    """One that is not failing is excused while its conversation is at work, or is waiting."""
+    if routine.state.streak:
+        return None
     conversation = conversations.get(tx, routine.spec.conversation)
     if conversation and conversation.is_leased(tx):
-        return True
+        return tx.now + (conversation.lease_until or 0) - tx.lease_now
     unfinished = turns.unfinished(tx, routine.spec.conversation)
-    return bool(unfinished and (unfinished.turn.resume_at or 0) > tx.now)
+    resume_at = unfinished.turn.resume_at if unfinished else None
+    return resume_at if resume_at and resume_at > tx.now else None
 
 
 class Housekeeping:
@@ -162,10 +163,10 @@ def _sweep_page(place: Place, tx: Tx) -> tuple[float | None, Place | None]:
     for routine in page:
         if routine.state.alerted or routine.state.reason == routines.DAMAGED:
             continue
-        if _is_overdue(tx, routine):
+        if until := _excused_until(tx, routine):
+            next_at = min(next_at or until, until)
+        else:
             _tell_overdue(tx, routine)
-        else:  # its worker may die, which changes nothing in the store
-            next_at = tx.now
     ledger.charge_lapsed(tx)
     if feed.age(tx) > 2 * retention.EVENTS_KEPT:  # so that most sweeps write nothing
         feed.forget(tx, tx.now - retention.EVENTS_KEPT)
