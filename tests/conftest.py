@@ -18,7 +18,7 @@ def home(request, tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("WAKEFUL_HOME", str(folder))
     if os.environ.get("TEST_STORE") == "postgres":
-        monkeypatch.setenv("WAKEFUL_DB", request.getfixturevalue("postgres").new_database())
+        monkeypatch.setenv("WAKEFUL_DB", request.getfixturevalue("postgres").new_schema())
     return folder
 
 

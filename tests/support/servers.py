@@ -6,6 +6,7 @@ import os
 import pwd
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -90,10 +91,17 @@ class PostgresServer(_Server):
 
     def new_database(self):
         """The URL of an empty one."""
+        return self.url(self._create("DATABASE"))
+
+    def new_schema(self):
+        """Likewise, and far quicker to make and to delete."""
+        return self.url(f"postgres?options=-csearch_path%3D{self._create('SCHEMA')}")
+
+    def _create(self, kind):
         name = f"store_{next(self._numbers)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+            connection.execute(f"CREATE {kind} {name}")
+        return name
 
     def prepare(self):
         if os.geteuid() == 0:  # it refuses to run as root
@@ -134,5 +142,8 @@ class TemporalServer(_Server):
         return [self._program, *f"server start-dev -p {self.port} {options} {pragmas}".split()]
 
     def answers(self):
+        with socket.socket() as probe:  # far cheaper than the command
+            if probe.connect_ex(("127.0.0.1", self.port)):
+                return False
         ask = f"operator namespace describe -n default --address {self.address}".split()
         return subprocess.run([self._program, *ask], capture_output=True).returncode == 0

@@ -23,6 +23,7 @@ class Backend(ABC):
     location: str  # safe to show
     dialect: Dialect
     errors: tuple[type[Exception], ...]
+    batch = 256  # the most writes in one commit
     poll: float | None = None  # how often to ask `changed_elsewhere`
     patience = 0.0  # how long a transaction waits to begin while the server is away
 

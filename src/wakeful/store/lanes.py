@@ -19,7 +19,6 @@ from wakeful.store.backend import Backend
 from wakeful.store.query import Tx
 from wakeful.store.sqlite import DIALECT, empty_store
 
-_BATCH = 256
 _RECONNECT_AFTER = 0.2
 
 
@@ -72,7 +71,8 @@ class Lane(ABC):
             if not self._jobs:
                 self._wanted.wait(self.poll)
                 self._wanted.clear()
-            if jobs := [self._jobs.popleft() for _ in range(min(len(self._jobs), _BATCH))]:
+            size = min(len(self._jobs), self.backend.batch)
+            if jobs := [self._jobs.popleft() for _ in range(size)]:
                 try:
                     self.run(jobs)
                 except Exception as error:
@@ -142,12 +142,25 @@ class Lane(ABC):
 class Reader(Lane):
     def run(self, jobs: list[Job]) -> None:
         for job in jobs:
-            if begun := self.begin(write=False):
-                self.attempt(job, self.transaction(*begun))
-                self.backend.end_read(begun[0])
-            else:
-                with closing(empty_store()) as nothing:
-                    self.attempt(job, Tx(nothing.cursor(), DIALECT, self.clock))
+            if not self._read(job):
+                self._read(job)  # a read can be repeated
+
+    def _read(self, job: Job) -> bool:
+        """False if the connection was lost meanwhile."""
+        job.error = None
+        if (begun := self.begin(write=False)) is None:
+            with closing(empty_store()) as nothing:
+                self.attempt(job, Tx(nothing.cursor(), DIALECT, self.clock))
+            return True
+        self.attempt(job, self.transaction(*begun))
+        try:
+            self.backend.end_read(begun[0])
+        except self.backend.errors as error:
+            if not self.backend.is_disconnect(error):
+                raise
+            self.disconnect()
+            return job.error is None
+        return True
 
 
 class Writer(Lane):

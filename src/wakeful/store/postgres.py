@@ -70,6 +70,7 @@ class Postgres(Backend):
     dialect = PGDialect_psycopg(paramstyle="pyformat")  # type: ignore[no-untyped-call]
     dialect.bind_typing = BindTyping.NONE  # a cast would make a parameter overflow, or round it
     errors = (psycopg.Error,)
+    batch = 16  # each statement is a round trip, and other workers wait to renew their leases
 
     def __init__(self, location: str) -> None:
         given = _parse(location)

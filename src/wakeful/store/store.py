@@ -55,7 +55,7 @@ class Store:
     @contextmanager
     def listen(self, topic: str, event: asyncio.Event | None = None) -> Iterator[asyncio.Event]:
         """An event that is set after each commit that may concern the topic."""
-        if self._stop_listening is None and self in self._open:
+        if self._stop_listening is None:
             self._stop_listening = self.backend.listen(self._heard)
         event = event or asyncio.Event()
         listeners = self._listeners.setdefault(topic, set())
@@ -69,14 +69,15 @@ class Store:
 
     async def aclose(self) -> None:
         self._open.discard(self)
+        self._stop_listening = self._stop_listening or (lambda: None)  # too late to start
         with RealWork():
             await asyncio.to_thread(self._close)
 
     def _close(self) -> None:
         self._reader.close()
         self._writer.close()
-        if self._stop_listening:
-            self._stop_listening()
+        assert self._stop_listening
+        self._stop_listening()
 
     async def _run(self, lane: Lane, work: Callable[[Tx], T], urgent: bool = False) -> T:
         future: asyncio.Future[T] = self._loop.create_future()

@@ -24,6 +24,9 @@ REVISION = "0001"  # the newest migration
 
 metadata = MetaData()
 
+# Compared byte by byte, as on SQLite, whatever the database's locale.
+_TEXT = Text().with_variant(Text(collation="C"), "postgresql")
+
 
 def literal(value: str | int) -> ColumnElement[Any]:
     """A constant written into the SQL, since only then can a partial index serve the query."""
@@ -31,14 +34,14 @@ def literal(value: str | int) -> ColumnElement[Any]:
 
 
 def _key(name: str) -> Column[Any]:
-    return Column(name, Text, primary_key=True)
+    return Column(name, _TEXT, primary_key=True)
 
 
 def _serial() -> Column[Any]:
     return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
 
 
-def _required(name: str, kind: Any = Text) -> Column[Any]:
+def _required(name: str, kind: Any = _TEXT) -> Column[Any]:
     return Column(name, kind, nullable=False)
 
 
@@ -52,19 +55,20 @@ conversations = Table(
     "conversations",
     metadata,
     _key("id"),
-    Column("scope", Text),
+    Column("scope", _TEXT),
     _required("settings"),
     _required("used_at", Double),
     # All that a driver looks at. Under a lease, `wake_at` is when the lease would lapse.
     Column("wake_at", Double),
     _required("needs"),
-    _required("poked", Integer),  # `wake_at` moved, and a remote driver has not been told
-    Column("owner", Text),
+    # 1: `wake_at` moved, and a remote driver has not been told. 2: the worker it chose declined.
+    _required("poked", Integer),
+    Column("owner", _TEXT),
     _required("epoch", BigInteger),
     Column("lease_until", Double),
     # How others reach the owner: they write here, and raise `revision`.
-    Column("working_on", Text),
-    Column("cancel", Text),
+    Column("working_on", _TEXT),
+    Column("cancel", _TEXT),
     _required("revision", BigInteger),
 )
 _c = conversations.c
@@ -78,10 +82,10 @@ routines = Table(
     _key("name"),
     _required("conversation"),
     _required("kind"),
-    Column("scope", Text),
-    Column("parent", Text),
-    Column("origin", Text),
-    Column("replica", Text),  # "*" for a routine that has a child on each replica
+    Column("scope", _TEXT),
+    Column("parent", _TEXT),
+    Column("origin", _TEXT),
+    Column("replica", _TEXT),  # "*" for a routine that has a child on each replica
     _required("status"),
     Column("due_at", Double),
     Column("overdue_at", Double),
@@ -117,9 +121,9 @@ turns = Table(
     metadata,
     _key("id"),
     _required("conversation"),
-    Column("routine", Text),
+    Column("routine", _TEXT),
     Column("ended_at", Double),
-    Column("checkpoint", Text),
+    Column("checkpoint", _TEXT),
     _required("recoveries", Integer),  # since it last made progress
     _required("body"),
 )
@@ -132,7 +136,7 @@ entries = Table(
     metadata,
     _serial(),
     _required("conversation"),
-    Column("turn", Text),  # none for a summary, or a copy that compaction kept
+    Column("turn", _TEXT),  # none for a summary, or a copy that compaction kept
     _required("in_context", Integer),
     _required("at", Double),
     _required("body"),
@@ -148,7 +152,7 @@ inbox = Table(
     _serial(),
     _required("key"),
     _required("conversation"),
-    Column("turn", Text),  # the turn that took it; empty if none ever will
+    Column("turn", _TEXT),  # the turn that took it; empty if none ever will
     _required("at", Double),
     _required("body"),
 )
@@ -161,7 +165,7 @@ approvals = Table(
     _key("id"),
     _required("conversation"),
     _required("turn"),
-    Column("scope", Text),
+    Column("scope", _TEXT),
     _required("status"),
     _required("asked_at", Double),
     _required("body"),
@@ -175,8 +179,8 @@ reports = Table(
     _serial(),
     _required("key"),
     _required("conversation"),
-    Column("routine", Text),
-    Column("scope", Text),
+    Column("routine", _TEXT),
+    Column("scope", _TEXT),
     _required("at", Double),
     _required("body"),
 )
@@ -193,7 +197,7 @@ outbox = Table(
     _required("attempts", Integer),
     _required("next_at", Double),
     _required("queued_at", Double),
-    Column("error", Text),
+    Column("error", _TEXT),
 )
 _index("outbox_by_status", outbox.c.status, outbox.c.destination, outbox.c.id)
 _index("outbox_by_report", outbox.c.report)
@@ -208,9 +212,9 @@ spend = Table(
     _required("conversation"),
     _required("turn"),
     # The accounts that it counts toward, besides the global one.
-    Column("routine", Text),
-    Column("scope", Text),
-    Column("shared", Text),
+    Column("routine", _TEXT),
+    Column("scope", _TEXT),
+    Column("shared", _TEXT),
     _required("status"),  # reserved, settled or estimated
     Column("usd", Double),
     _required("input_tokens", BigInteger),

@@ -10,6 +10,9 @@ from sqlalchemy import BigInteger, Column, Double, Integer, Text, text
 revision = "0001"
 down_revision = None
 
+# Compared byte by byte, as on SQLite, whatever the database's locale.
+_TEXT = Text().with_variant(Text(collation="C"), "postgresql")
+
 
 def upgrade() -> None:
     _conversations()
@@ -151,13 +154,13 @@ def _serial() -> Column[Any]:
     return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
 
 
-def _key(name: str, kind: Any = Text) -> Column[Any]:
+def _key(name: str, kind: Any = _TEXT) -> Column[Any]:
     return Column(name, kind, primary_key=True, autoincrement=False)
 
 
-def _required(name: str, kind: Any = Text) -> Column[Any]:
+def _required(name: str, kind: Any = _TEXT) -> Column[Any]:
     return Column(name, kind, nullable=False)
 
 
-def _optional(name: str, kind: Any = Text) -> Column[Any]:
+def _optional(name: str, kind: Any = _TEXT) -> Column[Any]:
     return Column(name, kind)

@@ -1,0 +1,122 @@
+"""What one tick costs a fleet, apart from the model.
+
+    python -m benchmarks.fleet_cost [--routines 200] [--concurrency 100]
+
+One worker, in this process, runs loops that are all due at once, for one tick each, on servers
+that are started here on loopback. A tick is two steps with a tool call between them, and one
+report. The figures are for the second such round, so that they leave out starting up.
+`lock_ms` is how long the writer held the one write lock, and 1000 / `lock_ms` is the most ticks
+a second that any number of workers could commit. It grows when the machine is busy.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import tempfile
+import time
+from collections import Counter
+
+import psutil
+import psycopg
+
+from tests.support.servers import PostgresServer, TemporalServer
+from wakeful import Agent, Loop, Runtime, ToolResult
+from wakeful.runtime.runtime import host_of
+from wakeful.testing import Call, ScriptedModel
+
+
+async def look() -> str:
+    """Look around."""
+    return "All is well. " * 20
+
+
+def answer(request):
+    return "Here is the news." if isinstance(request.messages[-1], ToolResult) else Call("look")
+
+
+def cpu_seconds(server):
+    """With its children, living or dead."""
+    parent = psutil.Process(server.process.pid)
+    return sum(sum(each.cpu_times()[:4]) for each in (parent, *parent.children()))
+
+
+def meter_writes(backend, totals):
+    """Count each write's statements, and the time from taking the lock to having committed."""
+    begin, commit, writes = backend.begin, backend.commit, {}
+
+    class Counting(psycopg.Cursor):
+        def execute(self, *arguments, **options):
+            totals["round_trips_of_writes"] += 1
+            return super().execute(*arguments, **options)
+
+    def timed_begin(cursor, *, write):
+        server_time = begin(cursor, write=write)
+        if write:
+            cursor.connection.cursor_factory = Counting
+            writes["since"] = time.perf_counter()
+        return server_time
+
+    def timed_commit(cursor, topics):
+        commit(cursor, topics)
+        totals["lock_ms"] += 1000 * (time.perf_counter() - writes["since"])
+        totals["commits"] += 1
+
+    backend.begin, backend.commit = timed_begin, timed_commit
+
+
+async def measure(postgres, temporal, routines, concurrency):
+    db, totals, reported = postgres.new_database(), Counter(), asyncio.Queue()
+
+    def so_far():
+        with psycopg.connect(db) as connection:
+            (size,) = connection.execute("SELECT pg_database_size(current_database())").fetchone()
+        return totals | Counter(
+            wall_ms=1000 * time.perf_counter(),
+            worker_cpu_ms=1000 * time.process_time(),
+            postgres_cpu_ms=1000 * cpu_seconds(postgres),
+            temporal_cpu_ms=1000 * cpu_seconds(temporal) if temporal else 0,
+            stored_bytes=size,
+        )
+
+    async def each_ticks(start):
+        await asyncio.gather(*(start(f"r{n}") for n in range(routines)))
+        for _ in range(routines):
+            await reported.get()
+
+    def add(name):
+        return runtime.add(Loop("Look.", every="1d", name=name, notify_on="always"))
+
+    agent = Agent(ScriptedModel(answer), tools=[look])
+    options = {"concurrency": concurrency, "temporal": temporal and temporal.address}
+    async with Runtime(agent, db=db, notify=reported.put, **options) as runtime:
+        meter_writes(host_of(runtime).store.backend, totals)
+        serving = asyncio.create_task(runtime.serve())
+        await each_ticks(add)
+        before = so_far()
+        await each_ticks(runtime.fire)
+        after = so_far()
+        runtime.shutdown()
+        await serving
+    return {name: round((after[name] - before[name]) / routines, 2) for name in after}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--routines", type=int, default=200)
+    parser.add_argument("--concurrency", type=int, default=100)
+    options = parser.parse_args()
+    figures = {"cores": os.cpu_count(), "load_before": round(os.getloadavg()[0], 1)}
+    with (
+        tempfile.TemporaryDirectory() as os.environ["WAKEFUL_HOME"],
+        PostgresServer(fsync=True) as postgres,
+        TemporalServer() as temporal,
+    ):
+        for name, driver in {"postgres": None, "postgres_and_temporal": temporal}.items():
+            each_tick = measure(postgres, driver, options.routines, options.concurrency)
+            figures[name] = asyncio.run(asyncio.wait_for(each_tick, 600))
+    print(json.dumps(figures, indent=2))
+
+
+if __name__ == "__main__":
+    main()
