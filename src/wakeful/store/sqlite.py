@@ -24,6 +24,14 @@ _LOCK_WAIT = 20.0
 DIALECT = sqlite.dialect(paramstyle="named")
 
 
+class _Connection(sqlite3.Connection):
+    file: tuple[int, int] | None = None  # which file it has open, whatever the path names by now
+
+
+class _ReplacedError(sqlite3.OperationalError):
+    """The path names another file now, or none. SQLite itself would go on in the old one."""
+
+
 class Sqlite(Backend):
     dialect = DIALECT
     errors = (sqlite3.Error, OSError)
@@ -36,9 +44,12 @@ class Sqlite(Backend):
         self.path = Path(path).expanduser().absolute()
         self.location = str(self.path)
         self._version: int | None = None
+        self._has_existed = False
 
     def connect(self, *, create: bool) -> sqlite3.Connection | None:
         if not self.path.exists():
+            if self._has_existed:  # starting afresh is for a person to decide
+                raise StoreError(f"The store {self.location} was removed while it was in use.")
             if not create:
                 return None
             self._create()
@@ -46,6 +57,7 @@ class Sqlite(Backend):
         if self.path.stat().st_size == 0:
             raise self._damaged("the file is empty")
         connection = self._open(self.path)
+        connection.file, self._has_existed = self._file(), True
         try:
             if (revision := self._revision(connection)) != REVISION:
                 schema.check_revision(revision, self.location)
@@ -56,11 +68,16 @@ class Sqlite(Backend):
         return connection
 
     def begin(self, cursor: Any, *, write: bool) -> None:
+        self._check_file(cursor.connection)
         cursor.execute("BEGIN IMMEDIATE" if write else "BEGIN")
 
     def changed_elsewhere(self, connection: Any) -> bool:
+        self._check_file(connection)
         last, self._version = self._version, connection.execute("PRAGMA data_version").fetchone()[0]
         return bool(last != self._version)
+
+    def is_disconnect(self, error: Exception) -> bool:
+        return isinstance(error, _ReplacedError)
 
     def identity(self, tx: Tx) -> str:
         return f"{socket.gethostname()} {self.path.resolve()}"
@@ -79,8 +96,21 @@ class Sqlite(Backend):
             "Restore a backup, or move it away to start afresh."
         )
 
-    def _open(self, path: Path) -> sqlite3.Connection:
-        connection = sqlite3.connect(path, _LOCK_WAIT, isolation_level=None, cached_statements=256)
+    def _file(self) -> tuple[int, int] | None:
+        try:
+            found = os.stat(self.location)
+        except FileNotFoundError:
+            return None
+        return (found.st_dev, found.st_ino) if found.st_size else None
+
+    def _check_file(self, connection: _Connection) -> None:
+        if connection.file != self._file():
+            raise _ReplacedError("it was replaced")
+
+    def _open(self, path: Path) -> _Connection:
+        connection = sqlite3.connect(
+            path, _LOCK_WAIT, isolation_level=None, factory=_Connection, cached_statements=256
+        )
         connection.execute("PRAGMA synchronous=FULL")
         return connection
 
