@@ -319,12 +319,11 @@ async def test_a_loop_can_compact_and_clear_the_conversation_whose_lease_it_hold
         assert await outcomes(say.runtime, "x") == ["reported"]
 
 
-async def test_a_refused_command_in_a_routine_made_elsewhere_pauses_it(clock):
+async def test_a_refused_command_is_refused_at_creation_through_any_door(clock):
     async with serving(scripted([]), clock) as runtime:
-        await runtime.add(Loop("/loop 1m spread", every="5m", name="x"))
-        await clock.advance("1h")
-        (info,) = await runtime.list()
-    assert (info.status, info.reason) == ("paused", "fatal_error")
+        with pytest.raises(UsageError, match="cannot run that /loop"):
+            await runtime.add(Loop("/loop 1m spread", every="5m", name="x"))
+        assert await runtime.list() == []
 
 
 async def test_a_command_that_the_agent_books_as_a_follow_up_is_only_text(clock):

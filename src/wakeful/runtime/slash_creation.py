@@ -13,13 +13,11 @@ from wakeful.routines.options import from_options
 from wakeful.routines.schedule import grace
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
-from wakeful.routines.terms import Terms
 from wakeful.routines.times import local_time
 from wakeful.routines.words import parse_routine
 from wakeful.runtime import creation, guests, slash_routines, steering
 from wakeful.runtime.conversation import open_conversation, settings_of
 from wakeful.runtime.creation import Prepared
-from wakeful.runtime.slash_ticks import check_in_tick
 from wakeful.runtime.slash_words import SINGLE
 from wakeful.runtime.views import routine_info
 from wakeful.store import routines
@@ -47,8 +45,6 @@ async def create(caller: Caller, kind: str, text: str) -> str:
         )
     else:
         spec, notes = await _prepare(caller, kind, options)
-    if not spec.say:
-        await check_in_tick(host, Terms.of(spec), spec.prompt)
     speaking = None if caller.guest or spec.say else await caller.answering()
     lines = await host.store.write(lambda tx: _put(tx, caller, spec, speaking))
     return "\n".join([*lines, *notes])

@@ -54,9 +54,11 @@ _USAGE = {
         "With no interval it paces itself. A new loop replaces the last one.",
     ],
     "goal": [
-        "/goal TEXT [--max-ticks N]",
+        "/goal TEXT",
+        "/goal TEXT --max-ticks N",
         "/goal also CRITERION",
-        "/goal wait DURATION | wait pid PID",
+        "/goal wait DURATION",
+        "/goal wait pid PID",
         f"/goal {_ONE}",
         "A new goal replaces the last one.",
     ],
@@ -77,6 +79,8 @@ _USAGE = {
     "approve": ["/approve [ID | all]", "/approve ID ARGUMENTS_AS_JSON"],
     "reject": ["/reject [ID | all] [REASON]"],
 }
+
+_NOT_FOR_GUESTS = re.compile("--max-ticks|--say|pid PID|ARGUMENTS_AS_JSON")
 
 # Telegram groups write a command as /name@bot.
 _COMMAND = re.compile(r"\s*+/([A-Za-z]{1,30})(?:@\w++)?(?:\s++(.*))?", re.DOTALL)
@@ -158,4 +162,6 @@ def help_text(topic: str = "", *, guest: bool = False) -> str:
         return "\n".join(f"/{name:<10} {text}" for name, text in offered.items())
     if name not in offered:
         raise UsageError(f"There is no command /{name[:60]}. /help lists them.")
-    return "\n".join([f"{offered[name]}.", *_USAGE.get(name, [f"/{name}"])])
+    usage = _USAGE.get(name, [f"/{name}"])
+    usable = (line for line in usage if not (guest and _NOT_FOR_GUESTS.search(line)))
+    return "\n".join([f"{offered[name]}.", *usable])
