@@ -9,6 +9,17 @@ from wakeful import ConflictError, Loop, Runtime
 from wakeful.runtime.worker import Worker
 
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "4")
+# Most operations are aimed at a routine that exists, and so it must not be removed.
+CONFIG = """
+[[operations]]
+include-operation-id = "remove_routine"
+parameters = { "path.name" = "deploy" }
+
+[[operations]]
+include-path-regex = "/routines/.name."
+exclude-operation-id = "remove_routine"
+parameters = { "path.name" = "known" }
+"""
 
 
 async def test_schemathesis_finds_no_server_error(monkeypatch, tmp_path):
@@ -22,10 +33,7 @@ async def test_schemathesis_finds_no_server_error(monkeypatch, tmp_path):
         # on a caller that waits cannot drive it either.
         monkeypatch.setattr(Worker, "until", refuse)
         monkeypatch.delattr(Worker, "start")
-        (tmp_path / "schemathesis.toml").write_text(
-            '[[operations]]\ninclude-path-regex = "/routines/.name."\nexclude-method = "DELETE"\n'
-            'parameters = { "path.name" = "known" }\n'
-        )
+        (tmp_path / "schemathesis.toml").write_text(CONFIG)
         process = await asyncio.create_subprocess_exec(
             Path(sys.executable).with_name("schemathesis"),
             *("run", f"{address}/openapi.json", "--header", f"Authorization: Bearer {TOKEN}"),

@@ -146,6 +146,12 @@ def test_a_blank_token_is_refused_rather_than_leaving_the_door_open():
         create_app(Runtime(), token="")
 
 
+@pytest.mark.parametrize("name", ["*", "https://agents.example", "agents.example:443"])
+def test_a_host_that_could_never_match_is_refused(name):
+    with pytest.raises(UsageError, match="not a host's name"):
+        create_app(Runtime(), token=TOKEN, hosts=[name])
+
+
 async def test_mounted_under_a_prefix_it_guards_only_itself_and_links_within_it(runtime, app):
     await runtime.add(Loop("look", every="5m", name="second"))
     outer = FastAPI()

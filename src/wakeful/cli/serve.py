@@ -47,9 +47,9 @@ async def serve(
 
 async def _answer(runtime: Runtime, app: FastAPI, listener: socket.socket) -> None:
     await worker_of(runtime).serving.wait()  # so that the first health check finds a worker
-    async with answering(app, listener):
+    async with answering(app, listener) as server:
         _announce(runtime, app.state.site.token.text, listener)
-        await asyncio.Event().wait()
+        await asyncio.wait([server])
 
 
 def _announce(runtime: Runtime, token: str, listener: socket.socket) -> None:

@@ -13,7 +13,7 @@ from wakeful.web import hooks, login, monitoring, pages
 from wakeful.web.api import conversations, events, operations, routines
 from wakeful.web.api.document import describe
 from wakeful.web.errors import handle_errors
-from wakeful.web.guard import Guard
+from wakeful.web.guard import Guard, host_names
 from wakeful.web.rendering import STATIC
 from wakeful.web.site import Site
 from wakeful.web.token import Token, load_token
@@ -31,11 +31,8 @@ def create_app(runtime: Runtime, *, token: str | None = None, hosts: Iterable[st
         token: By default WAKEFUL_TOKEN, or else one that is made and kept in the home folder.
         hosts: The names that it answers to, besides `localhost` and IP addresses.
     """
-    site = Site(
-        runtime,
-        load_token(settings_of(runtime)) if token is None else Token(token),
-        frozenset(name.lower() for name in ([hosts] if isinstance(hosts, str) else hosts)),
-    )
+    names = host_names([hosts] if isinstance(hosts, str) else hosts)
+    site = Site(runtime, load_token(settings_of(runtime)) if token is None else Token(token), names)
     app = FastAPI(docs_url=None, redoc_url=None)  # theirs load scripts from other hosts
     app.state.site = site
     for each in (*_APIS, hooks, monitoring, login, pages):

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ipaddress
 import re
 import time
+from collections.abc import Iterable
 
 from fastapi import Request, Response
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from wakeful.core.errors import UsageError
 from wakeful.web.errors import refuse, wants_page
 from wakeful.web.login import login_page
 from wakeful.web.site import Site, own_path
@@ -18,7 +20,8 @@ from wakeful.web.site import Site, own_path
 _LARGEST_BODY = 2**20
 
 _OPEN = re.compile(r"/healthz|/login(/[^/]+)?|/hooks/[^/]+")  # a webhook has its signature
-_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
+_NAME = "[a-z0-9._-]+"
+_HOST = re.compile(rf"(?:\[([0-9a-f:.]+)\]|({_NAME}))(?::[0-9]+)?")
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -95,6 +98,14 @@ class Guard:
             return login_page(request, then=own_path(request), status=401)
         cause = "The token is wrong." if is_bearer else "Send `Authorization: Bearer TOKEN`."
         return refuse(request, 401, cause, {"www-authenticate": "Bearer"})
+
+
+def host_names(given: Iterable[str]) -> frozenset[str]:
+    names = frozenset(name.lower() for name in given)
+    for name in names:
+        if not (re.fullmatch(_NAME, name) or _is_address(name)):
+            raise UsageError(f"{name[:100]!r} is not a host's name. Give no scheme, port or `*`.")
+    return names
 
 
 def _is_address(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from pathlib import Path
@@ -36,8 +37,11 @@ _markdown = _Markdown("js-default", {"breaks": True}).disable(["image", "link", 
 
 
 def markdown(text: str) -> Markup:
-    if len(text) > _LONGEST_MARKDOWN:
-        return Markup("<pre>{}</pre>").format(text)
+    return Markup("<pre>{}</pre>").format(text) if len(text) > _LONGEST_MARKDOWN else _parsed(text)
+
+
+@functools.lru_cache(maxsize=256)  # a live page is drawn again and again
+def _parsed(text: str) -> Markup:
     # Alignment in tables comes as a style attribute, which the content policy forbids.
     return Markup(re.sub(r'(<t[hd]) style="[^"]*"', r"\1", _markdown.render(text)))
 
@@ -49,7 +53,9 @@ def exact_json(value: Any) -> str:
 
 
 def dollars(amount: float | None) -> str:
-    return "unknown" if amount is None else format_amount("usd", amount) if amount else "$0.00"
+    if amount is None:
+        return "unknown"
+    return format_amount("usd", amount) if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 
 def spent_in(tick: TickInfo, unit: str) -> float:

@@ -23,7 +23,7 @@ def listen(host: str, port: int) -> socket.socket:
         family, *_, address = socket.getaddrinfo(host, port, socket.AF_UNSPEC, socket.SOCK_STREAM)[
             0
         ]
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
     except (socket.gaierror, UnicodeError):
         raise UsageError(f"{host!r} is not an address of this machine.") from None
     except OSError as error:
@@ -31,6 +31,9 @@ def listen(host: str, port: int) -> socket.socket:
             raise UsageError(f"Port {port} is in use. Choose another with --port.") from None
         cause = os.strerror(error.errno or 0)
         raise UsageError(f"Cannot listen on {host}, port {port}: {cause}.") from None
+    # Connections inherit it. Without it, each answer's body waits 40 ms for its head to be acked.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def address_of(listener: socket.socket) -> str:
@@ -45,15 +48,15 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def answering(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
-    """Answer requests until the block ends."""
+async def answering(app: FastAPI, listener: socket.socket) -> AsyncIterator[asyncio.Task[None]]:
+    """Answer requests until the block ends. The task ends sooner only if the server fails."""
     config = uvicorn.Config(
         app, lifespan="off", ws="none", log_config=None, access_log=False, server_header=False
     )  # an access log would hold the login link
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:
-        yield
+        yield serving
     finally:
         app.state.site.closing.set()
         server.should_exit = True

@@ -113,6 +113,8 @@ def _row(
     state = info.status
     if open_tick := ticks.get(tx, info.name, found.state.open_tick or 0):
         state = open_tick.outcome if state == "active" else state
+    elif state == "active" and info.reason == "budget":
+        state = "budget_spent"
     elif state == "active" and info.streak:
         state = "failing"
     return Row(info, state, recent, _balances(tx, ledger.binding(tx, Terms.of(found.spec)), shared))

@@ -29,8 +29,11 @@ api = Api("Routines")
 class StoredRoutine(RoutineInfo, frozen=True, kw_only=True):
     """A routine that has just been stored, with what its maker should know."""
 
-    change: str  # created, replaced or unchanged
     notes: list[str]
+
+
+class CreatedRoutine(StoredRoutine, frozen=True, kw_only=True):
+    change: str  # created, replaced or unchanged
 
 
 class Preview(Struct):
@@ -96,11 +99,11 @@ async def list_routines(
 
 
 @api.route("POST", "/routines", 201)
-async def create_routine(site: Here, body: options.NewRoutine) -> StoredRoutine:
+async def create_routine(site: Here, body: options.NewRoutine) -> CreatedRoutine:
     """The same name again replaces its settings, sets it going, and keeps its history."""
     spec, notes = await options.prepare(site.host, body)
     routine, change = await site.host.store.write(lambda tx: steering.put(tx, spec, restart=True))
-    return StoredRoutine(**asdict(routine_info(routine)), change=change, notes=notes)
+    return CreatedRoutine(**asdict(routine_info(routine)), change=change, notes=notes)
 
 
 @api.route("POST", "/preview")
@@ -123,7 +126,7 @@ async def show_routine(site: Here, name: str) -> RoutineInfo:
 async def edit_routine(site: Here, name: str, body: options.Changes) -> StoredRoutine:
     """Change only the keys that are given. `null` clears one."""
     routine, notes = await options.edit(site.host, name, body)
-    return StoredRoutine(**asdict(routine_info(routine)), change="replaced", notes=notes)
+    return StoredRoutine(**asdict(routine_info(routine)), notes=notes)
 
 
 @api.route("DELETE", "/routines/{name}", 204)

@@ -23,9 +23,10 @@ async function act({ call, ask, done, then }, body) {
   refresh();
 }
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", ({ target, detail: clicks }) => {
   const button = target.closest("button[data-call]");
-  if (button) press(button, () => act(button.dataset));
+  // By the second click of a double one, the next approval may have moved under the pointer.
+  if (button && clicks < 2) press(button, () => act(button.dataset));
 });
 
 document.addEventListener("submit", (event) => {

@@ -28,11 +28,11 @@ function describe({ routine, notes, replaces, rehearsal }) {
   const more = rehearsal.ticks.length - times.length;
   if (replaces) notes = [`${routine.name} exists. Creating it again replaces its settings.`, ...notes];
   return [
-    element("p", "", element("b", "", routine.name), ` · ${routine.cadence}`),
+    element("p", "", element("b", "line", routine.name), routine.cadence),
     times.length ? element("ol", "times", ...times)
       : element("p", "", `It first fires on ${clockTime(routine.next_at, routine.tz)}.`),
-    element("small", "", `${more ? `And ${more} more in the next 7 days. ` : ""}Times are in ${routine.tz}.`),
-    element("small", "", routine.agent ? `${routine.agent} answers.` : ""),
+    element("small", "", more ? `And ${more} more in the next 7 days. ` : "",
+      `Times are in ${routine.tz}. The agent is ${routine.agent}.`),
     ...notes.map((note) => element("p", "banner warn", note)),
   ];
 }

@@ -47,7 +47,8 @@ function merge(old, fresh) {
 async function redraw() {
   const finished = document.querySelectorAll("[data-finished]");
   const response = await fetch(location.href, { headers: { accept: "text/html" } });
-  if ([401, 404].includes(response.status)) return location.reload();
+  if (response.status === 401) return location.reload();
+  if (response.status === 404) return location.replace(`${root}/`); // it has been removed
   if (!response.ok) throw new Error(`The server answered ${response.status}.`);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   document.title = page.title;
@@ -55,7 +56,7 @@ async function redraw() {
   following(() => {
     for (const id of ["nav", "main"]) merge(document.getElementById(id), page.getElementById(id));
     for (const each of finished) each.remove();
-    for (const [id, each] of streaming) if (document.getElementById(id)) each?.remove();
+    for (const id of streaming.keys()) place(id);
   });
   showTimes();
 }
@@ -86,18 +87,32 @@ function showConnected(isConnected) {
   document.getElementById("offline").hidden = isConnected;
 }
 
+// Text can come before the page shows that its tick has begun, and after it shows the whole message.
+function place(id) {
+  const text = streaming.get(id);
+  if (document.getElementById(id)) text?.remove();
+  else if (text && !text.isConnected) document.getElementById("streaming")?.append(text);
+}
+
 function stream(id, text) {
-  const place = document.getElementById("streaming");
-  if (!place || document.getElementById(id)) return;
-  if (!streaming.has(id)) streaming.set(id, place.appendChild(element("p", "plain streaming")));
-  following(() => streaming.get(id)?.append(text));
+  if (!streaming.has(id)) streaming.set(id, element("p", "plain streaming"));
+  following(() => {
+    streaming.get(id)?.append(text);
+    place(id);
+  });
+}
+
+function withdraw(id) {
+  streaming.get(id)?.remove();
+  streaming.set(id, null);
 }
 
 function hear(event) {
   const id = event.message_id;
   if (event.type === "text_delta") return stream(id, event.text);
-  if (event.type === "model_call_started" && event.purpose !== "chat") streaming.set(id, null);
-  if (event.type === "model_call_ended" && event.error) streaming.get(id)?.remove();
+  if (event.type.endsWith("_delta")) return;
+  if (event.type === "model_call_started" && event.purpose !== "chat") withdraw(id);
+  if (event.type === "model_call_ended" && event.error) withdraw(id);
   if (["turn_ended", "tick_ended", "events_lost"].includes(event.type)) {
     for (const each of streaming.values()) each?.setAttribute("data-finished", "");
     streaming.clear();
