@@ -35,6 +35,8 @@ def main():
                 _show(seed, problems, options)
                 if options.sabotage:
                     break
+            if totals["seeds"] % 250 == 0:
+                print(f"{totals['seeds']} seeds so far, of which {len(failed)} failed.", flush=True)
     print(", ".join(f"{count} {name}" for name, count in sorted(totals.items())))
     print(
         f"{len(failed)} of {totals['seeds']} seeds failed, in {time.process_time():.0f} s of CPU."
