@@ -123,6 +123,19 @@ def test_ctrl_c_pauses_at_once_and_ends_the_program(folder):
     assert is_gone(pid)
 
 
+def test_ctrl_c_cancels_a_run_whose_last_line_still_says_what_it_used(folder):
+    with (
+        Provider([shell(HOLD)]) as provider,
+        Child("run", "work", "--allow", "shell", "--json", env=provider.env()) as run,
+    ):
+        (pid,) = eventually(lambda: lines(folder / "pids"))
+        run.signal(signal.SIGINT)
+        ran = run.finish()
+    last = ran.lines[-1]
+    assert (ran.code, last["outcome"], last["usage"]["input_tokens"]) == (130, "cancelled", 10)
+    assert is_gone(pid)
+
+
 def test_sigterm_hands_the_tick_back_and_a_second_one_does_not_wait():
     with Provider([Say("Half", then="hang"), "Whole."]) as provider:
         words = ("loop", "work", "--times", "1", "--name", "job")

@@ -150,14 +150,11 @@ async def _prepare(host: Host, preset: Preset, flags: Flags) -> Prepared:
 
 
 async def _rehearse(host: Host, spec: RoutineSpec, notes: list[str], flags: Flags) -> int:
-    from wakeful.cli.rehearsing import read_cost, show_rehearsal
-    from wakeful.runtime.rehearsal import rehearse
+    from wakeful.cli.rehearsing import show_rehearsal
 
-    start, span, cost = flags.get("from_"), flags.get("for_"), read_cost(flags.get("cost_per_tick"))
-    found = await rehearse(host, spec, start=start, span=span, cost_per_tick=cost)
     for each in notes:
         note(f"Note: {each}", "yellow")
-    show_rehearsal(found, as_json="json" in flags)
+    await show_rehearsal(host, spec, flags)
     note("This was a rehearsal. Nothing was stored.")
     return FINISHED
 

@@ -41,6 +41,7 @@ from wakeful.store.query import Tx
 
 _FOR_A_CONVERSATION = ROUTINE.only("scope", "notify", "shared_budget")
 _EXIT_CODES = {"completed": FINISHED, "failed": FAILED, "cancelled": INTERRUPTED}
+_ENDING_TIME = 2.0
 _WANTED_STOPS = ("tool_called", "content_matched")
 
 
@@ -111,15 +112,21 @@ async def _agent(host: Host, conversation: str, flags: Flags) -> AgentSpec:
 async def _unless_interrupted(conversation: Conversation, talking: Work[TurnEnded]) -> TurnEnded:
     """A signal or a closed pipe cancels the turn. Nobody expects a worker to finish it later."""
     signalled = asyncio.Event()
+
+    async def cancel_when_signalled() -> None:
+        await signalled.wait()
+        await conversation.cancel()
+        await asyncio.sleep(_ENDING_TIME)  # for the turn's own ending, which says what it used
+
     with catching_signals(lambda _: signalled.set()):
         try:
-            end = await first_of(talking, signalled.wait())
+            end = await first_of(talking, cancel_when_signalled())
         except OSError:
             await conversation.cancel()
             raise
         if isinstance(end, TurnEnded):
             return end
-        await conversation.cancel()
+        await conversation.cancel()  # the signal may have come before the message was stored
     return TurnEnded("cancelled", "cancelled", "", Usage(), conversation=conversation.id)
 
 
