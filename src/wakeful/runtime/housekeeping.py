@@ -24,6 +24,7 @@ from wakeful.store.routines import FIRST_PAGE, Place
 from wakeful.store.workers import WorkerInfo
 
 _SWEEP_DELAY = 60.0
+_CHECK_IN = 5.0  # at the longest, since a command that looks may assume the default lease
 _PAGE = 1000
 _RETIRED = "replica_gone"
 
@@ -120,7 +121,7 @@ class Housekeeping:
 
     async def _stay(self) -> None:
         # Being alive is a fact of real time, whatever clock the routines are on.
-        await asyncio.sleep(self._host.settings.lease / 3)
+        await asyncio.sleep(min(self._host.settings.lease / 3, _CHECK_IN))
         await self.check_in()
 
     async def _sweep_on_time(self) -> None:

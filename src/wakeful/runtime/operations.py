@@ -5,6 +5,7 @@ Each method imports its work when called, so that a command pays only for what i
 
 from __future__ import annotations
 
+import asyncio
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -12,12 +13,13 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from wakeful.core.errors import NotFoundError, UsageError
+from wakeful.core.errors import NotFoundError, StoreError, UsageError
 from wakeful.core.text import mask
 from wakeful.core.threads import in_thread
 from wakeful.routines.validation import check_option
 from wakeful.runtime import remembering
-from wakeful.store import memory, outbox
+from wakeful.runtime.host import Host, log
+from wakeful.store import feed, memory, outbox
 from wakeful.store.outbox import Report
 from wakeful.store.query import ALL_ROWS, Tx
 from wakeful.store.sqlite import Sqlite
@@ -27,10 +29,12 @@ if TYPE_CHECKING:
     from wakeful.routines.presets import Preset, When
     from wakeful.routines.rehearsal import Rehearsal
     from wakeful.runtime.doctor import Finding
-    from wakeful.runtime.host import Host
     from wakeful.runtime.usage import BudgetInfo, Limits, Spending
     from wakeful.runtime.why import Why
     from wakeful.store.workers import WorkerInfo
+
+_UNTENDED = 86400.0  # a worker never leaves events this old
+_TIDYING = 2.0  # how long pruning may hold up a command's exit
 
 
 class DeadLetter(Struct, frozen=True, kw_only=True):
@@ -222,6 +226,20 @@ class Operations(ABC):
         if not isinstance(backend, Sqlite):
             raise UsageError("The store is PostgreSQL: back it up with pg_dump --format=custom.")
         await in_thread(lambda: copy(backend.path, Path(path).expanduser().absolute()))
+
+
+async def prune_if_untended(host: Host) -> None:
+    """A store that sees only short commands has no worker to prune it, so they do as they leave."""
+    try:
+        if await host.store.read(feed.age) > _UNTENDED:
+            from wakeful.runtime.retention import prune
+
+            async with asyncio.timeout(_TIDYING):
+                await prune(host)
+    except TimeoutError:
+        log.info("Pruning was cut short. A later command goes on with it.")
+    except StoreError as error:  # the command's own work is done, and must not look failed
+        log.warning("Old history was not pruned. %s", error)
 
 
 def _report_id(id: str | None) -> str | None:

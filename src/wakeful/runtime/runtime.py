@@ -14,7 +14,7 @@ from wakeful.agents.base import BaseAgent
 from wakeful.core.clock import Clock
 from wakeful.core.codec import new_id
 from wakeful.core.durations import Duration, to_seconds
-from wakeful.core.errors import NotFoundError, StoreError, UsageError
+from wakeful.core.errors import NotFoundError, UsageError
 from wakeful.core.events import Event
 from wakeful.core.messages import Message
 from wakeful.core.settings import Settings, load_settings
@@ -22,7 +22,7 @@ from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.runtime import steering
 from wakeful.runtime.catalog import DEFAULT, Catalog
 from wakeful.runtime.host import Host, end_tasks, log
-from wakeful.runtime.operations import Operations
+from wakeful.runtime.operations import Operations, prune_if_untended
 from wakeful.runtime.views import (
     Approval,
     RoutineInfo,
@@ -32,7 +32,7 @@ from wakeful.runtime.views import (
     tick_info,
 )
 from wakeful.runtime.watching import Watchers
-from wakeful.store import approvals, feed, outbox, routines, ticks, turns
+from wakeful.store import approvals, outbox, routines, ticks, turns
 from wakeful.store.outbox import Report
 from wakeful.store.query import Tx
 from wakeful.store.store import Store
@@ -47,8 +47,6 @@ if TYPE_CHECKING:
 AnyAgent = BaseAgent | Callable[..., Awaitable[Any]]
 
 _LETTING_GO = 2.0  # how long `remove` waits for a running tick to end in good order
-_UNTENDED = 86400.0  # a worker never leaves events this old
-_TIDYING = 2.0  # how long pruning may hold up a command's exit
 
 
 class Runtime(Operations):
@@ -110,7 +108,7 @@ class Runtime(Operations):
                 await self._worker.aclose()
             await host.catalog.aclose()
             if self._has_written:  # one that only looked never writes
-                await _prune_if_untended(host)
+                await prune_if_untended(host)
         finally:
             vars(self).pop("_worker", None)
             self._open = None
@@ -365,20 +363,6 @@ def settings_of(runtime: Runtime) -> Settings:
 def worker_of(runtime: Runtime) -> Worker:
     """Likewise."""
     return runtime._worker
-
-
-async def _prune_if_untended(host: Host) -> None:
-    """A store that sees only short commands has no worker to prune it, so they do as they leave."""
-    try:
-        if await host.store.read(feed.age) > _UNTENDED:
-            from wakeful.runtime.retention import prune
-
-            async with asyncio.timeout(_TIDYING):
-                await prune(host)
-    except TimeoutError:
-        log.info("Pruning was cut short. A later command goes on with it.")
-    except StoreError as error:  # the command's own work is done, and must not look failed
-        log.warning("Old history was not pruned. %s", error)
 
 
 def _given(

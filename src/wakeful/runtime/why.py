@@ -246,7 +246,10 @@ class _Inquiry:
         if not (found and found.is_leased(self.tx)):
             return None
         left = (found.lease_until or 0) - self.tx.lease_now
-        if left < self.settings.lease / 2:  # a holder that is alive would have renewed it
+        # A holder that is alive would have renewed it, or checked in, by now.
+        lately = self.settings.lease / 2
+        heard = {each.id for each in housekeeping.live_workers(self.tx, lately)}
+        if left < lately and found.owner not in heard:
             return _Cause(
                 "standby",
                 f"The worker {found.owner} holds its lease, and has gone silent. Any other is on "
