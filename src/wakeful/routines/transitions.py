@@ -186,6 +186,12 @@ def park(routine: Routine, tick: Tick, reading: Reading, now: float, until: floa
     return Change(state, parked)
 
 
+def unpark(state: State) -> State:
+    if state.reason == "awaiting_approval":
+        return replace(state, reason=None, detail="")
+    return replace(state, retry_at=None)  # a network's fault stays in view while it is retried
+
+
 def retry_time(routine: Routine, tick: Tick, attempts: int, now: float) -> float | None:
     """When to try an unreachable network again, or None once the slot's grace is over."""
     deadline = tick.started_at + schedule.grace(routine.spec.schedule, tick.due_at)

@@ -92,8 +92,8 @@ def reopen(tx: Tx, unfinished: OpenTurn, routine: Routine | None) -> OpenTurn:
         turn = replace(turn, deliver=True)
     turns.save(tx, turn)
     if routine and (tick := ticks.get(tx, routine.spec.name, turn.tick or 0)):
-        ticks.save(tx, replace(tick, outcome="running"))
-        routines.save_state(tx, Routine(routine.spec, replace(routine.state, retry_at=None)))
+        ticks.save(tx, replace(tick, outcome="running", reason=None, detail=""))
+        routines.save_state(tx, Routine(routine.spec, transitions.unpark(routine.state)))
         started = TickStarted(to_datetime(tick.due_at), resumed=True)
         tx.events.append(records.labelled(started, Terms.of(routine.spec, tick.number), turn.id))
     return unfinished._replace(turn=turn)
