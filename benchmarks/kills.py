@@ -1,15 +1,16 @@
 """kill -9 real workers in the middle of their work, and then check the promises.
 
-    python -m benchmarks.kills [--kills 200] [--seed 0]
+    python -m benchmarks.kills [--kills 200] [--seed 0] [--seconds N]
 
-Two `wakeful worker` processes share a store, a provider and a webhook on loopback. The worker that
-last called the provider is killed a random moment later, and another takes its place. It exits
-with 1 if a promise was broken.
+Two `wakeful worker` processes share a store, a provider and a webhook on loopback. A worker that
+has just run tools is killed a random moment later, and another takes its place. It exits with 1
+if a promise was broken.
 """
 
 import argparse
 import asyncio
 import itertools
+import math
 import os
 import random
 import re
@@ -30,6 +31,7 @@ from wakeful import AssistantMessage, Runtime, ToolResult
 _BUDGET = 30_000
 _USAGE = (200, 50)
 _PATIENCE = 180
+_ACTED = "acted"
 
 
 class Trial:
@@ -39,7 +41,7 @@ class Trial:
         self._workers = {}  # by the key with which each calls the provider
         self._billed = 0  # to the routine that has a budget
 
-    def run(self, kills):
+    def run(self, kills, seconds=math.inf):
         """The figures, and the promises that were broken."""
         with Provider(self._answer) as self._provider, WebhookSink() as self._sink:
             self._env = self._provider.env(
@@ -52,7 +54,8 @@ class Trial:
             with ExitStack() as self._running:
                 self._start_worker()
                 self._start_worker()
-                for _ in range(kills):
+                deadline, self._kills = time.monotonic() + seconds, 0
+                while self._kills < kills and time.monotonic() < deadline:
                     self._kill_a_busy_worker()
                     self._start_worker()
                 self._come_to_rest()
@@ -65,7 +68,7 @@ class Trial:
         if messages[-1]["role"] == "tool" and number % 3:
             return Say(["News ", f"number {number}."], usage=_USAGE, gap=0.01)
         commands = [
-            f"echo act-{number}-{n} >> {self._folder}/acts; sleep 0.{n}"
+            f"echo act-{number}-{n} >> {self._folder}/acts; sleep 0.{n}; printf {_ACTED}"
             for n in range(1 + number % 2)
         ]
         return Say(calls=[("shell", {"command": c}) for c in commands], usage=_USAGE, gap=0.01)
@@ -94,12 +97,19 @@ class Trial:
         seen = len(self._provider.headers)
 
         def caller():
-            keys = [each["authorization"].split()[1] for each in self._provider.headers[seen:]]
+            calls = zip(self._provider.headers[seen:], self._provider.requests[seen:], strict=False)
+            keys = [
+                headers["authorization"].split()[1]
+                for headers, body in calls
+                if body["messages"][-1]["role"] == "tool"
+                and _ACTED in body["messages"][-1]["content"]
+            ]
             return next((self._workers[key] for key in keys if self._workers[key].lives), None)
 
         victim = eventually(caller, _PATIENCE)
-        time.sleep(self._random.uniform(0, 0.4))
+        time.sleep(self._random.uniform(0, 0.3))
         victim.kill()
+        self._kills += 1
 
     def _come_to_rest(self):
         """Every routine must get going again. Then pause them, and let the last work finish."""
@@ -132,6 +142,7 @@ class Trial:
         acts, outside = (_lines(self._folder / name) for name in ("acts", "outside"))
         results = [each.text for each in said if isinstance(each, ToolResult)]
         figures = {
+            "kills": self._kills,
             **Counter(f"ticks {tick.outcome}" for tick in ticks),
             "actions": len(acts),
             "calls of unknown outcome": sum(
@@ -196,14 +207,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seconds", type=float, default=math.inf, help="stop killing after this")
     options = parser.parse_args()
     for name in [name for name in os.environ if name.startswith("WAKEFUL_")]:
         del os.environ[name]
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["WAKEFUL_HOME"] = folder
-        figures, breaches = Trial(Path(folder), options.seed).run(options.kills)
-    print(f"{options.kills} kills in {time.monotonic() - started:.0f} s")
+        figures, breaches = Trial(Path(folder), options.seed).run(options.kills, options.seconds)
+    print(f"It took {time.monotonic() - started:.0f} s.")
     for name, count in figures.items():
         print(f"{count:>8} {name}")
     for promise, found in breaches.items():

@@ -43,7 +43,7 @@ async def measure(number: int) -> str:
     return f"The level is {number}."
 
 
-async def soak(folder, ticks, *, routines=48, show=lambda sample: None):
+async def soak(folder, ticks, *, routines=96, show=lambda sample: None):
     """A sample after each tenth of the ticks."""
     clock, numbers, reports = VirtualClock(), itertools.count(), 0
 
@@ -64,9 +64,9 @@ async def soak(folder, ticks, *, routines=48, show=lambda sample: None):
     model = ScriptedModel(answer, price=Price(1, 1), context_window=4000)
     agent = Agent(model, tools=[measure, "report"])
     samples = []
-    async with Runtime(agent, db=folder / "soak.db", clock=clock, notify=receive) as runtime:
+    async with Runtime(agent, db=folder / "soak.db", clock=clock) as runtime:
         for number in range(routines):
-            await runtime.add(_routine(number))
+            await runtime.add(_routine(number, receive))
         server = asyncio.create_task(runtime.serve())
         done = 0
         for part in range(1, _SAMPLES + 1):
@@ -91,8 +91,8 @@ def growth(samples):
     return {name: amount for name, amount in grown.items() if amount > _SLACK[name]}
 
 
-def _routine(number):
-    options = {"name": f"routine-{number}", "tz": "UTC"}
+def _routine(number, receive):
+    options = {"name": f"routine-{number}", "tz": "UTC", "notify": receive}
     if number % 3 == 0:
         return Loop("Measure.", every="5m", max_ticks=0, cost_budget="1000/day", **options)
     if number % 3 == 1:

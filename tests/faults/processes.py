@@ -10,12 +10,17 @@ _forking.set_forkserver_preload(
     [
         __name__,
         "aiohttp",
+        "genai_prices.data",
+        "httpcore2",
         "openai",
         "wakeful.agents.build",
+        "wakeful.agents.command",
         "wakeful.cli.parsing",
+        "wakeful.cli.presets",
         "wakeful.cli.worker",
         "wakeful.models.openai",
         "wakeful.runtime.worker",
+        "wakeful.tools.builtin",
     ]
 )
 

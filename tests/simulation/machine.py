@@ -90,7 +90,7 @@ class Process:
 
 
 class _Inline:
-    """A lane without a thread."""
+    """A lane whose thread is never started."""
 
     def __init__(self, *arguments, **options):
         self._process, self._loop = PROCESS.get(), asyncio.get_running_loop()
@@ -99,11 +99,11 @@ class _Inline:
         super().__init__(*arguments, **options)
         self.connection = self._machine.connection
 
-    def _serve(self):
-        """The thread ends at once."""
-
     def close(self):
         self._closing = True
+
+    def begin(self, *, write):
+        return self.connection.execute("BEGIN"), None
 
     def disconnect(self):
         if self.connection.in_transaction:

@@ -8,6 +8,7 @@ from tests.simulation.machine import DISK_FULL
 from wakeful import At, ConflictError, Cron, Goal, Heartbeat, Loop, NotFoundError, StoreError
 
 NAMES = ("r1", "r2", "r3", "r4")
+POOL, POOL_TOKENS = "pool", 20_000  # a budget that several routines may share
 ROOM = "room"  # a conversation that several routines may join
 
 
@@ -58,7 +59,7 @@ class People:
                 await self.add(runtime)
             elif verb == "answer":
                 name = await self.answer(runtime) or name
-            elif verb in ("send", "cancel"):
+            elif verb in ("send", "cancel", "clear", "compact"):
                 await self._talk(runtime, verb, self.random.choice((name, name, ROOM)))
             else:
                 await self._steer(runtime, verb, name)
@@ -75,9 +76,8 @@ class People:
 
     async def _talk(self, runtime, verb, name):
         talk, text = runtime.conversation(name, agent=world.PERSON), self.world.mark("message")
-        await self._do(
-            verb, name, lambda: talk.send(text) if verb == "send" else talk.cancel(), text
-        )
+        command = (lambda: talk.send(text)) if verb == "send" else getattr(talk, verb)
+        await self._do(verb, name, command, text)
 
     async def _steer(self, runtime, verb, name):
         text = self.world.mark(verb)
@@ -105,7 +105,7 @@ class People:
         except (ConflictError, NotFoundError, StoreError) as error:
             if isinstance(error, StoreError) and DISK_FULL not in str(error):
                 raise
-            command.refused = verb != "remove"  # it stops the routine first, in a write of its own
+            command.refused = verb not in ("remove", "clear")  # they take several writes
             self.world.note(f"refused: {verb} {target}: {error}")
         else:
             command.acknowledged_at = clock.monotonic()
@@ -150,12 +150,15 @@ _VERBS = {
     "edit": 1.5,
     "move": 0.7,
     "cancel": 0.7,
+    "clear": 0.3,
+    "compact": 0.5,
     "stop": 0.7,
     "remove": 0.3,
 }
 _OPTIONS = {
     "agent": (0.2, [world.OUTSIDE]),
     "conversation": (0.25, [ROOM]),
+    "shared_budget": (0.25, [POOL]),
     "times": (0.15, [2, 4]),
     "notify_on": (0.5, ["always", "always", "failure"]),
     "precheck": (0.15, [world.precheck]),

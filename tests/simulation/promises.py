@@ -4,11 +4,12 @@ Each check yields a line for each breach, starting with the number of the promis
 """
 
 import json
+import re
 from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
-from tests.simulation.people import NAMES, ROOM
+from tests.simulation.people import NAMES, POOL, POOL_TOKENS, ROOM
 from tests.simulation.world import PRICE
 from wakeful import AssistantMessage, ToolResult, UserMessage
 
@@ -98,7 +99,7 @@ def _messages_are_answered(story, seen):
             continue
         history = seen.histories[sent.target]
         copies = sum(type(m) is UserMessage and sent.text in m.text for m in history)
-        dropped = people.tried("cancel", sent.target) or people.tried("remove", sent.target)
+        dropped = any(people.tried(verb, sent.target) for verb in ("cancel", "clear", "remove"))
         if copies > (not sent.refused) or (sent.acknowledged and not copies and not dropped):
             yield f"1: {sent.text} is {copies} times in the history of {sent.target}"
 
@@ -268,7 +269,7 @@ def _trouble_is_told_once(story, seen):
     for name, ticks in seen.ticks.items():
         payer = seen.routines[name].parent or name
         ran_out = any(tick.reason == "budget" for tick in ticks)
-        if ran_out and not any(f"budget of {payer}" in text for text in notices):
+        if ran_out and not any(re.search(f"budget (of {payer}|{POOL})", text) for text in notices):
             yield f"5: the budget of {payer} ran out in silence"
 
 
@@ -276,6 +277,10 @@ def _trouble_is_told_once(story, seen):
 
 
 def _budgets_hold(story, seen):
+    sharing = [name for name, preset in story.people.presets.items() if preset.shared_budget]
+    pooled = sum(bill.usage.total_tokens for bill in story.world.bills if bill.agent in sharing)
+    if pooled > POOL_TOKENS:
+        yield f"6: {sharing} were billed {pooled} tokens under a shared budget of {POOL_TOKENS}"
     for name, preset in story.people.presets.items():
         bills = [bill for bill in story.world.bills if bill.agent == name]
         for budget, amount in (

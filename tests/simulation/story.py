@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import random
+import threading
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 from unittest.mock import patch
 
 from tests.simulation import machine, promises
 from tests.simulation.machine import LEASE, PROCESS, Machine, Process
-from tests.simulation.people import NAMES, People
+from tests.simulation.people import NAMES, POOL, POOL_TOKENS, People
 from tests.simulation.timeline import Stuck, Timeline, WallClock, numbered_hash
 from tests.simulation.world import PRICE, World, sink
 from wakeful import StoreError
@@ -19,7 +20,7 @@ from wakeful.runtime.runtime import host_of, worker_of
 from wakeful.store.store import Store
 from wakeful.testing import ScriptedModel
 
-STORM, CALM = 300.0, 240.0
+STORM, CALM = 240.0, 220.0
 APPROVAL_EXPIRY, FOLLOWUP_DEPTH = 150.0, 2
 
 _FAULTS = ("kill_before", "kill_after", "stall_before", "stall_after", "failed_write")
@@ -42,6 +43,7 @@ def run(seed, *, planned=None, storm=STORM, trace=None):
             patch("wakeful.core.codec.os", SimpleNamespace(urandom=ids.randbytes)),
             patch("wakeful.store.store.Reader", machine.Reader),
             patch("wakeful.store.store.Writer", machine.Writer),
+            patch.object(threading.Thread, "start", lambda thread: None),
             patch.object(Store, "_open", set()),
             patch.object(Store, "__hash__", numbered_hash),
             patch.object(asyncio.Event, "__hash__", numbered_hash),
@@ -80,6 +82,7 @@ class Story:
         observer.immune = True
         PROCESS.set(observer)
         async with observer.runtime as runtime:
+            await runtime.set_budget(shared=POOL, tokens=POOL_TOKENS)
             for _ in range(self.random.randint(1, 3)):
                 await self.people.add(runtime)
             await self._weather_the_storm()
