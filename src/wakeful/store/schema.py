@@ -19,6 +19,7 @@ def creation_statements(dialect: Dialect) -> Iterator[str]:
     for table in metadata.tables.values():
         yield str(CreateTable(table).compile(dialect=dialect))
         for index in sorted(table.indexes, key=lambda index: str(index.name)):
+            index.dialect_options[dialect.name]["where"] = index.info["where"]
             yield str(CreateIndex(index).compile(dialect=dialect))
     yield f"INSERT INTO alembic_version VALUES ('{REVISION}')"
 

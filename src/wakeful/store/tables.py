@@ -48,7 +48,8 @@ def _required(name: str, kind: Any = _TEXT) -> Column[Any]:
 def _index(
     name: str, *columns: Column[Any], where: ColumnElement[bool] | None = None, unique: bool = False
 ) -> None:
-    Index(name, *columns, unique=unique, sqlite_where=where, postgresql_where=where)
+    # Naming PostgreSQL here would have every command import its dialect, so `schema` does that.
+    Index(name, *columns, unique=unique, info={"where": where})
 
 
 conversations = Table(
