@@ -58,7 +58,7 @@ async def main(home: str) -> int:
         await fill(runtime)
         worker, medians = asyncio.create_task(runtime.serve()), []
         print(f"{ROUTINES:,} routines, {REQUESTS} requests each; milliseconds")
-        print(f"{'':40}{'median':>8}{'first':>8}{'slowest':>8}")
+        print(f"{'':40}{'median':>8}{'first':>8}{'slowest':>8}{'CPU':>8}")
         with listen("127.0.0.1", 0) as listener:
             headers = {"authorization": "Bearer benchmark"}
             async with (
@@ -68,9 +68,11 @@ async def main(home: str) -> int:
                 ) as client,
             ):
                 for path in PATHS:
+                    used = time.process_time()
                     times = await measure(client, path)
+                    cpu = 1000 * (time.process_time() - used) / REQUESTS  # the client's too
                     medians.append(statistics.median(times))
-                    print(f"{path:40}{medians[-1]:8.1f}{times[0]:8.1f}{max(times):8.1f}")
+                    print(f"{path:40}{medians[-1]:8.1f}{times[0]:8.1f}{max(times):8.1f}{cpu:8.1f}")
         runtime.shutdown()
         await worker
     return int(max(medians) > TARGET_MS)
