@@ -10,6 +10,7 @@ import pytest
 from wakeful.core.process import OUTPUT_LIMIT, child_environment, guarded, run_command
 from wakeful.core.settings import load_env_file
 from wakeful.core.workplace import Workplace
+from wakeful.models.vendors import VENDORS
 
 needs_setsid = pytest.mark.skipif(not shutil.which("setsid"), reason="needs the setsid program")
 STUBBORN_TREE = "trap '' TERM; sleep 60 & echo $$ $!; wait"
@@ -180,6 +181,8 @@ async def test_calls_leave_no_descriptor_or_process_behind():
 def test_children_get_the_routines_path_and_no_secrets(monkeypatch):
     secrets = {"OPENAI_API_KEY", "ANTHROPIC_AUTH_TOKEN", "TELEGRAM_BOT_TOKEN", "WAKEFUL_DB"}
     secrets |= {"WAKEFUL_TOKEN", "WAKEFUL_WEBHOOK_SECRET", "WAKEFUL_NOTIFY"}
+    secrets |= {"WAKEFUL_DESTINATIONS", "OPENAI_BASE_URL", "OPENAI_CUSTOM_HEADERS"}
+    secrets |= {name for vendor in VENDORS.values() for name in vendor.key_variables}
     for name in (*secrets, "DATADOG_API_KEY", "VIRTUAL_ENV"):
         monkeypatch.setenv(name, "postgresql://me:pw@localhost/db")
     env = child_environment(Workplace("/", "/only/bin"), tick="deploy#3")

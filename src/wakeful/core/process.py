@@ -46,8 +46,10 @@ _SECRET = re.compile(
     r"(ANTHROPIC|AZURE|AZURE_OPENAI|CEREBRAS|CO|COHERE|DEEPSEEK|FIREWORKS|GEMINI|GOOGLE|GROK|GROQ"
     r"|MISTRAL|MOONSHOTAI|OLLAMA|OPENAI|OPENROUTER|PYDANTIC_AI_GATEWAY|TOGETHER|XAI)_API_KEY"
     r"|ANTHROPIC_AUTH_TOKEN|AWS_BEARER_TOKEN_BEDROCK|AZURE_OPENAI_AD_TOKEN|HF_TOKEN"
-    r"|OPENAI_ADMIN_KEY|TELEGRAM_TOKEN|\w+_BOT_TOKEN|WAKEFUL_\w*(TOKEN|SECRET|KEY|NOTIFY|PING)"
+    r"|OPENAI_ADMIN_KEY|(ANTHROPIC|OPENAI)_CUSTOM_HEADERS|TELEGRAM_TOKEN|\w+_BOT_TOKEN"
+    r"|WAKEFUL_\w*(TOKEN|SECRET|KEY|NOTIFY|DESTINATIONS|PING)"
 )
+_ADDRESS = re.compile(r"WAKEFUL_\w+|\w+_BASE_URL|OLLAMA_HOST")  # a secret only with a password
 _PASSWORD_IN_URL = re.compile(r"://[^/]*:.*@|password=")
 
 
@@ -64,16 +66,19 @@ def child_environment(
     """This process's environment, as a child that works for a tick should see it."""
     env = dict(os.environ)
     if not keep_secrets:
-        hidden = set(secret_names())
-        if _PASSWORD_IN_URL.search(env.get("WAKEFUL_DB", "")):
-            hidden.add("WAKEFUL_DB")
-        env = {k: v for k, v in env.items() if k not in hidden and not _SECRET.fullmatch(k)}
+        hidden = secret_names()
+        env = {k: v for k, v in env.items() if k not in hidden and not _is_secret(k, v)}
     if workplace and workplace.path is not None:
         env["PATH"] = workplace.path
         env.pop("VIRTUAL_ENV", None)  # the worker's own would contradict that PATH
     if workplace and workplace.virtual_env:
         env["VIRTUAL_ENV"] = workplace.virtual_env
     return env | {"WAKEFUL_TICK": tick}
+
+
+def _is_secret(name: str, value: str) -> bool:
+    has_password = _ADDRESS.fullmatch(name) and _PASSWORD_IN_URL.search(value)
+    return bool(has_password or _SECRET.fullmatch(name))
 
 
 class SpawnError(WakefulError, OSError):
