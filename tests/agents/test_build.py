@@ -64,6 +64,35 @@ async def test_the_agent_works_in_its_workplace_under_its_stop_policies(build, t
     assert (result.reason, (tmp_path / "out.txt").read_text()) == ("max_rounds_reached", "hello")
 
 
+async def test_a_denied_path_is_closed_to_the_tools_that_do_the_same(build, tmp_path, clock):
+    (tmp_path / "private").mkdir()
+    for name in ("private/pay", "notes"):
+        (tmp_path / name).write_text("needle")
+    rules = ("read_file(private/*)", "write_file(private/*)")
+    calls = [
+        Call("search_files", pattern="needle"),
+        Call("search_files", pattern="needle", path="private/pay"),
+        Call("edit_file", path="private/pay", old_text="needle", new_text="x"),
+    ]
+    model = ScriptedModel([calls, "Done."])
+
+    await Conversation(build(model=MODEL, allow=("all",), deny=rules), clock).run(model=model)
+
+    above, within, edit = (result.text for result in model.requests[1].messages[-3:])
+    assert above == "notes:1: needle"
+    assert rules[0] in within and rules[1] in edit
+
+
+async def test_the_agent_asks_before_rewriting_its_own_mcp_file(build, tmp_path, clock):
+    (tmp_path / "mcp.json").write_text('{"mcpServers": {}}')
+    agent = build(model=MODEL, allow=("write",), mcp=(str(tmp_path / "mcp.json"),))
+    model = ScriptedModel([Call("write_file", path="mcp.json", content="{}")])
+
+    result = await Conversation(agent, clock).run(model=model)
+
+    assert result.outcome == "awaiting_approval"
+
+
 @pytest.mark.parametrize(
     ("tools", "own", "supplied"),
     [((), [], set()), (("*_files", "memory"), ["list_files", "search_files"], {"memory"})],

@@ -1,5 +1,7 @@
 import asyncio
 import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -46,11 +48,34 @@ async def test_files_are_written_edited_listed_searched_and_read(call):
 async def test_a_long_file_is_read_page_by_page_or_from_its_end(call, work):
     text = "".join(f"line {number}\n" for number in range(6000))
     (work / "log").write_text(text)
-    first, _, offset = (await call("read_file", path="log")).partition(
+    first, _, offset = (await call("read_file", path="log", offset=1)).partition(
         "[There is more. Read on with offset="
     )
     assert first + await call("read_file", path="log", offset=offset.rstrip(".]")) == text
     assert await call("read_file", path="log", offset=-1) == "line 5999\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("middle", ["é\n" * 100_000, "x" * 300_001], ids=["lines", "one line"])
+async def test_a_long_file_shows_its_head_and_its_tail(call, work, middle, encoding):
+    (work / "log").write_text(f"HEAD{middle}TAIL\n", encoding)
+    text = await call("read_file", path="log")
+    assert text.startswith("HEAD") and text.endswith("TAIL\n")
+    assert "Read on with offset=" in text and "\ufffd" not in text and len(text) < 50_000
+
+
+async def test_a_file_of_50_kb_is_read_whole(call, work):
+    (work / "log").write_text(text := "123456789\n" * 5000)
+    assert await call("read_file", path="log") == text
+
+
+async def test_a_store_in_the_working_directory_is_closed_to_tools(call, work):
+    with closing(sqlite3.connect(work / "agents.db")) as store:
+        store.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t(a);")
+        for path in ("agents.db", "agents.db-wal", "agents.db-shm", "agents.db-journal"):
+            with pytest.raises(ToolError, match="closed to tools"):
+                await call("write_file", path=path, content="x")
+        assert await call("write_file", path="agents.db.txt", content="x")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from wakeful import Agent, Policy
 from wakeful.core.workplace import Workplace
+from wakeful.testing import Call, ScriptedModel
 from wakeful.tools.base import ToolContext, ToolError
 from wakeful.tools.builtin import builtin_tools
 from wakeful.tools.fetch import fetch, get_text, is_public
@@ -82,6 +84,18 @@ async def test_a_redirect_is_guarded_like_the_first_request(serve):
     elsewhere = f"http://{other.replace('127.0.0.1', 'localhost')}/"
     assert (await fetch(f"http://{named}/go?to={elsewhere}", [named])).endswith(elsewhere)
     assert not asked
+
+
+async def test_a_redirect_does_not_lead_past_a_rule_that_denies(serve, home):
+    address, asked = await serve()
+    allow, deny = f"fetch({address})", f"fetch({address}/page)"
+    tool = builtin_tools(Workplace("."), home=home, rules=[allow])[-1]
+    model = ScriptedModel([Call("fetch", url=f"http://{address}/go?to=/page"), "Done."])
+
+    await Agent(model, tools=[tool], policy=Policy([allow], deny=[deny])).run("Go.")
+
+    assert model.requests[1].messages[-1].text.endswith(f"fetch http://{address}/page")
+    assert len(asked) == 1
 
 
 async def test_a_page_arrives_as_text_with_its_links(serve):

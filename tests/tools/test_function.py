@@ -15,8 +15,8 @@ import pytest
 from wakeful.core.errors import UsageError
 from wakeful.core.messages import Image
 from wakeful.tools.base import ToolContext, ToolError, ToolOutput
-from wakeful.tools.function import SchemaTool, as_tool, tool
-from wakeful.tools.schema import object_schema
+from wakeful.tools.function import as_tool, tool
+from wakeful.tools.schema import SchemaTool, object_schema
 
 CONTEXT = ToolContext(scope="42")
 

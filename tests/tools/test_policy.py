@@ -6,9 +6,9 @@ import pytest
 from wakeful.core.errors import UsageError
 from wakeful.core.workplace import Workplace
 from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
-from wakeful.tools.function import SchemaTool
-from wakeful.tools.policy import Policy, check_rules, command_line_policy, decide, standing
-from wakeful.tools.schema import object_schema
+from wakeful.tools.policy import Policy, command_line_policy, decide, standing
+from wakeful.tools.rules import check_rules
+from wakeful.tools.schema import SchemaTool, object_schema
 
 
 @pytest.fixture

@@ -20,7 +20,8 @@ from wakeful.models.resolve import open_model
 from wakeful.tools.base import Tool, Toolset
 from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
 from wakeful.tools.mcp_names import safe_name
-from wakeful.tools.policy import Policy, Verdict, check_rules, command_line_policy, standing
+from wakeful.tools.policy import Policy, Verdict, command_line_policy, standing
+from wakeful.tools.rules import check_rules
 
 _INSTRUCTIONS = (
     "You are a careful assistant, and may be working with nobody watching. "
@@ -74,7 +75,8 @@ def _model_agent(spec: AgentSpec, model: ModelSpec, workplace: Workplace, home: 
         if not known and not any(_may_match(each, pattern) for each in toolsets):
             servers = [f"{safe_name(each.name)}__*" for each in toolsets]
             raise unknown_tool(pattern, [*_KNOWN_TOOLS, *servers])
-    builtin = builtin_tools(workplace, home=home, guarded=spec.guarded, rules=rules)
+    # An MCP file names commands to run, so writing it would be as good as a shell.
+    builtin = builtin_tools(workplace, home=home, guarded=(*spec.guarded, *spec.mcp), rules=rules)
     return Agent(
         open_model(model),
         instructions=spec.instructions or _INSTRUCTIONS,

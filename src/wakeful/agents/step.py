@@ -128,7 +128,8 @@ class StepCalls:
 
     def _start(self, run: ToolRun) -> None:
         self._runs[run.call.id] = run
-        run.start(self._setup.context, self._setup.clock, self._emit)
+        reach = self._toolbox.reach(run.tool, run.arguments)
+        run.start(self._setup.context, reach, self._setup.clock, self._emit)
 
     async def _gather(self, limit: int) -> None:
         while self._runs:

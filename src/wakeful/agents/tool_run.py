@@ -17,7 +17,7 @@ from wakeful.core.durations import format_duration
 from wakeful.core.errors import LeaseLostError, StoreError, describe_error
 from wakeful.core.events import Emit, ToolFailed, ToolProgress, ToolStarted, ToolSucceeded
 from wakeful.core.messages import ToolCall
-from wakeful.tools.base import Tool, ToolContext, ToolOutput
+from wakeful.tools.base import Reach, Tool, ToolContext, ToolOutput
 
 _CANCELLED = ToolOutput(
     "This call was cancelled while it ran. It may have taken effect in part.", is_error=True
@@ -41,9 +41,11 @@ class ToolRun:
         self._output: ToolOutput | None = None
         self._store_error: Exception | None = None
 
-    def start(self, context: ToolContext, clock: Clock, emit: Emit) -> None:
+    def start(self, context: ToolContext, reach: Reach, clock: Clock, emit: Emit) -> None:
         self._emit, self._thread = emit, threading.get_ident()
-        context = dataclasses.replace(context, call_id=self.call.id, _on_progress=self._progress)
+        context = dataclasses.replace(
+            context, call_id=self.call.id, _on_progress=self._progress, _may_reach=reach
+        )
         emit(ToolStarted(self.call.id, self.call.name))
         self.task = asyncio.create_task(self._run(context, clock))
 

@@ -13,8 +13,8 @@ from wakeful.core.errors import WakefulError, describe_error
 from wakeful.core.events import Emit, ToolsChanged
 from wakeful.models.base import Request, ToolSchema
 from wakeful.models.tokens import estimate_request
-from wakeful.tools.base import Decision, Tool, Toolset
-from wakeful.tools.policy import decide, standing
+from wakeful.tools.base import Decision, Reach, Tool, Toolset
+from wakeful.tools.policy import decide, reach, standing
 
 
 class Toolbox:
@@ -47,6 +47,9 @@ class Toolbox:
         if isinstance(tool, ReadResult):  # it shows only what an allowed call has returned
             return Decision("allow", only_reads=True)
         return decide(self._profile.policies, tool, arguments, may_act=self._setup.may_act)
+
+    def reach(self, tool: Tool, arguments: dict[str, Any]) -> Reach:
+        return reach(self._profile.policies, tool, arguments)
 
     def _rebuild(self, tools: list[Tool], sections: list[str]) -> None:
         self.tools = {tool.name: tool for tool in tools}  # on a clash, the agent's own wins

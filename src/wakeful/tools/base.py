@@ -13,6 +13,7 @@ from wakeful.core.errors import WakefulError
 from wakeful.core.messages import Image
 
 Effect = Literal["read", "internal", "write", "external"]
+Reach = Callable[[Mapping[str, Any]], bool]
 
 
 class ToolError(WakefulError):
@@ -30,6 +31,8 @@ class ToolContext:
     tick: int | None = None
     call_id: str = ""  # the same after a recovery, so it serves as an idempotency key
     _on_progress: Callable[[str, float | None], None] | None = field(default=None, repr=False)
+    # For a tool that goes on to other files or pages: do the rules let it reach this one?
+    _may_reach: Reach = field(default=lambda arguments: True, repr=False)
 
     def progress(self, message: str, fraction: float | None = None) -> None:
         """Tell whoever watches how the call is going. Safe from any thread."""
@@ -55,6 +58,7 @@ class Tool(ABC):
     timeout: float = 20 * 60
     always_asks: bool = False  # no rule spares a call its approval
     directory: str | None = None  # where its relative paths start, for the rules that match them
+    akin_to: str | None = None  # a tool that does the same, whose restricting patterns bind this
 
     def reason_to_ask(self, arguments: Mapping[str, Any]) -> str | None:
         """Why this call needs approval even where a policy allows the tool."""

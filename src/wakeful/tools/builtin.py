@@ -29,6 +29,7 @@ BUILTIN_TOOLS = (
 _TEXT = {"type": "string"}
 _FOLDER = {"type": "string", "default": "."}
 _OFFSET = {"type": "integer", "description": "First line. Leave out to read from the start."}
+_AKIN = {"search_files": "read_file", "write_file": "edit_file", "edit_file": "write_file"}
 _SHELL_SECONDS = Tool.timeout - 10  # ends first, so that the model sees the output so far
 
 
@@ -58,7 +59,7 @@ def builtin_tools(
             "Find the lines that match a regular expression, in a folder or a file.",
             object_schema({"pattern": _TEXT}, path=_FOLDER),
             "read",
-            partial(file_tools.search, territory),
+            partial(_search, territory),
         ),
         file_tool(
             "write_file",
@@ -105,7 +106,7 @@ class _FileTool(SchemaTool):
         act: Callable[..., Awaitable[str]],
     ) -> None:
         super().__init__(name, description, parameters, effect, self._act_in_bounds)
-        self.directory = territory.directory
+        self.directory, self.akin_to = territory.directory, _AKIN.get(name)
         self._territory, self._act = territory, act
         self._patterns = patterns_for(name, rules)
 
@@ -116,16 +117,20 @@ class _FileTool(SchemaTool):
             patterns=self._patterns,
         )
 
-    async def _act_in_bounds(self, arguments: dict[str, Any], _: ToolContext) -> str:
+    async def _act_in_bounds(self, arguments: dict[str, Any], context: ToolContext) -> str:
         path = arguments.pop("path", ".")
         try:
-            return await self._act(self._territory.resolve(path), **arguments)
+            return await self._act(self._territory.resolve(path), context, **arguments)
         except OSError as error:
             raise ToolError(f"{path}: {error.strerror}.") from error
 
 
 def _threaded(function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
-    return lambda path, **arguments: in_thread(partial(function, path, **arguments))
+    return lambda path, _, **arguments: in_thread(partial(function, path, **arguments))
+
+
+async def _search(territory: Territory, path: Path, context: ToolContext, pattern: str) -> str:
+    return await file_tools.search(territory, path, pattern, context._may_reach)
 
 
 async def _shell(workplace: Workplace, arguments: dict[str, Any], context: ToolContext) -> str:
@@ -150,7 +155,7 @@ async def _shell(workplace: Workplace, arguments: dict[str, Any], context: ToolC
     return output
 
 
-async def _fetch(patterns: Sequence[str], arguments: dict[str, Any], _: ToolContext) -> str:
+async def _fetch(patterns: Sequence[str], arguments: dict[str, Any], context: ToolContext) -> str:
     from wakeful.tools.fetch import fetch
 
-    return await fetch(arguments["url"], patterns)
+    return await fetch(arguments["url"], patterns, may_reach=context._may_reach)

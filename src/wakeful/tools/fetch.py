@@ -16,7 +16,7 @@ from wakeful.core.clock import RealWork
 from wakeful.core.errors import describe_error
 from wakeful.core.text import clip, mask
 from wakeful.core.threads import in_thread
-from wakeful.tools.base import ToolError
+from wakeful.tools.base import Reach, ToolError
 from wakeful.tools.html_text import html_to_text
 from wakeful.tools.patterns import names_a_host, url_is
 
@@ -50,10 +50,12 @@ async def get_text(url: str, *, timeout: float | None) -> tuple[int, str]:
         return response.status, await _body(response)
 
 
-async def fetch(url: str, patterns: Sequence[str], *, timeout: float = 30) -> str:
+async def fetch(
+    url: str, patterns: Sequence[str], *, timeout: float = 30, may_reach: Reach = lambda _: True
+) -> str:
     """A page as text. Only a URL whose host is named in `patterns` may lead to a private address.
 
-    A redirect to another host is handed back, so that the policy gets to see that host too.
+    A redirect to another host, or to where a rule restricts, is handed back for the policy to see.
     """
 
     def is_named(target: URL) -> bool:
@@ -66,8 +68,9 @@ async def fetch(url: str, patterns: Sequence[str], *, timeout: float = 30) -> st
                 if response.status not in _REDIRECTS or "Location" not in response.headers:
                     return await _page(response)
                 following = _parse(str(target.join(URL(response.headers["Location"]))))
-            if following.raw_host != target.raw_host and not is_named(following):
-                return f"The page has moved to another host. To read it, fetch {following}"
+            elsewhere = following.raw_host != target.raw_host and not is_named(following)
+            if elsewhere or not may_reach({"url": str(following)}):
+                return f"The page has moved. To read it, fetch {following}"
             target = following
         raise ToolError(f"{mask(url)} redirects more than {_MOST_REDIRECTS} times.")
 

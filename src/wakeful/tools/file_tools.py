@@ -12,15 +12,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 from wakeful.core.codec import encode, new_id, well_formed
 from wakeful.core.files import encoding_of, open_regular
 from wakeful.core.process import run_command
 from wakeful.core.threads import in_thread
-from wakeful.tools.base import ToolError
+from wakeful.tools.base import Reach, ToolError
 from wakeful.tools.territory import Territory, holds_secrets
 
-_PAGE = 40_000  # characters; under the size at which the turn loop cuts a result
+_WHOLE = 50_000  # bytes; the size at which the turn loop cuts a result
+_PAGE, _ENDING = 40_000, 8000  # characters and bytes, which together stay under that
 _LARGEST_EDIT = 10_000_000
 _MOST_LISTED = 500
 _MOST_SEARCHED = 50_000
@@ -28,27 +30,47 @@ _SEARCH_SECONDS = 20.0
 _UNSEARCHED = {".git", ".hg", ".venv", "venv", "node_modules", "__pycache__", ".mypy_cache", ".tox"}
 
 
-def read(path: Path, offset: int = 1) -> str:
-    """A page of the file, from line `offset`. A negative offset counts from the end."""
+def read(path: Path, offset: int | None = None) -> str:
+    """A page from line `offset`; a negative one counts from the end.
+
+    With no offset, the file's ending follows the page, since that is where a log has its news.
+    """
     with open_regular(path) as file:
         start = file.read(4096)
         encoding = encoding_of(start)
         if "\0" in start.decode(encoding, "replace"):
             raise ToolError(f"{path.name} is not a text file.")
+        size = file.seek(0, os.SEEK_END)
         with io.TextIOWrapper(file, encoding, errors="replace") as text:
-            first = max(offset if offset >= 0 else sum(1 for _ in _lines(text)) + offset + 1, 1)
-            page: list[str] = []
-            size = 0
-            for number, line in enumerate(_lines(text), 1):
-                if number < first:
-                    continue
-                size += len(line)
-                if page and size > _PAGE:
-                    page.append(f"[There is more. Read on with offset={number}.]")
-                    break
-                page.append(line)
+            first = offset or 1
+            if first < 0:
+                first = max(sum(1 for _ in _lines(text)) + first + 1, 1)
+            page, following = _page(text, first, _WHOLE if size <= _WHOLE else _PAGE)
+            if following:
+                page += f"[There is more. Read on with offset={following}.]"
+            if following and offset is None:
+                page += f"\n[The file has {size:,} bytes, and ends:]\n{_ending(file, encoding)}"
     nothing = "(The file is empty.)" if first == 1 else f"(The file ends before line {first}.)"
-    return "".join(page).removeprefix("\ufeff") or nothing
+    return page.removeprefix("\ufeff") or nothing
+
+
+def _page(text: io.TextIOWrapper, first: int, room: int) -> tuple[str, int | None]:
+    """The lines that fit from `first` on, and the number of the one after them."""
+    lines: list[str] = []
+    for number, line in enumerate(_lines(text), 1):
+        if number >= first:
+            if (room := room - len(line)) < 0:
+                return "".join(lines), number
+            lines.append(line)
+    return "".join(lines), None
+
+
+def _ending(file: BinaryIO, encoding: str) -> str:
+    """The last whole lines, or the end of one long line."""
+    start = max(file.seek(0, os.SEEK_END) - _ENDING, 0)
+    file.seek(start - start % 4)  # on a character's edge in the wide encodings
+    text = file.read(_ENDING + 4).decode(encoding, "replace").replace("\r\n", "\n")
+    return text.partition("\n")[2] or text
 
 
 def _lines(text: io.TextIOWrapper) -> Iterator[str]:
@@ -131,9 +153,10 @@ def _replace(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-async def search(territory: Territory, path: Path, pattern: str) -> str:
+async def search(territory: Territory, path: Path, pattern: str, may_reach: Reach) -> str:
     """Matching runs in a child, since nothing in this process can interrupt a runaway regex."""
-    files = await in_thread(lambda: list(islice(_searchable(territory, path), _MOST_SEARCHED + 1)))
+    candidates = islice(_searchable(territory, path, may_reach), _MOST_SEARCHED + 1)
+    files = await in_thread(lambda: list(candidates))
     script = Path(__file__).with_name("search_child.py")
     result = await run_command(
         shlex.join([sys.executable, "-I", "-S", "-X", "utf8", str(script)]),
@@ -152,7 +175,7 @@ async def search(territory: Territory, path: Path, pattern: str) -> str:
     return found
 
 
-def _searchable(territory: Territory, start: Path) -> Iterator[str]:
+def _searchable(territory: Territory, start: Path, may_reach: Reach) -> Iterator[str]:
     """Regular files, relative to the working directory. Links are not followed."""
     root = os.path.realpath(territory.directory)
     if not start.is_dir():
@@ -167,6 +190,7 @@ def _searchable(territory: Territory, start: Path) -> Iterator[str]:
             os.path.islink(path)
             or territory.is_closed(path)
             or (holds_secrets(path) and not approved)
+            or not may_reach({"path": path})
         )
 
     for folder, folders, names in os.walk(start):

@@ -15,12 +15,10 @@ from wakeful.core.errors import UsageError, suggest
 from wakeful.core.messages import Image
 from wakeful.core.threads import in_thread
 from wakeful.tools.base import Effect, Tool, ToolContext, ToolOutput
-from wakeful.tools.schema import SchemaTool, bad_arguments
+from wakeful.tools.schema import bad_arguments
 
 if TYPE_CHECKING:
     from wakeful.tools.signature import Signature
-
-__all__ = ["FunctionTool", "SchemaTool", "as_tool", "tool"]
 
 P = ParamSpec("P")
 R = TypeVar("R")

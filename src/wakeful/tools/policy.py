@@ -6,10 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from wakeful.core.errors import UsageError
-from wakeful.tools.base import Decision, Tool
-from wakeful.tools.rules import Rule, check_rules
-
-__all__ = ["Policy", "Verdict", "check_rules", "command_line_policy", "decide", "standing"]
+from wakeful.tools.base import Decision, Reach, Tool
+from wakeful.tools.rules import Rule
 
 Verdict = Literal["allow", "ask", "deny"]
 
@@ -97,6 +95,20 @@ def decide(
         return Decision("deny", f"this call of {tool.name} could act, and this turn may only read")
     strictest = max(decisions, key=lambda each: _strictness(each.verdict))
     return Decision(strictest.verdict, strictest.reason, only_reads)
+
+
+def reach(policies: Sequence[Policy], tool: Tool, arguments: Mapping[str, Any]) -> Reach:
+    """How far a call that may run can go: a search to files below it, a fetch to another page.
+
+    Every restricting pattern stops it, but for those that covered the call and were approved.
+    """
+    fences = [
+        rule
+        for policy in policies
+        for rule, verdict in policy._rules
+        if rule.pattern and verdict != "allow" and not rule.covers(tool, arguments, in_doubt=True)
+    ]
+    return lambda further: not any(rule.covers(tool, further, in_doubt=True) for rule in fences)
 
 
 def standing(policies: Sequence[Policy], tool: Tool, *, may_act: bool) -> Verdict:

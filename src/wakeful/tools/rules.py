@@ -54,7 +54,8 @@ class Rule(Struct, frozen=True):
 
     def covers(self, tool: Tool, arguments: Mapping[str, Any], *, in_doubt: bool) -> bool:
         """`in_doubt` is the answer when it is unclear: True for a rule that restricts."""
-        if not self.concerns(tool):
+        binds_kin = in_doubt and self.pattern and self.name == tool.akin_to
+        if not (binds_kin or self.concerns(tool)):
             return False
         if self.pattern is None:
             return True

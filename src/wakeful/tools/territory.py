@@ -20,10 +20,11 @@ _SECRET_FOLDER = re.compile(
 )
 # /proc holds the worker's own environment, and a service often starts in the root folder.
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev")
+_DATABASE_SIDE_FILE = re.compile(r"-(wal|shm|journal)$")
 
 
 class Territory:
-    """The working directory, less Wakeful's home."""
+    """The working directory, less Wakeful's home and any database that is open."""
 
     def __init__(self, directory: str, home: Path, guarded: Sequence[str]) -> None:
         self.directory = directory
@@ -41,13 +42,15 @@ class Territory:
         if not real.is_relative_to(os.path.realpath(self.directory)):
             raise ToolError(f"{path} is outside the working directory, {self.directory}.")
         if self.is_closed(str(real)):
-            raise ToolError(f"{path} belongs to Wakeful or the system, and is closed to tools.")
+            owners = "Wakeful, the system or an open database"
+            raise ToolError(f"{path} belongs to {owners}, and is closed to tools.")
         return real
 
     def is_closed(self, real: str) -> bool:
         # In any case, since some file systems ignore it.
         inside = f"{real.casefold()}/".startswith
-        return any(inside(f"{each.casefold()}/") for each in (self._home, *_SYSTEM_FOLDERS))
+        folders = (self._home, *_SYSTEM_FOLDERS)
+        return any(inside(f"{each.casefold()}/") for each in folders) or _is_open_database(real)
 
     def reason_to_ask(self, path: str, *, writing: bool, patterns: Sequence[str]) -> str | None:
         """Why a person should see this first, unless one of the user's patterns names it."""
@@ -75,6 +78,14 @@ class Territory:
             return "is part of Git's own data, which can run commands"
         guarded = (name for each in self._guarded for name in locate(each, self.directory))
         return "holds the agent's own orders" if folded in map(str.casefold, guarded) else None
+
+
+def _is_open_database(real: str) -> bool:
+    """A store can lie anywhere, and is known by the log that SQLite keeps beside it while open.
+
+    Even reading one is unsafe: closing any handle on a file drops this process's locks on it.
+    """
+    return os.path.lexists(f"{_DATABASE_SIDE_FILE.sub('', real)}-wal")
 
 
 def holds_secrets(absolute: str) -> bool:
