@@ -30,7 +30,7 @@ from wakeful import Agent, Cron, Runtime, ToolContext, ToolResult
 from wakeful.testing import Call, Say, ScriptedModel
 
 RESUME_WITHIN = 30
-PATIENCE = 180
+PATIENCE = 300
 DESTINATIONS = 10  # each is served in order, one report at a time
 
 
@@ -181,7 +181,9 @@ def run(postgres, temporal, folder, *, routines, period, lease, faults):
     async def add(runtime):
         def routine(n):
             url = f"{sink.url}/{n % DESTINATIONS}"
-            return Cron(f"{n % period}-59/{period} * * * * *", "Act.", name=f"r{n}", notify=url)
+            return Cron(
+                _staggered(n * period // routines, period), "Act.", name=f"r{n}", notify=url
+            )
 
         added = await asyncio.gather(*(runtime.add(routine(n)) for n in range(routines)))
         return {each.name: each.next_at for each in added}
@@ -196,7 +198,7 @@ def run(postgres, temporal, folder, *, routines, period, lease, faults):
         for fault in faults:
             getattr(fleet, fault)()
             print(f"{time.strftime('%X')} {fault}", file=sys.stderr)
-            time.sleep(period / 3)
+            time.sleep(min(period / 3, 10))
         fleet.see_every_routine_tick()
         exit_codes = fleet.finish()
         logs, reports = fleet.with_runtime(read)
@@ -224,6 +226,12 @@ def run(postgres, temporal, folder, *, routines, period, lease, faults):
             }
         broken += [f"a turn resumed {t:.0f} s after a {fault}" for t in times if t > RESUME_WITHIN]
     return figures, broken
+
+
+def _staggered(offset, period):
+    if period < 60:
+        return f"{offset}-59/{period} * * * * *"
+    return f"{offset % 60} {offset // 60}-59/{period // 60} * * * *"
 
 
 def _slot_faults(log, first_slot, period):
@@ -254,7 +262,7 @@ def _report_faults(ticks, reports, received):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--routines", type=int, default=200)
-    parser.add_argument("--period", type=int, default=30, choices=(5, 10, 15, 20, 30))
+    parser.add_argument("--period", type=int, default=30, choices=(10, 15, 20, 30, 60, 120, 180))
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--worker", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()

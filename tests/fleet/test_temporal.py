@@ -14,6 +14,7 @@ from wakeful.runtime import worker as worker_module
 from wakeful.runtime.drivers import temporal as driver
 from wakeful.runtime.drivers.temporal_workflow import ConversationWorkflow
 from wakeful.runtime.runtime import host_of
+from wakeful.store import conversations
 from wakeful.testing import Say
 
 RECORDED = sorted(Path(__file__).with_name("histories").glob("*.json"))
@@ -95,6 +96,25 @@ async def test_a_cancelled_activity_hands_its_turn_back_and_the_sweep_finds_it(f
         monkeypatch.setattr(driver, "_OVERDUE_AFTER", 0)
         tick = await runtime.result(job.name)
     assert (tick.number, tick.text) == (1, "again")
+
+
+async def test_a_lapsed_lease_is_taken_over_without_waiting_for_temporal(fleet, monkeypatch):
+    async def reaches_nobody(link, names):
+        await asyncio.sleep(0.1)
+        return []
+
+    def die_holding_it(tx):
+        found = conversations.get(tx, job.conversation)
+        conversations.claim(tx, found, "dead", 0, needs=found.needs, routine=job.name)
+
+    monkeypatch.setattr(driver.Link, "poke", reaches_nobody)
+    monkeypatch.setattr(driver, "_SWEEP_EVERY", 0.1)
+    monkeypatch.setattr(driver, "_OVERDUE_AFTER", 0)
+    async with worker(scripted("news"), fleet) as runtime:
+        other, job = await runtime.enqueue("wait"), await runtime.enqueue("look")
+        await host_of(runtime).store.write(die_holding_it)
+        assert (await runtime.result(job.name)).text == "news"
+        assert await runtime.log(other.name) == []
 
 
 async def test_a_worker_without_the_agent_neither_spins_nor_keeps_the_work(fleet, monkeypatch):

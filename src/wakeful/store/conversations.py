@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -19,6 +19,8 @@ from wakeful.store.tables import approvals, conversations, entries, inbox, liter
 WAKES = "wakes"  # the topic for drivers
 STEERING = "steering"  # the topic for lease holders
 _DECLINED = 2  # in `poked`: a remote driver gave it to a worker that lacks its code
+
+Only = Literal["declined", "lapsed"] | None
 
 
 class ConversationSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -153,20 +155,18 @@ def topic_of(conversation: str) -> str:
     return f"conversation:{conversation}"
 
 
-def due(
-    tx: Tx, needs: frozenset[str], most: int, *, by: float, declined: bool = False
-) -> list[str]:
+def due(tx: Tx, needs: frozenset[str], most: int, *, by: float, only: Only = None) -> list[str]:
     """The conversations that are due by that time and need no more than this, longest first."""
-    return [row[0] for row in tx.all(_due_query(needs, declined), by=by, most=most)]
+    return [row[0] for row in tx.all(_due_query(needs, only), by=by, most=most)]
 
 
 @lru_cache(maxsize=8)
-def _due_query(needs: frozenset[str], declined: bool) -> Query:
-    only = [_c.poked == _DECLINED] if declined else []
+def _due_query(needs: frozenset[str], only: Only) -> Query:
+    kinds = {None: [], "declined": [_c.poked == _DECLINED], "lapsed": [_c.owner.is_not(None)]}
     return Query(
         lambda: (
             select(_c.id)
-            .where(_c.wake_at <= bindparam("by"), _c.needs.in_(sorted(needs)), *only)
+            .where(_c.wake_at <= bindparam("by"), _c.needs.in_(sorted(needs)), *kinds[only])
             .order_by(_c.wake_at)
             .limit(bindparam("most"))
         )

@@ -2,7 +2,8 @@
 
 A workflow can only be early or late, never wrong, since all that it does is call `advance()`.
 It hears of a change from outside by a poke, which is committed with the change and sent from here.
-If it is late all the same, the sweep pokes it.
+If it is late all the same, the sweep pokes it. A worker goes ahead without Temporal, and adopts a
+conversation, only if another has declined it or has died in the middle of its turn.
 """
 
 from __future__ import annotations
@@ -32,7 +33,8 @@ _PAGE = 50
 _BEAT_EVERY = 1.0
 _SWEEP_EVERY = 1.0
 _OVERDUE_AFTER = 3.0  # Temporal's own timers can be a second late
-_POKE_AGAIN = 15.0
+_POKE_AGAIN = 30.0
+_BACKLOG_FADES = 5.0
 
 
 class TemporalDriver:
@@ -43,6 +45,7 @@ class TemporalDriver:
         self._room = asyncio.Semaphore(self._host.settings.concurrency)
         self._adopted: set[str] = set()
         self._swept: dict[str, float] = {}
+        self._backlog_until = 0.0
         self._changed = asyncio.Event()
         self._leaving = False
 
@@ -54,6 +57,7 @@ class TemporalDriver:
                 tasks.create_task(link.work(self._activity))
                 tasks.create_task(repeat(lambda: self._relay(link, tasks)))
                 tasks.create_task(repeat(lambda: self._sweep(link)))
+                tasks.create_task(repeat(lambda: self._rescue(tasks)))
                 try:
                     await asyncio.Future()
                 finally:
@@ -62,6 +66,10 @@ class TemporalDriver:
     @activity.defn(name=ADVANCE)
     async def _activity(self, conversation: str) -> float | None:
         """Gives the seconds until the next wake, so that no two machines' clocks are compared."""
+        info = activity.info()
+        queued = info.started_time - info.current_attempt_scheduled_time
+        if queued.total_seconds() > _OVERDUE_AFTER:
+            self._backlog_until = time.monotonic() + _BACKLOG_FADES
         beating = asyncio.create_task(_beat())
         try:
             return await self._next_delay(conversation, await self._advance(conversation))
@@ -102,7 +110,14 @@ class TemporalDriver:
         conversations.mark_declined(tx, conversation)
         return True
 
-    async def _adopt(self, conversation: str) -> None:
+    def _adopt(self, waiting: list[str], tasks: asyncio.TaskGroup) -> None:
+        for conversation in waiting:
+            has_room = len(self._adopted) < self._host.settings.concurrency
+            if has_room and conversation not in self._adopted:
+                self._adopted.add(conversation)
+                tasks.create_task(self._advance_and_poke(conversation))
+
+    async def _advance_and_poke(self, conversation: str) -> None:
         try:
             advancing = asyncio.create_task(self._advance(conversation))
             try:
@@ -119,33 +134,39 @@ class TemporalDriver:
 
     async def _relay(self, link: Link, tasks: asyncio.TaskGroup) -> None:
         """Send the pokes that the store holds, and adopt what other workers have declined."""
-        host, needs, limit = self._host, self._host.catalog.needs, self._host.settings.concurrency
+        host, needs = self._host, self._host.catalog.needs
         poked, declined = await host.store.read(
             lambda tx: (
                 conversations.poked(tx, _PAGE),
-                conversations.due(tx, needs, limit, by=tx.now, declined=True),
+                conversations.due(tx, needs, _PAGE, by=tx.now, only="declined"),
             )
         )
-        for conversation in declined:
-            if conversation not in self._adopted and len(self._adopted) < limit:
-                self._adopted.add(conversation)
-                tasks.create_task(self._adopt(conversation))
+        self._adopt(declined, tasks)
         if not poked:
             return await host.clock.wait(self._changed, None)
         if told := await link.poke([each.id for each in poked]):
             await host.store.write(partial(_mark_told, [each for each in poked if each.id in told]))
         return None
 
-    async def _sweep(self, link: Link) -> None:
-        """Poke what is overdue: a lapsed lease, a lost workflow, a turn that ran outside one."""
+    async def _rescue(self, tasks: asyncio.TaskGroup) -> None:
+        """Temporal retries a dead worker's turn, but from the back of a queue that may be long."""
         await asyncio.sleep(_SWEEP_EVERY)
-        if self._room.locked():  # then work is late for lack of room, and pokes would not help
-            return
-        needs, now = self._host.catalog.needs, time.monotonic()
-        overdue = await self._host.store.read(
-            lambda tx: conversations.due(tx, needs, _PAGE, by=tx.now - _OVERDUE_AFTER)
+        if not self._room.locked():
+            self._adopt(await self._overdue("lapsed"), tasks)
+
+    async def _overdue(self, only: conversations.Only = None) -> list[str]:
+        needs = self._host.catalog.needs
+        return await self._host.store.read(
+            lambda tx: conversations.due(tx, needs, _PAGE, by=tx.now - _OVERDUE_AFTER, only=only)
         )
-        swept = self._swept
+
+    async def _sweep(self, link: Link) -> None:
+        """Poke what is overdue: its workflow was lost, or a turn that ran outside it moved it."""
+        await asyncio.sleep(_SWEEP_EVERY)
+        now = time.monotonic()
+        if self._room.locked() or now < self._backlog_until:
+            return  # work is late because there is too much of it, and pokes would add more
+        overdue, swept = await self._overdue(), self._swept
         recent = {c: swept[c] for c in overdue if c in swept and now - swept[c] < _POKE_AGAIN}
         told = await link.poke([each for each in overdue if each not in recent])
         self._swept = recent | dict.fromkeys(told, now)
