@@ -15,7 +15,7 @@ from wakeful.web.api.routing import Operation
 from wakeful.web.errors import Problem
 
 _ABOUT = (
-    "What the command line does, over HTTP. Lists are arrays, paged by `limit` and a `Link` header. "
+    "The command line, over HTTP. Lists are arrays, paged by `limit` and a `Link` header. "
     "A refusal is an object whose `error` names the cause."
 )
 
