@@ -276,3 +276,34 @@ def test_garbage_gives_a_model_error_or_a_reply_that_can_be_stored_and_sent_back
 @pytest.mark.parametrize("name", SAMPLES)
 def test_endless_nesting_is_a_model_error(name):
     assert failure_of(name, '{"error":' + "[" * 100_000).failure.kind == "transient"
+
+
+def function_call(number, **fields):
+    call = {"call_id": f"call_{number}", "name": "a", "arguments": f'{{"x":{number}}}'}
+    return {"type": "function_call", **call, **fields}
+
+
+def added(index, item):
+    return {"type": "response.output_item.added", "output_index": index, "item": item}
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        pytest.param([item_done(0, **function_call(n)) for n in (1, 2)], id="every index 0"),
+        pytest.param([added(n, function_call(n, arguments="")) for n in (1, 2)], id="never done"),
+        pytest.param([], id="only in the last event"),
+    ],
+)
+def test_responses_calls_arrive_whole_and_once_from_a_careless_server(events):
+    chunks = decode(RESPONSES, *events, ending(output=[function_call(1), function_call(2)]))
+    assert calls_in(chunks) == [("a", '{"x":1}'), ("a", '{"x":2}')]
+    assert [c.call for c in chunks if isinstance(c, CallChunk)] == list(chunks[-1].message.calls)
+
+
+@pytest.mark.parametrize("before", [[], [{"type": "response.output_text.delta", "delta": "Hi."}]])
+def test_responses_text_arrives_once_and_a_count_of_zero_is_no_count(before):
+    message = {"type": "message", "content": [{"type": "output_text", "text": "Hi."}]}
+    usage = {"input_tokens": 0, "output_tokens": 0}
+    *chunks, reply = decode(RESPONSES, *before, ending(output=[message], usage=usage))
+    assert (chunks, reply.message.text, reply.usage) == ([TextChunk("Hi.")], "Hi.", None)

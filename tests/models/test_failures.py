@@ -89,3 +89,11 @@ def test_a_message_names_the_fix_and_is_safe_to_show():
     assert "\x1b" not in message
     assert "hunter2" not in message
     assert len(message) < 600
+
+
+@pytest.mark.parametrize(
+    "opening", ['{"id":"1","choices":[{"mess', '{"type": "message", "role": "assistant", "con']
+)
+def test_a_server_that_does_not_stream_is_named_and_not_paid_again(opening):
+    failure = classify(None, opening)
+    assert (failure.kind, "without streaming" in failure.message) == ("fatal", True)

@@ -92,7 +92,7 @@ class ChatDecoder(Decoder):
         event = self._parse(_EVENT, data)
         choice = event.choices[0] if event.choices else _Choice()
         if usage := event.usage or choice.usage:
-            self._usage = _usage(usage) or self._usage
+            self._report(_usage(usage))
         if error := event.error or choice.error:
             raise self._failure(error)
         chunks = self._delta(choice.delta) if choice.delta else []
@@ -189,12 +189,10 @@ def _merge_detail(details: list[dict[str, Any]], piece: dict[str, Any]) -> None:
         details.append(piece)
 
 
-def _usage(usage: _Usage) -> Usage | None:
+def _usage(usage: _Usage) -> Usage:
     prompt = usage.prompt_tokens or 0
     # xAI and Gemini count reasoning in the total, but not in the completion.
     output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)
-    if not prompt and not output:
-        return None  # a server that does not count, rather than a call that was free
     cache = usage.prompt_tokens_details or TokenDetails()
     return Usage(
         input_tokens=prompt,

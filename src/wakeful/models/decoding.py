@@ -124,6 +124,10 @@ class Decoder(ABC):
         name, finish = self._endpoint.name, self._finish or "end"
         return assemble(name, self._drafts, finish, self._usage, keep_order=self.keeps_order)
 
+    def _report(self, usage: Usage) -> None:
+        if usage.total_tokens:  # zeros are a server that does not count, not a call that was free
+            self._usage = usage
+
     def _begin(self, draft: Draft) -> Draft:
         self._drafts.append(draft)
         return draft

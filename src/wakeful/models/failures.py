@@ -33,6 +33,8 @@ _BAD_KEY = re.compile(r"invalid_api_key|api key not valid|incorrect api key|vali
 _NO_MODEL = re.compile(r"model_not_found|model not exist|invalid model|not a valid model")
 # Groq reports a malformed call as a bad request, but the next sample may be sound.
 _MODEL_SLIPPED = re.compile(r"tool_use_failed|output_parse_failed")
+# How a whole reply opens, in any of the protocols.
+_UNSTREAMED = re.compile(r'\s*\{.*?("choices"|"role":\s*"assistant"|"object":\s*"response")', re.S)
 
 # An error inside a stream has no status of its own.
 _STATUS_OF_TYPE = {
@@ -57,6 +59,10 @@ def provider_error(
     headers = headers or {}
     error = _unwrap(body)
     cause = str(error.get("message") or error.get("detail") or error.get("code") or "")
+    if status is None and isinstance(body, str) and _UNSTREAMED.match(body):
+        # Each further attempt would be paid for, and end the same way.
+        fix = "Turn streaming on in the server, and in any proxy before it."
+        return ModelError("fatal", f"{endpoint.name} answered without streaming. {fix}")
     words = f"{error.get('type')} {error.get('code')} {cause[:4000]}".lower()
     kind, problem, fix = _judge(endpoint, status or _status_within(error), words)
     if kind in ("transient", "error") and "x-should-retry" in headers:

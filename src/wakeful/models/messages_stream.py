@@ -122,7 +122,7 @@ class MessagesDecoder(Decoder):
             cache_write_tokens=written,
             reasoning_tokens=(counts.output_tokens_details or _Details()).thinking_tokens or 0,
         )
-        self._usage = usage if usage.total_tokens else None
+        self._report(usage)
         if reason == "model_context_window_exceeded":
             raise self._failure("the reply exceeds the context window")
         if reason:

@@ -39,6 +39,7 @@ class _Usage(Struct):
 
 
 class _Response(Struct):
+    output: list[_Item] | None = None
     usage: _Usage | None = None
     error: Any = None
     incomplete_details: dict[str, Any] | None = None
@@ -89,7 +90,7 @@ class ResponsesDecoder(Decoder):
         if kind == "error" or event.error:
             raise self._failure(event.error or {"code": event.code, "message": event.message})
         if kind in _ENDINGS:
-            self._end(kind, event.response or _Response())
+            return self._end(kind, event.response or _Response())
         return []
 
     def _draft(self, index: int, kind: str) -> Draft:
@@ -105,29 +106,38 @@ class ResponsesDecoder(Decoder):
         if item.type not in _ITEM_OF_DELTA.values():
             return []  # the provider's own tools are not ours to run
         draft = self._draft(index, item.type)
+        if item.call_id and draft.wire_id not in ("", item.call_id):  # every index is 0, or absent
+            del self._items[index, item.type]
+            draft = self._draft(index, item.type)
         draft.name, draft.wire_id = item.name or draft.name, item.call_id or draft.wire_id
-        if not done:
-            return []
-        draft.opaque = _opaque(item)
-        # The finished item is the authority, and from some servers all that there is.
-        whole, streamed = _text_of(item), draft.text
-        chunks = _add(draft, whole[len(streamed) :]) if whole.startswith(streamed) else []
-        draft.pieces = [whole or streamed]
-        if draft.kind == "call" and item.status != "incomplete" and not draft.whole:
-            chunks.append(draft.announce())
+        return _complete(draft, item) if done else []
+
+    def _catch_up(self, output: list[_Item]) -> list[Chunk]:
+        """What a server shows only in its last event."""
+        calls = {each.wire_id: each for each in self._drafts if each.kind == "call"}
+        has_text = any(each.kind == "text" and each.text for each in self._drafts)
+        chunks: list[Chunk] = []
+        for item in output:
+            if item.type == "message" and not has_text:
+                chunks += _complete(self._begin(Draft("text")), item)
+            elif item.type == "function_call" and not calls:
+                chunks += _complete(self._begin(draft_call(item.name, item.call_id)), item)
+            elif item.call_id in calls and not calls[item.call_id].whole:
+                chunks += _complete(calls[item.call_id], item)
         return chunks
 
-    def _end(self, kind: str, response: _Response) -> None:
+    def _end(self, kind: str, response: _Response) -> list[Chunk]:
         if usage := response.usage:
             cache = usage.input_tokens_details or TokenDetails()
             output = usage.output_tokens_details or TokenDetails()
-            self._usage = Usage(
+            counted = Usage(
                 input_tokens=usage.input_tokens or 0,
                 output_tokens=usage.output_tokens or 0,
                 cache_read_tokens=cache.cached_tokens or 0,
                 cache_write_tokens=cache.cache_write_tokens or 0,
                 reasoning_tokens=output.reasoning_tokens or 0,
             )
+            self._report(counted)
         if kind == "response.failed":
             raise self._failure(response.error)
         self.done = True
@@ -135,6 +145,18 @@ class ResponsesDecoder(Decoder):
             self._finish = "refusal"
         else:
             self._finish = "length" if kind == "response.incomplete" else "end"
+        return self._catch_up(response.output or []) if self._finish == "end" else []
+
+
+def _complete(draft: Draft, item: _Item) -> list[Chunk]:
+    """The finished item is the authority, and from some servers all that there is."""
+    draft.opaque = _opaque(item)
+    whole, streamed = _text_of(item), draft.text
+    chunks = _add(draft, whole[len(streamed) :]) if whole.startswith(streamed) else []
+    draft.pieces = [whole or streamed]
+    if draft.kind == "call" and item.status != "incomplete" and not draft.whole:
+        chunks.append(draft.announce())
+    return chunks
 
 
 def _add(draft: Draft, text: str) -> list[Chunk]:
