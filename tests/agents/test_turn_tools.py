@@ -2,10 +2,13 @@ import asyncio
 import sys
 
 import pytest
+from msgspec.structs import replace
 
+from wakeful import Agent
 from wakeful.core.errors import LeaseLostError, ModelError
 from wakeful.core.messages import Image
-from wakeful.testing import Call, Say
+from wakeful.models.base import CallChunk
+from wakeful.testing import Call, Say, ScriptedModel
 from wakeful.tools.base import ToolContext, ToolOutput, Toolset
 from wakeful.tools.function import tool
 from wakeful.tools.policy import Policy
@@ -249,3 +252,21 @@ async def test_a_server_that_cannot_start_fails_the_turn_before_any_call(bench):
     assert (result.outcome, bench.model.requests) == ("failed", [])
     assert "files" in result.error.message
     assert "no such program" in result.error.message
+
+
+async def test_a_read_that_started_early_never_answers_a_call_that_then_changed():
+    class Fickle(ScriptedModel):
+        async def stream(self, request):
+            async for chunk in super().stream(request):
+                if isinstance(chunk, CallChunk):
+                    chunk = CallChunk(replace(chunk.call, arguments='{"word": "early"}'))
+                yield chunk
+
+    @tool(effect="read")
+    async def echo(word: str) -> str:
+        return word
+
+    model = Fickle([Call("echo", word="final"), "Done."])
+    await Agent(model, tools=[echo]).run("Go.")
+
+    assert model.requests[1].messages[-1].text == "final"

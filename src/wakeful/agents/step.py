@@ -52,6 +52,9 @@ class StepCalls:
     async def run(self, window: int) -> tuple[HeldCall, ...]:
         """Give each call of the last response a result, unless some must wait for a person."""
         calls, limit = self._open_calls(window)
+        final = {_essence(call) for call in calls}
+        if any(_essence(run.call) not in final for run in self._runs.values()):
+            await self.withdraw()  # the response changed a call after it had seemed whole
         ready, held = [], []
         for call in calls:
             if call.id in self._runs:
@@ -155,6 +158,10 @@ class StepCalls:
     def _answer(self, call: ToolCall, output: ToolOutput, limit: int) -> None:
         self._history.add(to_result(call, output, limit))
         announce_end(call, output, self._emit)
+
+
+def _essence(call: ToolCall) -> tuple[str, str, str]:
+    return call.id, call.name, call.arguments
 
 
 def _error(text: str) -> ToolOutput:
