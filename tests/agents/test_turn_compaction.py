@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from tests.support.protocols import assert_valid_for_every_protocol
+from wakeful import Agent
 from wakeful.core.errors import BudgetSpentError, ModelError, StoreError
 from wakeful.core.messages import AssistantMessage, Usage, UserMessage
 from wakeful.models.tokens import estimate_request
@@ -190,3 +191,24 @@ async def test_a_history_can_be_compacted_on_request(bench, tokens, reason, text
 
     assert (result.outcome, result.reason, result.text) == ("completed", reason, text)
     assert len(talk.history) <= 3
+
+
+async def test_a_window_far_smaller_than_believed_is_found_and_kept_to():
+    numbers, refused = iter(range(12)), []
+
+    def answer(request):
+        if estimate_request(request) > 5000:
+            refused.append(request.purpose)
+            return ModelError("overflow", "Too long.", refused=True)
+        if request.purpose == "compaction":
+            return "Notes."
+        number = next(numbers, None)
+        return "Done." if number is None else Call("page", number=number)
+
+    async def page(number: int) -> str:
+        return f"{number} " * 25_000
+
+    result = await Agent(ScriptedModel(answer, context_window=128_000), tools=[page]).run("Go.")
+
+    assert (result.outcome, result.text) == ("completed", "Done.")
+    assert refused[:2] == ["chat", "compaction"] and len(refused) <= 3

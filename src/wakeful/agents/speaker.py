@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from wakeful.agents.calls import Caller, EarlyStart
-from wakeful.agents.compaction import Gauge, plan_compaction
+from wakeful.agents.compaction import Gauge, Plan, plan_compaction
 from wakeful.agents.interrupts import Interrupt
 from wakeful.agents.state import TurnState
 from wakeful.core.errors import ModelError, describe_error
@@ -28,10 +28,11 @@ class Speaker:
     def use(self, model: Model) -> None:
         self._model, self._metered = model, self._setup.meter(model)
         self._gauge = Gauge(self._profile.compact_at)
+        self._real_window: int | None = None  # as far as an overflow has shown it
 
     @property
     def window(self) -> int:
-        return self._profile.context_window or self._model.context_window
+        return self._real_window or self._profile.context_window or self._model.context_window
 
     async def respond(self, early: EarlyStart) -> Reply:
         """The model's response to the history, which is compacted once if it overflows."""
@@ -42,7 +43,8 @@ class Speaker:
                 raise
             # The real window is smaller than the request, whatever we believed.
             refused = max(self._gauge.size(self._estimate()), _LEAST_WINDOW)
-            ended = await self.compact(min(self.window, refused))
+            self._real_window = min(self.window, refused)
+            ended = await self.compact()
             if ended is None or ended.error:
                 raise
         return await self._chat(early)
@@ -53,26 +55,17 @@ class Speaker:
         if reported:
             self._gauge.report(self._toolbox.tokens + estimate, reported)
         if self._gauge.is_due(self._estimate() + incoming, self.window):
-            await self.compact(self.window)
+            await self.compact()
 
-    async def compact(self, window: int) -> CompactionEnded | None:
+    async def compact(self) -> CompactionEnded | None:
         """Summarise the older messages, if there are any. A failure leaves them as they are."""
-        progress = self._progress
-        plan = plan_compaction(
-            self._history.messages,
-            int(window / self._gauge.scale),
-            prompt_at=progress.prompt_at,
-            max_output=self._model.max_output,
-        )
+        plan = self._plan(self.window)
         if plan is None:
             return None
         self._emit(CompactionStarted())
         try:
-            reply = await self._call(plan.request)
-            summary = reply.message.text.strip()
-            if not summary or reply.finish == "refusal":
-                raise ModelError("error", "The model wrote no summary.")
-            progress.prompt_at = plan.prompt_at
+            plan, summary = await self._summarise(plan)
+            self._progress.prompt_at = plan.prompt_at
             await self._history.replace(plan.apply(summary))
             ended = CompactionEnded(summary, plan.replaced)
         except ModelError as error:
@@ -85,6 +78,31 @@ class Speaker:
         self._gauge.tried(self._estimate(), self.window, compacted=not ended.error)
         self._emit(ended)
         return ended
+
+    def _plan(self, window: int) -> Plan | None:
+        return plan_compaction(
+            self._history.messages,
+            int(window / self._gauge.scale),
+            prompt_at=self._progress.prompt_at,
+            max_output=self._model.max_output,
+        )
+
+    async def _summarise(self, plan: Plan) -> tuple[Plan, str]:
+        """The summary, and the plan that gave it: a smaller one, if the window proves smaller."""
+        try:
+            reply = await self._call(plan.request)
+        except ModelError as error:
+            # Otherwise the history could never shrink, and every later turn would overflow too.
+            halved = max(self.window // 2, _LEAST_WINDOW)
+            overflowed = error.failure.kind == "overflow" and halved < self.window
+            if not overflowed or (smaller := self._plan(halved)) is None:
+                raise
+            self._real_window = halved
+            return await self._summarise(smaller)
+        summary = reply.message.text.strip()
+        if not summary or reply.finish == "refusal":
+            raise ModelError("error", "The model wrote no summary.")
+        return plan, summary
 
     def _estimate(self) -> int:
         return self._toolbox.tokens + self._history.tokens

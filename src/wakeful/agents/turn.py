@@ -293,7 +293,7 @@ class CompactionTurn(Turn):
     """Compacts the history and ends. Its text is the summary."""
 
     async def _work(self) -> Ending:
-        ended = await self._speaker.compact(self._speaker.window)
+        ended = await self._speaker.compact()
         if ended is None:
             return Ending("completed", "nothing_to_compact")
         self._progress.text = ended.summary
