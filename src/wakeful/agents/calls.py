@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from wakeful.agents.progress import Progress
 from wakeful.core.clock import Clock
 from wakeful.core.codec import new_id
+from wakeful.core.durations import format_duration
 from wakeful.core.errors import ModelError, WakefulError, describe_error
 from wakeful.core.events import (
     Emit,
@@ -86,7 +87,8 @@ class Caller:
                 if failure.kind not in ("transient", "unreachable"):
                     raise
                 if (wait := failure.retry_after or 0) > _LONGEST_WAIT:
-                    raise ModelError("wait", failure.message, retry_after=wait) from error
+                    message = f"{failure.message} It asks for a wait of {format_duration(wait)}."
+                    raise ModelError("wait", message, retry_after=wait) from error
                 if attempt > self.retries:
                     raise
             delay = max(_backoff(attempt), wait)
