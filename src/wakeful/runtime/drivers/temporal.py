@@ -9,12 +9,13 @@ conversation, only if another has declined it or has died in the middle of its t
 from __future__ import annotations
 
 import asyncio
+import random
 import time
 from functools import partial
 
 from wakeful.core.errors import StoreError, UsageError
 from wakeful.runtime.drivers.base import Advancer
-from wakeful.runtime.host import end_tasks, log, repeat
+from wakeful.runtime.host import log, repeat
 from wakeful.store import conversations
 from wakeful.store.query import Tx
 
@@ -29,7 +30,8 @@ except ImportError as error:
         "The Temporal driver needs the temporal extra. Run: pip install 'wakeful[temporal]'"
     ) from error
 
-_PAGE = 50
+_PAGE = 100
+_POKES_AT_ONCE = 8  # more would only time out together when Temporal is slow
 _BEAT_EVERY = 1.0
 _SWEEP_EVERY = 1.0
 _OVERDUE_AFTER = 3.0  # Temporal's own timers can be a second late
@@ -92,7 +94,8 @@ class TemporalDriver:
             finally:
                 # Hand the turn back; but at shutdown that is for the worker, after its drain.
                 if not advancing.done() and not self._leaving:
-                    await end_tasks(advancing)
+                    advancing.cancel()
+                    await asyncio.wait([advancing])
 
     async def _next_delay(self, conversation: str, wake_at: float | None) -> float | None:
         if wake_at is None:
@@ -144,7 +147,8 @@ class TemporalDriver:
         self._adopt(declined, tasks)
         if not poked:
             return await host.clock.wait(self._changed, None)
-        if told := await link.poke([each.id for each in poked]):
+        random.shuffle(poked)  # every worker sends them, so each had better begin with others
+        if told := await link.poke([each.id for each in poked[:_POKES_AT_ONCE]]):
             await host.store.write(partial(_mark_told, [each for each in poked if each.id in told]))
         return None
 
@@ -168,7 +172,7 @@ class TemporalDriver:
             return  # work is late because there is too much of it, and pokes would add more
         overdue, swept = await self._overdue(), self._swept
         recent = {c: swept[c] for c in overdue if c in swept and now - swept[c] < _POKE_AGAIN}
-        told = await link.poke([each for each in overdue if each not in recent])
+        told = await link.poke([each for each in overdue if each not in recent][:_POKES_AT_ONCE])
         self._swept = recent | dict.fromkeys(told, now)
 
 

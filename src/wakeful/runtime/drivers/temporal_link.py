@@ -19,7 +19,8 @@ from wakeful.runtime.host import Host, end_tasks, log
 
 Activity = Callable[[str], Awaitable[float | None]]
 
-_CALL_TIMEOUT = timedelta(seconds=5)
+_CALL_TIMEOUT = timedelta(seconds=10)
+_TASK_TIMEOUT = timedelta(seconds=5)
 _TRY_AGAIN = 1.0
 _LEAVING = 3.0
 _REFUSALS = (
@@ -83,7 +84,7 @@ class Link:
                 conversation,
                 id=f"{self._queue}/{conversation}",
                 task_queue=self._queue,
-                task_timeout=_CALL_TIMEOUT,
+                task_timeout=_TASK_TIMEOUT,
                 start_signal="poke",
                 rpc_timeout=_CALL_TIMEOUT,
             )
