@@ -19,9 +19,11 @@ from wakeful.agents.base import HeldCall
 from wakeful.agents.stream import TurnStream
 from wakeful.core.errors import Failure
 from wakeful.core.settings import describe_settings
+from wakeful.gateway.mcp_tools import describe_tools
 from wakeful.routines.presets import Preset
 from wakeful.runtime import slash
 from wakeful.store.workers import WorkerInfo
+from wakeful.tools.builtin import BUILTIN_TOOLS
 
 FILE = Path(__file__).with_name("surface.txt")
 UPDATE = "python -m tests.compatibility.surface"
@@ -128,6 +130,12 @@ def json():
         yield f"event {tag}", fields
 
 
+def tools():
+    yield "built in", list(BUILTIN_TOOLS)
+    for each in describe_tools(["a destination"]):
+        yield f"wakeful mcp offers {each.name}", _keys(each.input_schema, {})
+
+
 def routes():
     document = wakeful.create_app(wakeful.Runtime(), token="a-token-for-nothing").openapi()
     shapes = document["components"]["schemas"]
@@ -158,7 +166,13 @@ def _keys(schema, shapes):
 
 def current():
     """The text of the file, as the product stands."""
-    sections = {"Python": python, "Commands": command_line, "JSON": json, "HTTP": routes}
+    sections = {
+        "Python": python,
+        "Commands": command_line,
+        "JSON": json,
+        "Tools": tools,
+        "HTTP": routes,
+    }
     wrap = textwrap.TextWrapper(100, subsequent_indent="    ", break_on_hyphens=False).fill
     return _OPENING + "".join(
         f"\n# {title}\n"
