@@ -134,3 +134,59 @@ async def test_a_repair_that_works_makes_the_tick_succeed(clock):
         await clock.advance()
         (tick,) = await runtime.log("x")
     assert (tick.outcome, tick.text) == ("reported", "Now it is done.")
+
+
+async def test_a_watch_that_breaks_now_and_then_recovers_with_its_next_look(clock):
+    looks = iter(["same", *[None, "same"] * 4])
+
+    def source():
+        return next(looks, "same").lower()
+
+    async with serving(scripted("noted"), clock) as runtime:
+        await runtime.add(Loop("explain", every="1m", watch=source, name="x"))
+        await clock.advance("1h")
+        info = await runtime.get("x")
+        assert (info.status, info.failed, info.streak) == ("active", 4, 0)
+        assert await runtime.health() == []
+        told = [report.text.split(".")[0] for report in await runtime.reports()]
+    assert told == ["noted", *["x is failing", "x is working again"] * 4]
+
+
+async def test_a_skip_does_not_hide_an_agent_that_fails_whenever_it_runs(clock):
+    answers = iter([True, False] * 9)
+    async with serving(scripted(lambda _: BROKEN), clock) as runtime:
+        await runtime.add(Loop("look", every="1m", precheck=lambda: next(answers), name="x"))
+        await clock.advance("10m")
+        assert (await runtime.get("x")).reason == "consecutive_failures"
+        assert not any("working again" in report.text for report in await runtime.reports())
+
+
+async def test_a_watch_that_names_a_plain_file_reads_it(clock, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "status.txt").write_text("building")
+    (tmp_path / "true").write_text("a file that is named like a program")
+    agent = scripted("noted")
+    async with serving(agent, clock) as runtime:
+        await runtime.add(Loop("explain", watch="status.txt", times=1))
+        await clock.advance()
+        await runtime.add(Loop("explain that", watch="true", times=1))
+        await clock.advance()
+    first, second = (request.messages[-1].text for request in agent.model.requests)
+    assert "building" in first
+    assert "(empty)" in second
+
+
+async def test_an_outside_agent_is_shown_the_reply_and_the_check_of_a_tick_that_failed(clock):
+    prompts = []
+
+    async def agent(prompt):
+        prompts.append(prompt)
+        if len(prompts) == 3:
+            raise RuntimeError("broke")
+        return f"attempt {len(prompts)}"
+
+    async with serving(agent, clock) as runtime:
+        await runtime.add(Loop("back up", every="1m", check="echo stale backup; false"))
+        await clock.advance("2m")
+    assert "attempt 2" in prompts[3]
+    assert "stale backup" in prompts[3]

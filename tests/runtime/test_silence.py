@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.runtimes import BROKEN, judged, outcomes, scripted, serving
-from wakeful import Cron, Heartbeat, Loop, Policy, tool
+from wakeful import At, Cron, Heartbeat, Loop, Policy, tool
 from wakeful.testing import Call, Say
 
 ALL_CLEAR, ALERT = '{"verdict": "all_clear"}', '{"verdict": "alert"}'
@@ -72,13 +72,43 @@ async def test_a_quiet_tick_or_a_day_lets_the_same_report_go_out_again(clock):
 
 @pytest.mark.parametrize(
     ("notify_on", "expected"),
-    [("always", "aabc"), ("change", "abc"), ("end", "c"), ("failure", "c")],
+    [("always", "aabc"), ("change", "abc"), ("end", "c"), ("failure", "x")],
 )
 async def test_notify_on_chooses_the_results_and_the_ending_always_goes(clock, notify_on, expected):
     loop = Loop("look", every="1m", times=4, notify_on=notify_on, name="x")
     texts = await heard(scripted(list("aabc")), clock, loop, "1h")
     assert "".join(text[0] for text in texts) == expected
     assert "x is done" in texts[-1]
+
+
+async def test_a_last_reply_that_is_a_repeat_does_not_go_out_with_the_ending(clock):
+    texts = await heard(scripted("same"), clock, Loop("look", times=3, name="x"), "1h")
+    assert texts == ["same", "x is done. It has had its 3 ticks."]
+
+
+async def test_a_reminder_that_reports_only_failure_sends_just_its_ending(clock):
+    reminder = At("1m", "back up", notify_on="failure", name="x")
+    assert await heard(scripted("a long log"), clock, reminder, "1h") == ["x is done. It has run."]
+
+
+@pytest.mark.parametrize(
+    ("then", "expected"), [("HEARTBEAT_OK", []), (None, ["x is failing. RuntimeError: broke"])]
+)
+async def test_an_interruption_is_owed_no_recovery_and_hides_no_failure(clock, then, expected):
+    async def hangs(prompt):
+        await clock.sleep(3600)
+
+    async def afterwards(prompt):
+        if then is None:
+            raise RuntimeError("broke")
+        return then
+
+    await heard(hangs, clock, Heartbeat(name="x"), "31m")
+    async with serving(afterwards, clock) as runtime:
+        await clock.advance("3h")
+        first, *rest = (report.text for report in await runtime.reports())
+    assert first.startswith("x was interrupted")
+    assert rest == expected
 
 
 async def test_a_reports_key_holds_back_reworded_repeats(clock):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.runtimes import outcomes, scripted, serving, verdict
-from wakeful import Agent, Heartbeat, Loop, ModelError, Price, Response, Usage, UsageError
+from wakeful import Agent, At, Heartbeat, Loop, ModelError, Price, Response, Usage, UsageError
 from wakeful.testing import Call, Say, ScriptedModel
 
 BY_OUTPUT = Price(0, 100)  # 4,000 tokens cost $0.40
@@ -60,6 +60,17 @@ async def test_a_budget_stops_a_turn_between_steps(clock):
         await clock.advance("1h")
         (tick,) = await runtime.log("x")
     assert (tick.outcome, tick.reason, tick.cost_usd) == ("stopped", "budget", pytest.approx(1))
+
+
+async def test_a_reminder_that_a_daily_budget_cuts_short_says_that_it_is_paused(clock):
+    def pay():
+        return "paid"
+
+    script = [Say(calls=[Call("pay")], usage=Usage(10, 4000))]
+    async with serving(scripted(script, price=BY_OUTPUT, tools=[pay]), clock) as runtime:
+        await runtime.add(At("1m", "pay", cost_budget="0.40/day", name="x"))
+        await clock.advance("2d")
+        assert "wakeful resume x" in (await runtime.reports())[-1].text
 
 
 async def test_too_little_left_for_a_call_skips_without_a_row_for_every_slot(clock):

@@ -43,6 +43,10 @@ def clip(text: str, limit: int) -> str:
     return text[: room - tail] + note.format(len(text) - room) + text[-tail:]
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def some(names: Sequence[str], most: int = 5) -> str:
     """The first few of the names, and how many more there are."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""

@@ -27,7 +27,12 @@ class Reading(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        return self.outcome == "failed" or self.reason == "agent_interrupted"
+        return self.is_fault or self.reason == "agent_interrupted"
+
+    @property
+    def is_fault(self) -> bool:
+        """An agent that was cut off counts as failed, but nothing is wrong with it."""
+        return self.outcome == "failed"
 
     @property
     def succeeded(self) -> bool:

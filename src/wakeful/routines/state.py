@@ -49,11 +49,13 @@ class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
     succeeded: int = 0
     failed: int = 0
     streak: int = 0
+    gate_failures: int = 0  # the end of the streak that never got past a gate
     counted: int = 0  # toward `times`
     used: int = 0  # of the `max_ticks` allowance
     judge_failures: int = 0
     failing_since: float | None = None
     alerted: bool = False  # a person knows of the trouble, and is owed word of the recovery
+    failure_told: bool = False  # with its cause, which a notice of being overdue lacks
 
     pace: float | None = None
     fingerprint: str = ""  # of the last reply
@@ -133,6 +135,7 @@ class Findings(Struct, kw_only=True):
     """All that is known once a tick's turn has ended. What was not looked at stays None."""
 
     result: TurnResult
+    at_gate: bool = False  # it failed there, so no turn ran
     declared: tuple[Declared, ...] = ()
     approval_expired: bool = False
     spent: Balance | None = None  # the budget that cut the turn short

@@ -22,23 +22,33 @@ def tell(
     said = messages(spec, found) if reading.succeeded else _declared(spec, found)
     finished = ended and state.status == "done"
     state, texts = _results(spec, state, said, reading, finished=finished, now=now)
-    notices = []
-    if reading.succeeded and state.alerted:
-        state = replace(state, alerted=False)
-        notices.append(f"{spec.name} is working again.")
+    notices: list[Draft] = []
+    if reading.succeeded:
+        state, notices = recovery(spec, state)
 
-    if ended and state.reason != "budget":  # the budget has its own notice, once for all it binds
-        ending = _ending(spec, state, reading)
+    # A budget for life has its own notice of the pause, once for all that it binds.
+    is_told = state.reason == "budget" and not (found.spent and found.spent.budget.period)
+    if ended and not is_told:
+        ending = _ending(spec, state, reading, withheld=bool(said and not texts))
         if finished and texts and ending:
             texts[-1] += f"\n\n{ending}"
         elif ending:
-            notices.append(ending)
-    elif reading.failed and (state.streak == 1 or reading.outcome == "interrupted"):
-        what = "was interrupted" if reading.outcome == "interrupted" else "is failing"
-        notices.append(f"{spec.name} {what}. {reading.detail}")
-    if reading.failed:
-        state = replace(state, alerted=True)
-    return state, [*(Draft("result", t) for t in texts), *(Draft("notice", t) for t in notices)]
+            notices.append(Draft("notice", ending))
+    elif reading.is_fault and not state.failure_told:
+        notices.append(Draft("notice", f"{spec.name} is failing. {reading.detail}"))
+    elif reading.failed and not reading.is_fault:
+        notices.append(Draft("notice", f"{spec.name} was interrupted. {reading.detail}"))
+    if reading.is_fault:
+        state = replace(state, alerted=True, failure_told=True)
+    return state, [*(Draft("result", text) for text in texts), *notices]
+
+
+def recovery(spec: RoutineSpec, state: State) -> tuple[State, list[Draft]]:
+    """Whoever was told of the trouble hears that it is over."""
+    if state.streak or not state.alerted:
+        return state, []
+    notice = Draft("notice", f"{spec.name} is working again.")
+    return replace(state, alerted=False, failure_told=False), [notice]
 
 
 def _declared(spec: RoutineSpec, found: Findings) -> list[Declared]:
@@ -57,14 +67,14 @@ def _results(
 ) -> tuple[State, list[str]]:
     if not said and not reading.succeeded:
         return state, []
+    is_wanted = spec.notify_on in ("always", "change") or (finished and spec.notify_on == "end")
     sent, texts = {}, []
     for each in said:
         key = fingerprint(each.key or each.text)
         last = state.sent.get(key)
         is_repeat = last is not None and now - last < _REPEAT_AFTER
         held_back = is_repeat and (spec.notify_on == "change" or each.key is not None)
-        wanted = spec.notify_on in ("always", "change") or bool(each.call_id)
-        if finished or (wanted and not held_back):
+        if (is_wanted or each.call_id) and not held_back:
             texts.append(each.text)
             last = now
         if last is not None:
@@ -75,10 +85,10 @@ def _results(
     return replace(state, sent=sent), texts
 
 
-def _ending(spec: RoutineSpec, state: State, reading: Reading) -> str | None:
+def _ending(spec: RoutineSpec, state: State, reading: Reading, *, withheld: bool) -> str | None:
     if state.status == "paused":
         return f"{spec.name} is paused. {state.detail} To go on: wakeful resume {spec.name}"
-    if spec.schedule.mode == "once":  # its result is its ending
+    if spec.schedule.mode == "once" and not withheld:  # its result is its ending
         return f"{spec.name} failed. {reading.detail}" if reading.failed else None
     last = f" Its last tick failed. {reading.detail}" if reading.failed else ""
     return f"{spec.name} is done. {state.detail}{last}"

@@ -13,15 +13,14 @@ from msgspec.structs import replace
 
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import ConflictError, UsageError
-from wakeful.core.text import clip
-from wakeful.routines import schedule
+from wakeful.core.text import clip, counted
+from wakeful.routines import keeping, schedule
 from wakeful.routines.budgets import Balance
-from wakeful.routines.outcomes import Reading, claims_complete, probes_agree, read_tick
+from wakeful.routines.outcomes import Reading, claims_complete, messages, probes_agree, read_tick
 from wakeful.routines.prompts import condition
-from wakeful.routines.replies import fingerprint
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Change, Draft, Findings, Routine, State, Status, Tick
-from wakeful.routines.telling import tell
+from wakeful.routines.telling import recovery, tell
 from wakeful.routines.times import local_time
 
 CHANGED = "routine_changed"  # why a tick was interrupted
@@ -42,11 +41,18 @@ def create(spec: RoutineSpec, now: float) -> State:
 def change(old: Routine, spec: RoutineSpec, now: float, *, restart: bool) -> State:
     """New settings keep the history and the phase. `restart` also sets it going again."""
     state = old.state
-    retimed = (spec.schedule, spec.per_replica) != (old.spec.schedule, old.spec.per_replica)
-    more_to_do = state.status == "done" and (retimed or spec.times != old.spec.times)
-    if more_to_do or (restart and state.status != "active"):
-        counted = state.counted if more_to_do and not (restart or retimed) else 0
-        state = replace(_renewed(state), counted=counted, reason=None, feedback=None)
+    retimed = _timing(spec) != _timing(old.spec)
+    has_ticks_left = spec.times is None or state.counted < spec.times
+    if state.status == "done" and retimed and spec.schedule.mode == "once":
+        restart = True  # an appointment for another time is a new one
+    if restart and state.status != "active":
+        state = _renewed(state)
+        if old.state.status != "paused" or not has_ticks_left:
+            state = replace(state, reason=None, counted=0, feedback=None, sent={})
+    elif state.reason == "max_iterations_reached" and has_ticks_left:
+        state = _renewed(state)
+    elif state.status == "active" and state.reason == "budget" and not (retimed or old.recurs):
+        return replace(state, next_at=_later(state, now))  # it has no slot at which to look again
     elif not retimed or state.status in ("done", "stopped"):
         return state
     return replace(state, next_at=_later(state, _first_due(spec, now)))
@@ -162,6 +168,13 @@ def skip(
     )
 
 
+def nothing_to_do(routine: Routine, tick: Tick, reason: str, now: float) -> Change:
+    """A skip by a gate that looked at the world, which may be the end of some trouble."""
+    skipped = skip(routine, tick, reason, now)
+    state, reports = recovery(routine.spec, keeping.after_nothing_to_do(skipped.state))
+    return Change(state, skipped.tick, tuple(reports))
+
+
 def begin(routine: Routine, tick: Tick) -> Change:
     state = _take_slot(routine.state, tick)
     if payloads_for(routine, tick):
@@ -205,18 +218,18 @@ def finish(routine: Routine, tick: Tick, found: Findings, now: float) -> Change:
     state = _noting(replace(routine.state, open_tick=None, retry_at=None), reading)
     tick = replace(tick, slots=tick.slots + _overlapped(routine, now))
     if reading.succeeded or reading.failed:
-        state = _remembered(spec, _counted(spec, state, tick, reading), found, reading)
+        state = keeping.after_tick(spec, state, tick, reading, found)
 
-    was_active = state.status == "active"  # a pause or a stop that came meanwhile wins
-    if was_active:
+    if state.status == "active":  # a pause or a stop that came meanwhile wins
         state = _go_on(Routine(spec, state), tick, reading, found, now)
     elif state.status == "paused" and reading.succeeded and spec.schedule.mode == "once":
         state = _ended(state, "done", "complete", "It has run.")  # or resuming would repeat it
-    ended = was_active and state.status != "active"
+    ended = state.status != routine.state.status
 
     state, reports = tell(spec, state, reading, found, ended=ended, now=now)
     outcome, reason, detail = reading
-    if outcome == "reported" and not any(each.kind == "result" for each in reports) and not ended:
+    is_sent = any(each.kind == "result" for each in reports)
+    if outcome == "reported" and not is_sent and messages(spec, found):
         reason = "repeat" if spec.notify_on in ("always", "change") else "notify_on"
     detail = detail or found.judge_error or (found.verdict.reason if found.verdict else "")
     text = found.result.text
@@ -240,42 +253,6 @@ def _overlapped(routine: Routine, now: float) -> int:
         return 0
     _, later = schedule.latest_slot(plan, max(routine.slot_at, state.last_slot), now)
     return later + (routine.slot_at > state.last_slot)
-
-
-def _counted(spec: RoutineSpec, state: State, tick: Tick, reading: Reading) -> State:
-    failed = reading.failed
-    return replace(
-        state,
-        last_at=tick.started_at,
-        succeeded=state.succeeded + (not failed),
-        failed=state.failed + failed,
-        streak=state.streak + 1 if failed else 0,
-        failing_since=(state.failing_since or tick.due_at) if failed else None,
-        counted=state.counted + (spec.count_failed or not failed),
-        used=state.used + 1,
-    )
-
-
-def _remembered(spec: RoutineSpec, state: State, found: Findings, reading: Reading) -> State:
-    """Keep what the next tick needs to know of this one."""
-    unmet = [probe.output for probe in (found.check, found.until) if probe and not probe.passed]
-    feedback = "\n".join(unmet) or (found.verdict.reason if found.verdict else "")
-    state = replace(state, feedback=clip(feedback, 4000) or None)
-    if reading.failed:
-        return state
-    text = found.result.text
-    mark = fingerprint("\n".join([text, *found.evidence, *unmet]) if spec.kind == "goal" else text)
-    same = mark == state.fingerprint
-    is_waiting = found.verdict is not None and found.verdict.verdict == "wait"
-    judged = 0 if found.verdict else state.judge_failures
-    return replace(
-        state,
-        last_reply=clip(text, 4000),
-        fingerprint=mark,
-        repeats=0 if is_waiting else state.repeats + 1 if same else 1,
-        pace=schedule.next_pace(spec.schedule, state.pace, changed=not same),
-        judge_failures=judged + (found.judge_error is not None),
-    )
 
 
 def _go_on(routine: Routine, tick: Tick, reading: Reading, found: Findings, now: float) -> State:
@@ -320,13 +297,13 @@ def _ending(
         detail = f"{state.streak} ticks in a row failed. {reading.detail}"
         return "paused", "consecutive_failures", detail
     if spec.times and state.counted >= spec.times:
-        return "done", "max_iterations_reached", f"It has had its {_ticks(spec.times)}."
+        return "done", "max_iterations_reached", f"It has had its {counted(spec.times, 'tick')}."
     if state.judge_failures >= _PATIENCE:
         return "paused", "judge_unavailable", f"The judge keeps failing: {found.judge_error}"
     if spec.kind == "goal" and state.repeats >= _PATIENCE:
         return "paused", "stalled", f"{_PATIENCE} turns gave the same reply and evidence."
     if 0 < spec.max_ticks <= state.used:
-        return "paused", "max_ticks", f"It reached its cap of {_ticks(spec.max_ticks)}."
+        return "paused", "max_ticks", f"It reached its cap of {counted(spec.max_ticks, 'tick')}."
     return None
 
 
@@ -356,13 +333,21 @@ def _miss(routine: Routine, tick: Tick) -> Change:
 
 
 def _first_due(spec: RoutineSpec, now: float) -> float | None:
-    if spec.per_replica:
-        return None
-    if spec.schedule.at is not None and spec.schedule.at < now and spec.kind != "job":
+    may_be_late = spec.kind == "job" or spec.replica  # nobody is there to be refused
+    if spec.schedule.at is not None and spec.schedule.at < now and not may_be_late:
         when = local_time(spec.schedule.at, spec.schedule.tz)
         raise UsageError(f"{when} is in the past. It is now {local_time(now, spec.schedule.tz)}.")
+    if spec.per_replica:
+        return None
     at_once = spec.kind in ("loop", "goal") and not spec.schedule.cron
     return schedule.first_due(spec.schedule, now, at_once=at_once)
+
+
+def _timing(spec: RoutineSpec) -> tuple[object, ...]:
+    """What decides when it fires. An interval is the same in any zone, and under any grace."""
+    plan = spec.schedule
+    zone = plan.tz if plan.cron or plan.active else ""
+    return replace(plan, tz=zone, grace=None), spec.per_replica
 
 
 def _next_slot(routine: Routine, tick: Tick, now: float) -> float | None:
@@ -397,8 +382,8 @@ def _can_miss(spec: RoutineSpec) -> bool:
 
 
 def _renewed(state: State) -> State:
-    counts = {"used": 0, "streak": 0, "judge_failures": 0, "repeats": 0}
-    cleared = {"failing_since": None, "wait_pid": None}
+    counts = {"used": 0, "streak": 0, "gate_failures": 0, "judge_failures": 0, "repeats": 0}
+    cleared = {"failing_since": None, "failure_told": False, "wait_pid": None}
     return replace(state, status="active", reason="resumed", detail="", **counts, **cleared)
 
 
@@ -410,7 +395,3 @@ def _require(routine: Routine, verb: str, *statuses: Status) -> None:
     if (status := routine.state.status) not in statuses:
         name = routine.spec.name
         raise ConflictError(f"Cannot {verb} {name}: it is {status}. Create it again to restart it.")
-
-
-def _ticks(count: int) -> str:
-    return f"{count} tick{'' if count == 1 else 's'}"

@@ -175,9 +175,11 @@ def _still_due(tx: Tx, routine: Routine, tick: Tick) -> Routine | None:
 def _end_at_gate(tx: Tx, routine: Routine, tick: Tick, looked: Looked) -> None:
     if looked.failure:
         opened = opening.open_tick(tx, routine, tick, looked, None)
-        closing.close(tx, opened.turn, Findings(result=closing.failed(looked.failure)))
+        closing.close(
+            tx, opened.turn, Findings(result=closing.failed(looked.failure), at_gate=True)
+        )
     elif looked.skip:
-        records.commit(tx, routine, transitions.skip(routine, tick, looked.skip, tx.now))
+        records.commit(tx, routine, transitions.nothing_to_do(routine, tick, looked.skip, tx.now))
 
 
 async def _persons_turn(running: Running) -> Commit:

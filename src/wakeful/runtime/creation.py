@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from wakeful.routines.options import change_options, from_options, to_options
 from wakeful.routines.presets import Preset
 from wakeful.routines.prompts import condition
 from wakeful.routines.settle import FUNCTION_PREFIX, to_spec
-from wakeful.routines.spec import Budget, RoutineSpec
+from wakeful.routines.spec import Budget, Probe, RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.terms import Terms, routine_needs
 from wakeful.runtime import steering
@@ -109,6 +110,7 @@ async def prepare(
     spec, notes, functions = settle(preset.name or "")
     if functions and not preset.name:  # callables are kept under the name, which is known only now
         spec, notes, functions = settle(spec.name)
+    spec = replace(spec, watch=_named_file(spec) or spec.watch)
     host.catalog.functions |= functions
     _check_destinations(spec.notify)
     # An application's routine can be edited from outside it, where its agent cannot be seen.
@@ -155,6 +157,16 @@ async def edit(
 def _runs_commands(preset: Preset) -> bool:
     probes = (preset.precheck, preset.watch, preset.check, preset.until_cmd)
     return any(isinstance(probe, str) for probe in probes)
+
+
+def _named_file(spec: RoutineSpec) -> Probe | None:
+    """A watch that is just the path of a file, which no shell could run, means that file."""
+    watch, workplace = spec.watch, spec.agent.workplace
+    if watch is None or watch.kind != "command" or workplace is None:
+        return None
+    path = os.path.normpath(os.path.join(workplace.directory, os.path.expanduser(watch.target)))
+    is_program = os.access(path, os.X_OK) or shutil.which(watch.target, path=workplace.path)
+    return Probe("file", path) if os.path.isfile(path) and not is_program else None
 
 
 def _check_destinations(destinations: Sequence[str]) -> None:

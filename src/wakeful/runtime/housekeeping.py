@@ -69,7 +69,7 @@ def _past_their_time(tx: Tx) -> Iterator[Routine]:
 
 def _excused_until(tx: Tx, routine: Routine) -> float | None:
     """One that is not failing is excused while its conversation is at work, or is waiting."""
-    if routine.state.streak:
+    if routine.state.failing_since:
         return None
     conversation = conversations.get(tx, routine.spec.conversation)
     if conversation and conversation.is_leased(tx):

@@ -50,6 +50,8 @@ def put(
         routine = Routine(spec, transitions.change(old, spec, tx.now, restart=restart))
     routines.put(tx, routine)
     records.announce(tx, routine)
+    if old and old.spec.budgets != spec.budgets:
+        _rebudget_follow_ups(tx, spec)
     if conversation.settings.agent is None and spec.conversation == spec.name:
         _introduce(tx, conversation, spec)
     for name in {spec.conversation, (old or routine).spec.conversation}:
@@ -63,6 +65,15 @@ def is_same(old: RoutineSpec, new: RoutineSpec, *, exactly: bool = False) -> boo
     if not exactly and was and now and was.directory == now.directory:
         new = replace(new, agent=replace(new.agent, workplace=was))
     return old == new
+
+
+def _rebudget_follow_ups(tx: Tx, parent: RoutineSpec) -> None:
+    """They spend from its account, so its limits are theirs. Nobody can edit them apart."""
+    for child in routines.find(tx, parent=parent.name, kind="follow_up", live=True):
+        if child.state.reason != routines.DAMAGED:
+            spec = replace(child.spec, budgets=parent.budgets)
+            routines.put(tx, Routine(spec, transitions.change(child, spec, tx.now, restart=False)))
+            poke(tx, spec.conversation)
 
 
 def _introduce(tx: Tx, conversation: conversations.Conversation, spec: RoutineSpec) -> None:
@@ -162,6 +173,8 @@ def push(tx: Tx, name: str, text: str) -> int:
         raise ConflictError(f"{name} is {routine.state.status}, so nothing would take the item.")
     if routine.spec.say:
         raise ConflictError(f"{name} only delivers its text, so nothing would take the item.")
+    if routine.spec.per_replica:
+        raise ConflictError(f"{name} runs on each replica: push to one of its children.")
     if (size := routines.backlog_size(tx, name)) >= _LONGEST_BACKLOG:
         raise UsageError(f"The backlog of {name} is full: it holds {_LONGEST_BACKLOG:,} items.")
     routines.push(tx, name, text)
