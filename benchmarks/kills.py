@@ -27,6 +27,7 @@ from tests.support.provider import Provider, Say
 from tests.support.shell import eventually, wakeful
 from tests.support.sinks import WebhookSink
 from wakeful import AssistantMessage, Runtime, ToolResult
+from wakeful.core.messages import open_calls
 
 _BUDGET = 30_000
 _USAGE = (200, 50)
@@ -137,8 +138,9 @@ class Trial:
         async with Runtime(db=self._folder / "wakeful.db") as runtime:
             names = [each.name for each in await runtime.list()]
             ticks = [tick for name in names for tick in await runtime.log(name)]
-            said = [m for t in ticks for m in await runtime.transcript(t.routine, t.number)]
+            transcripts = [await runtime.transcript(t.routine, t.number) for t in ticks]
             reports = await runtime.reports(limit=10**6)
+        said = [message for transcript in transcripts for message in transcript]
         acts, outside = (_lines(self._folder / name) for name in ("acts", "outside"))
         results = [each.text for each in said if isinstance(each, ToolResult)]
         figures = {
@@ -154,6 +156,12 @@ class Trial:
             f"tokens billed under a budget of {_BUDGET}": self._billed,
         }
         breaches = self._breaches(ticks, said, reports, acts, outside)
+        # A tick that is given up for lack of progress ends where it stood.
+        breaches["a finished tick has a call with no result"] = [
+            tick
+            for tick, transcript in zip(ticks, transcripts, strict=True)
+            if tick.reason != "no_progress" and open_calls(transcript)
+        ]
         return figures, {promise: found for promise, found in breaches.items() if found}
 
     def _breaches(self, ticks, said, reports, acts, outside):
@@ -179,7 +187,6 @@ class Trial:
             "an action ran twice": _repeated(acts),
             "an action is not in the journal": set(acts) - set(journalled),
             "an action is said to have run, and did not": succeeded - set(acts),
-            "a call has no result": [call for call in calls if call.id not in results],
             "an outside agent ran twice": _repeated(outside),
             "a report never arrived": {each.id for each in reports} - {e["id"] for e in arrived},
             "a result or an interruption was not told": [
