@@ -3,12 +3,14 @@ import json
 
 import pytest
 
+from tests.support.provider import Provider, Raw
 from wakeful.agents.agent import Agent
 from wakeful.core.codec import encode
 from wakeful.core.errors import ConflictError, UsageError
 from wakeful.core.events import RetryScheduled
 from wakeful.core.messages import Image, Usage
 from wakeful.models.base import Price
+from wakeful.stop import StopPolicy
 from wakeful.testing import Call, Say, ScriptedModel
 from wakeful.tools.base import ToolContext
 
@@ -141,6 +143,19 @@ async def test_names_bring_built_in_tools_and_those_of_the_runtime(tmp_path, mon
     assert agent.runtime_tools == {"schedule_followup", "list_followups", "cancel_followup"}
 
 
+async def test_how_long_a_model_may_be_silent_can_be_set(monkeypatch):
+    with Provider([Raw([], then="hang")]) as provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+        result = await Agent("openai:m", model_timeout="0.2s", retries=0).run("Go.")
+
+    assert "silent for 0.2 s" in result.error.message
+
+
+class Awaited(StopPolicy):
+    async def check(self, stats):
+        return None
+
+
 @pytest.mark.parametrize(
     ("settings", "told"),
     [
@@ -153,6 +168,9 @@ async def test_names_bring_built_in_tools_and_those_of_the_runtime(tmp_path, mon
         ({"compact_at": 85}, "from 0 to 1"),
         ({"policy": ["allow"]}, "not a Policy"),
         ({"observers": ["print"]}, "observer"),
+        ({"observers": [asyncio.sleep]}, "plain `def`"),
+        ({"stop": [Awaited()]}, "plain `def`"),
+        ({"model_timeout": "10m"}, "has its own"),
         ({"price": Price(1, 1)}, "has its own"),
         ({"judge_model": "gpt-5"}, "openai:gpt-5"),
     ],

@@ -24,6 +24,7 @@ from wakeful.agents.stream import TurnStream
 from wakeful.agents.telemetry import telemetry_observer
 from wakeful.agents.turn import CompactionTurn, Turn
 from wakeful.core.clock import Clock
+from wakeful.core.durations import Duration
 from wakeful.core.events import Emit, Event
 from wakeful.core.messages import Image, Message
 from wakeful.models.base import Model, Price
@@ -47,6 +48,7 @@ class Agent(BaseAgent):
         context_window: In tokens, instead of the model's own.
         max_output: The most tokens that one response may have.
         price: For a model whose price is unknown, or differs from the list.
+        model_timeout: How long the model may send nothing before its call is tried again.
         retries: How often a step's failed model call is tried again.
         auto_continue: How often in a row a reply cut off by the output limit is continued.
         compact_at: The share of the window at which the history is compacted. 0 is never.
@@ -69,11 +71,12 @@ class Agent(BaseAgent):
         context_window: int | None = None,
         max_output: int | None = None,
         price: Price | None = None,
+        model_timeout: Duration | None = None,
         retries: int = RETRIES,
         auto_continue: int = 3,
         compact_at: float = 0.85,
     ) -> None:
-        self.model = to_model(model, price)
+        self.model = to_model(model, price, model_timeout)
         self.judge_model = None if judge_model is None else to_model(judge_model)
         own_tools, self.runtime_tools = to_tools(tools)
         self.profile = Profile(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from wakeful.agents.spec import RUNTIME_TOOLS
+from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.messages import Image, Message, UserMessage
 from wakeful.core.workplace import Workplace
@@ -22,15 +23,19 @@ McpSource = str | os.PathLike[str] | Mapping[str, Any] | Toolset
 _LONGEST_PROMPT = 1_000_000  # bytes
 
 
-def to_model(model: str | Model, price: Price | None = None) -> Model:
+def to_model(
+    model: str | Model, price: Price | None = None, timeout: Duration | None = None
+) -> Model:
     if price is not None and not isinstance(price, Price):
         raise UsageError(f"The price must be a Price(input, output), not {price!r}.")
     if isinstance(model, str):
-        return open_model(pin_model(model, price=price))
+        silence = None if timeout is None else to_seconds(timeout, "model_timeout")
+        return open_model(pin_model(model, price=price), silence=silence)
     if not isinstance(model, Model):
         raise UsageError(f"{model!r} is not a model. Name one, like 'openai:gpt-5'.")
-    if price is not None:
-        raise UsageError("A price goes with a model's name. A Model object has its own.")
+    if price is not None or timeout is not None:
+        setting = "price" if price else "time-out"
+        raise UsageError(f"A {setting} goes with a model's name. A Model object has its own.")
     return model
 
 

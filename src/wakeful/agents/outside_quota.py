@@ -61,8 +61,6 @@ def _instant(moment: re.Match[str], now: float) -> float:
         month = _MONTHS.index(moment["month"].lower()) + 1
         year = today.year + (month < today.month)
         reset = reset.replace(year=year, month=month, day=int(moment["day"]))
-    elif reset < today - timedelta(
-        hours=1
-    ):  # one that has only just passed is late, not tomorrow's
+    elif reset < today - timedelta(hours=1):  # one just past is late, not tomorrow's
         reset += timedelta(days=1)
     return reset.timestamp()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import iscoroutinefunction
 
 from wakeful.agents.stop_rules import StopRules
 from wakeful.agents.stops import check_count
@@ -53,6 +54,8 @@ class Profile:
         for observer in self.observers:
             if not callable(observer):
                 raise UsageError(f"An observer is a function of one event, not {observer!r}.")
+            if iscoroutinefunction(observer):
+                raise UsageError("An observer is never awaited, so it must be a plain `def`.")
 
 
 def check_effort(effort: str | None) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping
+from inspect import iscoroutinefunction
 from typing import Any
 
 from wakeful.agents.stops import (
@@ -43,6 +44,8 @@ class StopRules:
     def __init__(self, specs: StopSpec | Iterable[StopSpec] = ()) -> None:
         given = [specs] if isinstance(specs, StopPolicy | Mapping | str) else list(specs)
         policies = [each for each in given if isinstance(each, StopPolicy)]
+        if any(iscoroutinefunction(each.check) for each in policies):
+            raise UsageError("A stop policy is never awaited, so its check must be a plain `def`.")
         policies += [from_flat(each) for each in given if not isinstance(each, StopPolicy)]
         policies += [
             default

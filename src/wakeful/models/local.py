@@ -12,12 +12,12 @@ from wakeful.models.local_names import parse_source
 _EXTRA = ("xllamacpp", "huggingface_hub", "gguf", "safetensors", "ml_dtypes")
 
 
-def local_model(spec: ModelSpec) -> Model:
+def local_model(spec: ModelSpec, silence: float | None = None) -> Model:
     """Nothing is fetched or started until the first call."""
     from wakeful.models.local_chat import LocalModel
 
     _check_installed(spec.name)
-    return LocalModel(spec)
+    return LocalModel(spec, silence)
 
 
 def local_installed() -> bool:

@@ -24,12 +24,13 @@ _SMOLLM2_MAX_OUTPUT = 1024
 
 
 class LocalModel(Model):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, silence: float | None) -> None:
         source = parse_source(spec.name)
         self.name = self.account = spec.name
         self.context_window = source.context_window
         self.max_output = _SMOLLM2_MAX_OUTPUT if source.is_smollm2 else None
         self.price = spec.price or Price(0, 0)
+        self._silence = silence or _SILENCE
         self._connected: tuple[Ready, Model] | None = None
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
@@ -53,7 +54,7 @@ class LocalModel(Model):
             Endpoint(self.name, "local", server.base_url),
             key=server.key,
             max_output=self.max_output,
-            silence=_SILENCE,
+            silence=self._silence,
         )
         self._connected = (server, chat)
         if before:

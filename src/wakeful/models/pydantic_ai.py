@@ -24,14 +24,14 @@ T = TypeVar("T")
 
 class PydanticAiModel(ListedModel):
     def __init__(
-        self, name: str, *, price: Price | None = None, silence: float = COMPATIBLE.silence
+        self, name: str, *, price: Price | None = None, silence: float | None = None
     ) -> None:
         _, provider, model = name.split(":", 2)
         window = COMPATIBLE.context_window
         super().__init__(provider, model, price=price, context_window=None, default_window=window)
         self.name, self.account = name, f"pydantic-ai:{provider}"
         self._endpoint = Endpoint(name, f"{provider}:{model}", base_url="")
-        self._silence = silence
+        self._silence = silence or COMPATIBLE.silence
         self._inner: PerLoop[Inner] = PerLoop()
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:

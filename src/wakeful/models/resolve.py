@@ -72,25 +72,28 @@ def pin_model(name: str, *, price: Price | None = None, base_url: str | None = N
     return ModelSpec(name, protocol, url, price)
 
 
-def open_model(spec: ModelSpec | str) -> Model:
-    """The model for a name or a pinned spec. It connects when it is first used."""
+def open_model(spec: ModelSpec | str, *, silence: float | None = None) -> Model:
+    """The model for a name or a pinned spec. It connects when it is first used.
+
+    `silence` is how long it may send nothing, if not as long as is usual for its vendor.
+    """
     spec = _pinned(spec)
     if spec.protocol == _LOCAL:
         from wakeful.models.local import local_model
 
-        return local_model(spec)
+        return local_model(spec, silence)
     if spec.protocol == _PYDANTIC_AI:
         _check_pydantic_ai(spec.name.partition(":")[2])
         from wakeful.models.pydantic_ai import PydanticAiModel
 
-        return PydanticAiModel(spec.name, price=spec.price)
+        return PydanticAiModel(spec.name, price=spec.price, silence=silence)
     from wakeful.models.anthropic import MessagesModel
     from wakeful.models.openai import ChatModel, ResponsesModel
 
     kinds = {CHAT: ChatModel, RESPONSES: ResponsesModel, MESSAGES: MessagesModel}
     if spec.protocol not in kinds:
         raise UsageError(f"{spec.name} is pinned to the unknown protocol {spec.protocol!r}.")
-    return kinds[spec.protocol](_endpoint(spec), price=spec.price)
+    return kinds[spec.protocol](_endpoint(spec), price=spec.price, silence=silence)
 
 
 def default_model() -> str:
