@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from tests.support.provider import Provider, Raw, Refuse, Say, delta, sse
 from tests.support.streams import HELLO, block, chunks_of, error_of, stop
+from wakeful import Runtime
 from wakeful.core.clock import RealWork
 from wakeful.core.messages import Image, ToolResult, Usage, UserMessage
 from wakeful.models.anthropic import MessagesModel
@@ -168,6 +169,22 @@ async def test_silence_is_transient(provider, name, when):
     over.set()
     assert (error.failure.kind, error.refused) == ("transient", False)
     assert "silent for 0.2 s" in str(error)
+
+
+async def test_keep_alives_put_off_the_time_out_but_not_for_ever(provider):
+    provider.script = [Raw([b": ping\n\n"] * 3000, gap=0.01)]
+    error = await error_of(ChatModel(Endpoint("m", "m", provider.url), silence=0.5))
+    assert (error.failure.kind, "silent for 2.5 s" in str(error)) == ("transient", True)
+
+
+async def test_a_setting_says_how_long_a_model_may_be_silent(provider, home, monkeypatch):
+    monkeypatch.setenv("WAKEFUL_MODEL", "openai:m")
+    monkeypatch.setenv("WAKEFUL_MODEL_TIMEOUT", "1s")
+    provider.script = lambda _: Raw([], then="hang") if len(provider.requests) == 1 else "hi"
+    async with Runtime() as runtime:
+        events = [event async for event in runtime.conversation("c").stream("Go.")]
+    retry = next(event for event in events if event.type == "retry_scheduled")
+    assert "silent for 1 s" in retry.error
 
 
 async def test_a_server_that_lingers_after_its_last_event_delays_nothing(provider):

@@ -15,7 +15,7 @@ from wakeful.agents.stop_rules import StopRules
 from wakeful.agents.toolbox import served_tools
 from wakeful.core.errors import UsageError
 from wakeful.core.workplace import Workplace
-from wakeful.models.base import Model, ModelSpec
+from wakeful.models.base import Model
 from wakeful.models.resolve import open_model
 from wakeful.tools.base import Tool, Toolset
 from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
@@ -30,25 +30,26 @@ _INSTRUCTIONS = (
 _KNOWN_TOOLS = (*BUILTIN_TOOLS, *RUNTIME_TOOLS)
 
 
-def build_agent(spec: AgentSpec, *, home: Path) -> BaseAgent | None:
+def build_agent(spec: AgentSpec, *, home: Path, silence: float | None = None) -> BaseAgent | None:
     """The agent, or None when nothing answers. It connects to nothing yet."""
     if sum(each is not None for each in (spec.model, spec.exec, spec.acp)) > 1:
         raise UsageError("Give only one of --model, --exec and --acp.")
     workplace = spec.workplace or Workplace.here()
+    judge = open_model(spec.judge_model, silence=silence) if spec.judge_model else None
     if spec.model:
-        return _model_agent(spec, spec.model, workplace, home)
+        return _model_agent(spec, open_model(spec.model, silence=silence), judge, workplace, home)
     if spec.exec is not None:
         from wakeful.agents.command import CommandAgent
 
         _refuse(spec, "--exec", allow=spec.allow, deny=spec.deny, read_only=spec.read_only)
-        return CommandAgent(spec.exec, workplace, _judge(spec), timeout=_time_limit(spec))
+        return CommandAgent(spec.exec, workplace, judge, timeout=_time_limit(spec))
     if spec.acp is not None:
         from wakeful.agents.acp import AcpAgent
         from wakeful.agents.outside_kinds import ACP_TOOLS
 
         _refuse(spec, "--acp")
         check_rules((*spec.allow, *spec.deny, *spec.read_only), ACP_TOOLS, ())
-        return AcpAgent(spec.acp, workplace, _policy(spec), _judge(spec), timeout=_time_limit(spec))
+        return AcpAgent(spec.acp, workplace, _policy(spec), judge, timeout=_time_limit(spec))
     return None
 
 
@@ -65,7 +66,9 @@ async def tool_standings(agent: BaseAgent, *, may_act: bool) -> dict[str, Verdic
     return dict(sorted(standings.items()))
 
 
-def _model_agent(spec: AgentSpec, model: ModelSpec, workplace: Workplace, home: Path) -> Agent:
+def _model_agent(
+    spec: AgentSpec, model: Model, judge: Model | None, workplace: Workplace, home: Path
+) -> Agent:
     toolsets = to_toolsets(spec.mcp, workplace)
     rules = (*spec.allow, *spec.read_only)
     check_rules((*rules, *spec.deny), _KNOWN_TOOLS, [safe_name(each.name) for each in toolsets])
@@ -78,7 +81,7 @@ def _model_agent(spec: AgentSpec, model: ModelSpec, workplace: Workplace, home: 
     # An MCP file names commands to run, so writing it would be as good as a shell.
     builtin = builtin_tools(workplace, home=home, guarded=(*spec.guarded, *spec.mcp), rules=rules)
     return Agent(
-        open_model(model),
+        model,
         instructions=spec.instructions or _INSTRUCTIONS,
         tools=[
             *(tool for tool in builtin if _chosen(tool.name, patterns)),
@@ -91,7 +94,7 @@ def _model_agent(spec: AgentSpec, model: ModelSpec, workplace: Workplace, home: 
         ],
         policy=_policy(spec),
         stop=spec.stop,
-        judge_model=_judge(spec),
+        judge_model=judge,
         effort=spec.effort,
         context_window=spec.context_window,
     )
@@ -126,10 +129,6 @@ def _may_match(toolset: Toolset, pattern: str) -> bool:
 
 def _policy(spec: AgentSpec) -> Policy:
     return command_line_policy(spec.allow, spec.deny, spec.read_only)
-
-
-def _judge(spec: AgentSpec) -> Model | None:
-    return open_model(spec.judge_model) if spec.judge_model else None
 
 
 def _time_limit(spec: AgentSpec) -> float:

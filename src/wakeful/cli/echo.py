@@ -12,7 +12,6 @@ from wakeful.agents.agent import Agent
 from wakeful.agents.build import tool_standings
 from wakeful.cli.common import fields, is_terminal, note, terminal_width, warn
 from wakeful.cli.describing import settings_of, when
-from wakeful.core.files import read_text
 from wakeful.core.settings import Settings, env_file_names
 from wakeful.models.resolve import key_variable
 from wakeful.routines.spec import RoutineSpec
@@ -20,6 +19,7 @@ from wakeful.routines.state import Routine
 from wakeful.runtime.destinations import variables_in
 from wakeful.runtime.host import Host
 from wakeful.runtime.steering import Put
+from wakeful.tools.mcp_config import needed_variables, read_mcp_file
 from wakeful.tools.policy import Verdict, decide, standing
 from wakeful.tools.schema import SchemaTool
 
@@ -119,8 +119,9 @@ def _can_write_what_runs(spec: RoutineSpec, rights: Rights) -> bool:
 def variables_needed(spec: RoutineSpec) -> set[str]:
     models = [model for model in (spec.agent.model, spec.agent.judge_model) if model]
     texts = [*spec.notify, *(model.base_url or "" for model in models)]
-    texts += [read_text(path, what="MCP file") for path in spec.agent.mcp]
     names = variables_in(" ".join(texts)) | set(filter(None, map(key_variable, models)))
+    servers = (server for path in spec.agent.mcp for server in read_mcp_file(path))
+    names.update(*map(needed_variables, servers))
     if any(each.startswith("http") for each in spec.notify):
         names.add("WAKEFUL_WEBHOOK_SECRET")
     return names

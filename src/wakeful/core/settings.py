@@ -51,6 +51,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     db: Annotated[str, _about("The store, as a path or a URL. By default `wakeful.db` at home.")]
     model: Annotated[str | None, _about("The model to use when none is named.")] = None
     judge_model: Annotated[str | None, _about("The judge's model, if not the agent's own.")] = None
+    model_timeout: Annotated[
+        float, _about("How long a model may send nothing; 0 is 2 minutes, or more for a local one.")
+    ] = 0.0
     prices: Annotated[
         dict[str, PriceSetting],
         _about("Dollars per million tokens by model: input, output, cache_read, cache_write."),

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     import httpx2
 
 _CONNECT_TIMEOUT = 15.0
+_KEPT_ALIVE = 5  # times the silence: a model may think long behind its server's keep-alives
 _DRAIN_TIMEOUT = 0.25
 _LONGEST_RESPONSE = 256 * 2**20
 _KEPT_HISTORIES = 512
@@ -90,13 +91,21 @@ class RemoteModel(ListedModel):
         decoder = self.decoder(self._endpoint)
         try:
             response = await self._post(builder.path, builder.build(request))
+            patience = _KEPT_ALIVE * self._silence
+            deadline = time.monotonic() + patience
             async with aclosing(self._events(response, decoder)) as batches:
                 async for events in batches:
+                    spoke = False
                     for data in events:
                         for chunk in decoder.feed(data):
+                            spoke = True
                             yield chunk
                         if decoder.done:
                             break
+                    if spoke or decoder.done:
+                        deadline = time.monotonic() + patience
+                    elif time.monotonic() > deadline:
+                        raise failures.silent_stream(self._endpoint, patience)
             last = decoder.close()
         except ModelError as error:
             self._hide_key(error)

@@ -26,12 +26,14 @@ _IDLE_AGENTS = 16  # kept connected, so that the next tick finds its MCP servers
 
 
 class Catalog:
-    def __init__(self, given: Mapping[str, BaseAgent], *, home: Path, replica: str | None) -> None:
+    def __init__(
+        self, given: Mapping[str, BaseAgent], *, home: Path, replica: str | None, silence: float = 0
+    ) -> None:
         self.given = dict(given)
         self.replica = replica
         self.functions: dict[str, Function] = {}
         self.tools: dict[str, dict[str, Tool]] = {}  # by the conversation that was handed them
-        self._home = home
+        self._home, self._silence = home, silence
         self._built: dict[str, BaseAgent] = {}  # the most recently used comes last
         self._in_use: Counter[str] = Counter()
         self._models: dict[ModelSpec, Model] = {}
@@ -79,7 +81,7 @@ class Catalog:
         from wakeful.models.resolve import open_model
 
         if spec not in self._models:
-            self._models[spec] = open_model(spec)
+            self._models[spec] = open_model(spec, silence=self._silence)
         return self._models[spec]
 
     @asynccontextmanager
@@ -91,7 +93,8 @@ class Catalog:
         from wakeful.agents.build import build_agent
 
         key = encode(spec)
-        agent = self._built.pop(key, None) or build_agent(spec, home=self._home)
+        built = self._built.pop(key, None)
+        agent = built or build_agent(spec, home=self._home, silence=self._silence)
         if agent is None:
             yield None
             return

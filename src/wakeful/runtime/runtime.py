@@ -87,7 +87,9 @@ class Runtime(Operations):
             raise UsageError("This runtime is already open.")
         worker, settings = new_id("worker", 6), self._settings
         watchers = self._watchers = Watchers(worker)
-        catalog = Catalog(self._given, home=settings.home, replica=self._name)
+        catalog = Catalog(
+            self._given, home=settings.home, replica=self._name, silence=settings.model_timeout
+        )
         store = Store(settings.db, self._clock, worker=worker, publish=self._committed)
         self._open = Host(worker, settings, self._clock, store, catalog, watchers)
         self._has_written = False
