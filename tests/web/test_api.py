@@ -45,6 +45,22 @@ async def test_an_agent_is_described_by_the_keys_of_a_file_and_edited_key_by_key
         assert (await api.get("/export")).json()["text"] == exported
 
 
+async def test_an_edit_keeps_the_applications_callables_but_cannot_name_one(clock):
+    async with Runtime(scripted("fine"), clock=clock) as runtime:
+        api, added = api_of(runtime), await runtime.add(Loop("look", name="x", notify=print))
+        for change in ({"precheck": "python:a:b"}, {"notify": ["python:a:b"]}):
+            assert (await api.patch("/routines/x", json=change)).status_code == 400
+        edited = await api.patch("/routines/x", json={"every": "1h"})
+        assert edited.json()["notify"] == list(added.notify)
+
+
+async def test_a_job_takes_the_keys_of_an_agent_too(clock):
+    async with Runtime(clock=clock) as runtime:
+        job = {"prompt": "sum up", "options": {"model": "openai:gpt-5-mini"}}
+        stored = await api_of(runtime).post("/jobs", json=job)
+        assert stored.json()["agent"] == "openai:gpt-5-mini"
+
+
 async def test_a_preview_gives_the_fire_times_and_stores_nothing(clock):
     async with Runtime(scripted("fine"), clock=clock) as runtime:
         api = api_of(runtime)
@@ -70,6 +86,8 @@ async def test_a_preview_gives_the_fire_times_and_stores_nothing(clock):
         ("/routines", b'{"kind": "loop", "prompt": "x", "allow": "all"}', "of the application"),
         ("/routines", b'{"kind": "loop", "prompt": "x", "check": "python:a:b"}', "code"),
         ("/routines/a%00b/pause", b"", "NUL"),
+        ("/jobs", b'{"prompt": "x", "options": {"notify": " python:a"}}', "code"),
+        ("/jobs", b'{"prompt": "x", "options": {"when": "5m"}}', "beside `options`"),
         ("/jobs", b'{"prompt": "x", "wen": "5m"}', "unknown field `wen`"),
         ("/conversations/c/messages", b'{"text": "/lop 5m x"}', "Did you mean /loop"),
         ("/preview?cost_per_tick=many", b"{}", "cost_per_tick"),
@@ -80,6 +98,15 @@ async def test_bad_input_is_a_400_that_names_the_cause(clock, path, content, cau
         response = await api_of(runtime).post(path, content=content)
         assert (response.status_code, await runtime.list()) == (400, [])
         assert cause in response.json()["error"]
+
+
+async def test_an_unknown_route_is_named_with_where_to_look(clock):
+    async with Runtime(clock=clock) as runtime:
+        api = api_of(runtime)
+        for path, status in [("/routine", 404), ("/routines", 405)]:
+            response = await api.put(path)
+            assert response.status_code == status
+            assert f"no route PUT /api/v1{path}. /docs" in response.json()["error"]
 
 
 async def test_following_the_links_gives_every_item_once_and_keeps_the_filter(clock):
@@ -139,6 +166,18 @@ async def test_a_conversation_takes_messages_and_slash_commands(clock):
         assert routine.conversation == "team/ops" and routine.name in reply
         assert (await api.post("/conversations/team%2Fops/cancel")).status_code == 204
         assert (await api.post("/conversations/nobody/cancel")).status_code == 404
+
+
+async def test_a_command_counts_once_for_its_key_unless_it_was_refused(clock):
+    async with Runtime(scripted("fine"), clock=clock) as runtime:
+        api, path = api_of(runtime), "/conversations/ops/messages"
+        refused = await api.post(path, json={"text": "/loop 5m look --times 0", "key": "k"})
+        assert refused.status_code == 400
+        command = {"text": "/loop 5m look --name x", "key": "k"}
+        await api.post(path, json=command)
+        await runtime.stop("x")
+        assert "nothing was done" in (await api.post(path, json=command)).json()["reply"]
+        assert (await runtime.get("x")).status == "stopped"
 
 
 async def test_a_job_runs_once_for_its_key(clock):
@@ -205,7 +244,7 @@ async def test_health_fails_without_a_worker_or_with_overdue_work_and_names_noth
         await runtime.add(Loop("look", every="5m", name="private-name"))
         await clock.advance("1h")
         unwell = await probe.get("/healthz")
-        assert unwell.status_code == 503
+        assert unwell.status_code == (await probe.head("/healthz")).status_code == 503
         assert unwell.json() == {"ok": False, "problems": ["no_worker", "overdue"]}
         async with serving(scripted("fine"), clock):
             await clock.advance()

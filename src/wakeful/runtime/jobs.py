@@ -5,6 +5,7 @@ from __future__ import annotations
 from hashlib import blake2b
 from typing import Any
 
+from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode, new_id
 from wakeful.routines.options import from_options
 from wakeful.routines.presets import When
@@ -17,13 +18,21 @@ from wakeful.store.query import Tx
 
 
 async def enqueue(
-    host: Host, prompt: str, when: When, key: str | None, deliver: bool, options: dict[str, Any]
+    host: Host,
+    prompt: str,
+    when: When,
+    key: str | None,
+    deliver: bool,
+    options: dict[str, Any],
+    *,
+    agent: AgentSpec | None = None,
 ) -> Routine:
     # A key is its scope's own, so one customer's cannot fetch another's job.
     unique = encode([options.get("scope"), new_id("key") if key is None else key])
     name = f"job-{blake2b(unique.encode(), digest_size=8).hexdigest()}"
     given = {"name": name, **options, "prompt": prompt, "when": when}
-    spec, _ = await prepare(host, from_options("job", given if deliver else given | {"notify": ()}))
+    preset = from_options("job", given if deliver else given | {"notify": ()})
+    spec, _ = await prepare(host, preset, agent=agent)
 
     def write(tx: Tx) -> Routine:
         return routines.get(tx, spec.name) or steering.put(tx, spec)[0]

@@ -20,7 +20,7 @@ from wakeful.core.errors import (
 )
 from wakeful.core.text import mask
 from wakeful.web.rendering import render
-from wakeful.web.site import own_path
+from wakeful.web.site import own_path, root_of
 
 # The first match counts. What remains is the store, a model or a tool's server being away.
 _STATUSES = ((NotFoundError, 404), (ConflictError, 409), (UsageError, 400), (WakefulError, 503))
@@ -52,6 +52,10 @@ def handle_errors(app: FastAPI) -> None:
 
 
 async def _answer(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and error.status_code in (404, 405):  # the router's own
+        asked = f"{request.method} {own_path(request)[:200]}"
+        cause = f"There is no route {asked}. {root_of(request)}/docs lists those that exist."
+        return refuse(request, error.status_code, cause, error.headers)
     if isinstance(error, HTTPException):
         return refuse(request, error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):

@@ -23,6 +23,7 @@ from wakeful.web.site import Here
 router = APIRouter(tags=["Monitoring"])
 
 
+@router.head("/healthz", include_in_schema=False)  # which is what many uptime monitors send
 @router.get("/healthz", operation_id="check_health", responses={503: {"description": "Not well"}})
 async def check_health(site: Here) -> JSONResponse:
     """200, or 503 with `no_worker`, `overdue` or `store` in `problems`. It needs no token."""

@@ -20,9 +20,7 @@ _PARTING = 1.0  # how long requests may take to finish, once the server stops
 def listen(host: str, port: int) -> socket.socket:
     """Taken before anything else starts, so that a busy port is the only thing that happens."""
     try:
-        family, *_, address = socket.getaddrinfo(host, port, socket.AF_UNSPEC, socket.SOCK_STREAM)[
-            0
-        ]
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family)
     except (socket.gaierror, UnicodeError):
         raise UsageError(f"{host!r} is not an address of this machine.") from None

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 from datetime import datetime
+from hashlib import blake2b
 from typing import Any
 
 from msgspec import Struct
 
 from wakeful.agents.base import TurnResult
 from wakeful.core.clock import to_datetime
+from wakeful.core.codec import encode
 from wakeful.core.errors import NotFoundError, UsageError
 from wakeful.core.messages import Message
 from wakeful.runtime.conversation import Conversation
 from wakeful.runtime.runtime import worker_of
 from wakeful.runtime.slash import Caller, dispatch
+from wakeful.runtime.slash_words import read_command
 from wakeful.runtime.views import Approval
-from wakeful.store import browsing, conversations
+from wakeful.store import browsing, conversations, marks
 from wakeful.store.query import Tx
 from wakeful.web.api.routing import Api, Body, Paging
 from wakeful.web.site import Here, Site
 
 api = Api("Conversations and approvals")
+
+_REMEMBERED = 7 * 86400
 
 
 class ConversationInfo(Struct):
@@ -81,16 +86,15 @@ async def list_messages(site: Here, id: str, paging: Paging) -> list[Message]:
 async def send_message(site: Here, id: str, body: NewMessage) -> Answered:
     """Send a message, or a slash command such as `/loop 5m check the deploy`.
 
-    With `wait` the answer holds the turn. Otherwise the reply leaves as a report, and sending
-    again under the same `key` does nothing.
+    With `wait` the answer holds the turn. Otherwise the reply leaves as a report. Sending again
+    under the same `key` does nothing; a command's key is remembered for 7 days.
     """
     if body.wait and body.key is not None:
         raise UsageError("Give `wait` or `key`, not both.")
     if body.key is not None and not (body.key.isprintable() and len(body.key) <= 200):
         raise UsageError("Bad `key`: it must be one line of at most 200 characters.")
     conversation = await _open(site, id, body)
-    reply = await site.until_closing(dispatch(Caller(site.runtime, conversation), body.text))
-    if reply is not None:
+    if (reply := await site.until_closing(_command(site, conversation, body))) is not None:
         return Answered(reply=reply)
     if body.wait:
         return Answered(turn=await site.until_closing(conversation.run(body.text)))
@@ -121,6 +125,21 @@ async def approve_call(site: Here, id: str, body: Approving) -> None:
 @api.route("POST", "/approvals/{id}/reject", 204)
 async def reject_call(site: Here, id: str, body: Rejecting) -> None:
     await site.runtime.reject(id, body.reason)
+
+
+async def _command(site: Site, conversation: Conversation, body: NewMessage) -> str | None:
+    """A command has transactions of its own, so under a key its start is stored first."""
+    caller, store = Caller(site.runtime, conversation), site.host.store
+    if body.key is None or not read_command(body.text):
+        return await dispatch(caller, body.text)
+    mark = f"command {blake2b(encode([conversation.id, body.key]).encode()).hexdigest()[:32]}"
+    if not await store.write(lambda tx: marks.put(tx, mark, tx.now + _REMEMBERED)):
+        return "A command has been sent under this key already, so nothing was done."
+    try:
+        return await dispatch(caller, body.text)
+    except UsageError:  # nothing was done, so the key is not used up
+        await store.write(lambda tx: marks.forget(tx, mark))
+        raise
 
 
 def _require(tx: Tx, id: str) -> conversations.Conversation:

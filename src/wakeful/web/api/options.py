@@ -11,12 +11,14 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from wakeful.agents.spec import AgentSpec
+from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
 from wakeful.routines.options import PRESETS, from_options
+from wakeful.routines.presets import Preset
 from wakeful.routines.settle import FUNCTION_PREFIX
 from wakeful.routines.state import Routine
 from wakeful.routines.validation import FLAT_NAMES
-from wakeful.runtime import creation
+from wakeful.runtime import creation, jobs
 from wakeful.runtime.declared_agents import (
     AGENT_KEYS,
     WORKPLACE_KEYS,
@@ -26,10 +28,11 @@ from wakeful.runtime.declared_agents import (
     to_workplace,
 )
 from wakeful.runtime.declared_form import KINDS
-from wakeful.runtime.declaring import needs_code
 from wakeful.runtime.host import Host
 
 _ANSWERERS = {"model", "exec", "acp"}
+_MAY_BE_CODE = ("precheck", "watch", "check", "until_cmd", "notify")
+_EXAMPLE = {"kind": "loop", "name": "deploy", "prompt": "Check it", "every": "5m"}
 _JSON_TYPES = {"bool": "boolean", "int": "integer", "Mapping": "object"}
 
 
@@ -50,7 +53,7 @@ NewRoutine = Annotated[
         extra_json_schema={
             "properties": {"kind": {"enum": list(KINDS)}, **_properties()},
             "required": ["kind"],
-            "examples": [{"kind": "loop", "name": "deploy", "prompt": "Check it", "every": "5m"}],
+            "examples": [_EXAMPLE],
         }
     ),
 ]
@@ -63,16 +66,20 @@ Changes = Annotated[
 async def prepare(host: Host, body: Mapping[str, Any]) -> creation.Prepared:
     options, keys = _parted(body)
     if (kind := options.pop("kind", None)) not in KINDS:
-        raise UsageError(f"`kind` must be one of {', '.join(KINDS)}.")
+        raise UsageError(f"`kind` must be one of {', '.join(KINDS)}, as in {encode(_EXAMPLE)}.")
     preset = from_options(kind, options)
-    own = AgentSpec()
-    if not preset.say and (preset.agent or host.catalog.given):
-        own = creation.default_agent(host, preset.agent)
-    agent = _agent(host, own, keys, say=bool(preset.say)) if keys else None
-    prepared = await creation.prepare(host, preset, agent=agent)
-    if needs_code(replace(prepared.spec, notify=prepared.spec.notify if preset.notify else ())):
-        raise UsageError(f"`{FUNCTION_PREFIX}` names an application's code, which no request can.")
-    return prepared
+    return await creation.prepare(host, preset, agent=_new_agent(host, preset, keys))
+
+
+async def enqueue(
+    host: Host, prompt: str, when: str, key: str | None, deliver: bool, given: Mapping[str, Any]
+) -> Routine:
+    options, keys = _parted(given)
+    if repeated := options.keys() & {"prompt", "when"}:
+        raise UsageError(f"`{min(repeated)}` belongs beside `options`, not in it.")
+    preset = from_options("job", options | {"prompt": prompt, "when": when})
+    agent = _new_agent(host, preset, keys)
+    return await jobs.enqueue(host, prompt, when, key, deliver, options, agent=agent)
 
 
 async def edit(host: Host, name: str, body: Mapping[str, Any]) -> tuple[Routine, list[str]]:
@@ -87,8 +94,30 @@ async def edit(host: Host, name: str, body: Mapping[str, Any]) -> tuple[Routine,
 
 def _parted(body: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The routine's own options, and those of its agent."""
+    _refuse_code(body)
     options = dict(body)
     return options, {key: options.pop(key) for key in body if key in AGENT_KEYS}
+
+
+def _refuse_code(body: Mapping[str, Any]) -> None:
+    """It would call into the application, or else wait for ever for a worker that has the name."""
+    for key in _MAY_BE_CODE:
+        given = body.get(key)
+        for value in given if isinstance(given, list) else [given]:
+            if isinstance(value, str) and value.strip().startswith(FUNCTION_PREFIX):
+                raise UsageError(
+                    f"Bad `{key}`: `{FUNCTION_PREFIX}` names an application's code, "
+                    "which no request can."
+                )
+
+
+def _new_agent(host: Host, preset: Preset, keys: Mapping[str, Any]) -> AgentSpec | None:
+    """None leaves the choice to the runtime."""
+    if not keys:
+        return None
+    is_given = not preset.say and (preset.agent or host.catalog.given)
+    own = creation.default_agent(host, preset.agent) if is_given else AgentSpec()
+    return _agent(host, own, keys, say=bool(preset.say))
 
 
 def _agent(host: Host, old: AgentSpec, changes: Mapping[str, Any], *, say: bool) -> AgentSpec:

@@ -8,12 +8,12 @@ from fastapi import Depends, Query, Request
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from wakeful.core.errors import NotFoundError, UsageError
+from wakeful.core.errors import NotFoundError
 from wakeful.core.messages import Message
 from wakeful.routines import transitions
 from wakeful.routines.rehearsal import Rehearsal
 from wakeful.routines.state import Routine, Status
-from wakeful.runtime import jobs, steering
+from wakeful.runtime import steering
 from wakeful.runtime.rehearsal import rehearse
 from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info
 from wakeful.runtime.why import Why
@@ -201,11 +201,9 @@ async def show_webhook(request: Request, site: Here, name: str) -> WebhookInfo:
 async def enqueue_job(site: Here, body: NewJob) -> RoutineInfo:
     """Run one turn in the background. A `key` that has been used gives the job it was used for.
 
-    A job is a routine of the kind `job`, and `options` takes a routine's.
+    A job is a routine of the kind `job`, and `options` takes a routine's, such as `model`.
     """
-    if repeated := body.options.keys() & {"prompt", "when"}:
-        raise UsageError(f"`{min(repeated)}` belongs beside `options`, not in it.")
-    job = await jobs.enqueue(
+    job = await options.enqueue(
         site.host, body.prompt, body.when, body.key, body.deliver, body.options
     )
     return routine_info(job)
