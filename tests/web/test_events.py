@@ -36,6 +36,11 @@ async def events_at(address, query="", last_id=None):
         yield until
 
 
+def request_for(query):
+    head = f"Host: localhost\r\nAuthorization: Bearer {TOKEN}"
+    return f"GET /api/v1/events?{query} HTTP/1.1\r\n{head}\r\n\r\n".encode()
+
+
 async def test_events_from_another_worker_arrive_and_resume_after_any_id():
     async with Runtime() as door, listening(door) as address, Runtime(scripted("hello")) as other:
         async with events_at(address, "conversation=ops") as until:
@@ -60,6 +65,19 @@ async def test_a_reader_is_told_when_what_followed_its_id_has_been_pruned(clock)
                 assert [event["type"] for _, event in await until("events_lost")] == ["events_lost"]
 
 
+async def test_a_reader_who_leaves_in_the_middle_of_old_events_fills_no_log(caplog):
+    async with Runtime(scripted("fine")) as runtime, listening(runtime) as address:
+        for number in range(20):
+            await runtime.add(Loop("look", name=f"x{number}"))
+        reader, writer = await asyncio.open_connection(*address.removeprefix("http://").split(":"))
+        writer.write(request_for("after=0"))
+        await reader.readline()
+        writer.transport.abort()
+        async with events_at(address, "after=0") as until:
+            await until("routine_changed")
+    assert caplog.messages == []
+
+
 async def test_a_reader_that_reads_nothing_holds_up_neither_turns_nor_the_exit():
     chunks = ["x" * 50_000] * 40  # eight such replies are more than a socket's buffers hold
     loop = asyncio.get_running_loop()
@@ -72,10 +90,7 @@ async def test_a_reader_that_reads_nothing_holds_up_neither_turns_nor_the_exit()
             listening(runtime) as address,
         ):
             await loop.sock_connect(stalled, ("127.0.0.1", int(address.rpartition(":")[2])))
-            head = (
-                f"GET /api/v1/events HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}"
-            )
-            await loop.sock_sendall(stalled, f"{head}\r\n\r\n".encode())
+            await loop.sock_sendall(stalled, request_for(""))
             assert await loop.sock_recv(stalled, 15) == b"HTTP/1.1 200 OK"
             async with events_at(address, "types=usage") as until:
                 for number in range(8):

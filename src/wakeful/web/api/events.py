@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Annotated, NamedTuple
 
@@ -82,10 +82,11 @@ async def _follow(
                     yield _lost(at)
                 if not batches:
                     await site.until_closing(grown.wait())
-                for batch in batches:
-                    if messages := _messages(batch, at.more, is_wanted):
-                        yield messages
-                    at = _Position(batch.id)
+                    continue
+                # One write for each read: writes in a row would go on to a reader who has left.
+                if messages := b"".join(_messages(batches, at.more, is_wanted)):
+                    yield messages
+                at = _Position(batches[-1].id)
         except StoreError as error:
             log.error("%s", error)  # the reader comes back with its id, and is told then
         except HTTPException:
@@ -96,15 +97,17 @@ def _read(tx: Tx, after: int) -> tuple[int, list[feed.Batch]]:
     return browsing.oldest_batch(tx), feed.after(tx, after)
 
 
-def _messages(batch: feed.Batch, seen: int, is_wanted: Callable[[Event], bool]) -> bytes:
-    def position(count: int) -> _Position:
-        return _Position(batch.id) if count == len(batch.events) else _Position(batch.id - 1, count)
-
-    return b"".join(
-        _message(position(count), event)
-        for count, event in enumerate(batch.events, 1)
-        if count > seen and is_wanted(event)
-    )
+def _messages(
+    batches: list[feed.Batch], seen: int, is_wanted: Callable[[Event], bool]
+) -> Iterator[bytes]:
+    """Without the `seen` events that the first batch begins with."""
+    for batch in batches:
+        for count, event in enumerate(batch.events[seen:], seen + 1):
+            if is_wanted(event):
+                is_last = count == len(batch.events)
+                at = _Position(batch.id) if is_last else _Position(batch.id - 1, count)
+                yield _message(at, event)
+        seen = 0
 
 
 def _lost(at: _Position) -> bytes:
