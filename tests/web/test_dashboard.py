@@ -4,6 +4,7 @@ import shutil
 from contextlib import asynccontextmanager
 
 import pytest
+import pytest_asyncio
 from fastapi import FastAPI
 from playwright.async_api import async_playwright, expect
 
@@ -22,22 +23,32 @@ HOSTILE = (
 expect.set_options(timeout=30_000)
 
 
-@asynccontextmanager
-async def browsing(address, **options):
-    """A page that has followed the login link. Any script error or broken policy fails the test."""
+on_the_browsers_loop = pytest.mark.asyncio(loop_scope="module")
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         give_up = pytest.fail if os.environ.get("REQUIRE_SERVERS") == "1" else pytest.skip
         give_up("chromium is not on PATH")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium)
-        page, faults = await browser.new_page(**options), []
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=chromium) as browser,
+    ):
+        yield browser
+
+
+@asynccontextmanager
+async def browsing(browser, address, **options):
+    """A page that has followed the login link. Any script error or broken policy fails the test."""
+    async with await browser.new_page(reduced_motion="reduce", **options) as page:
+        faults = []
         page.on("pageerror", faults.append)
         page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
         page.on("dialog", lambda dialog: dialog.accept())
         await page.goto(f"{address}/login?token={TOKEN}")
         yield page
-        await browser.close()
-        assert faults == []
+    assert faults == []
 
 
 def mounted(app):
@@ -50,7 +61,8 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
-async def test_a_routine_is_created_approved_watched_streaming_and_stopped_under_a_prefix():
+@on_the_browsers_loop
+async def test_a_routine_is_created_approved_watched_streaming_and_stopped_under_a_prefix(browser):
     ran = []
 
     def deploy(target: str):
@@ -61,7 +73,7 @@ async def test_a_routine_is_created_approved_watched_streaming_and_stopped_under
     async with (
         serving(agent, None) as runtime,
         listening(runtime, mounted) as address,
-        browsing(f"{address}/ops/agents") as page,
+        browsing(browser, f"{address}/ops/agents") as page,
     ):
         await page.get_by_role("link", name="Create a routine").click()
         await page.get_by_label("What should it do?").fill("Ship it")
@@ -88,7 +100,10 @@ async def test_a_routine_is_created_approved_watched_streaming_and_stopped_under
         await expect(page.get_by_text("Nothing is running yet")).to_be_visible()
 
 
-async def test_hostile_model_output_stays_text_on_every_page_even_without_the_content_policy():
+@on_the_browsers_loop
+async def test_hostile_model_output_stays_text_on_every_page_even_without_the_content_policy(
+    browser,
+):
     def fetch(url: str):
         return HOSTILE
 
@@ -99,7 +114,7 @@ async def test_hostile_model_output_stays_text_on_every_page_even_without_the_co
     async with (
         serving(agent, None) as runtime,
         listening(runtime) as address,
-        browsing(address, bypass_csp=True) as page,
+        browsing(browser, address, bypass_csp=True) as page,
     ):
 
         async def is_inert():
@@ -123,7 +138,8 @@ async def test_hostile_model_output_stays_text_on_every_page_even_without_the_co
             assert await is_inert()
 
 
-async def test_chat_works_by_keyboard_on_a_phone_and_a_redraw_keeps_what_is_being_typed():
+@on_the_browsers_loop
+async def test_chat_works_by_keyboard_on_a_phone_and_a_redraw_keeps_what_is_being_typed(browser):
     go_on = asyncio.Event()
 
     class Slow(ScriptedModel):
@@ -135,7 +151,7 @@ async def test_chat_works_by_keyboard_on_a_phone_and_a_redraw_keeps_what_is_bein
     async with (
         serving(Agent(Slow([Say(["All ", "quiet."]), "tick"])), None) as runtime,
         listening(runtime) as address,
-        browsing(address, viewport={"width": 360, "height": 700}) as page,
+        browsing(browser, address, viewport={"width": 360, "height": 700}) as page,
     ):
         await page.goto(f"{address}/chat")
         await page.get_by_label("Message").focus()
@@ -170,3 +186,4 @@ async def test_the_overview_searches_filters_and_pages(clock):
 
 def test_arguments_are_shown_with_their_invisible_characters_spelled_out():
     assert exact_json("ls \u202e\u200b\x1b é") == '"ls \\u202e\\u200b\\u001b é"'
+    assert exact_json("a\u3164\U000e0101\x7f") == '"a\\u3164\\udb40\\udd01\\u007f"'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 
@@ -13,6 +14,10 @@ _CONTROL = re.compile(
     r"|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # titles, links and the clipboard
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # what is left cannot begin a sequence
     r"|[\u202a-\u202e\u2066-\u2069]"  # these reorder text, which could disguise a command
+)
+# Fillers and variation selectors count as printable, yet show nothing.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
 
@@ -29,6 +34,14 @@ _LONG_WORD = re.compile(r"[A-Za-z0-9_-]{16,}")
 def printable(text: str) -> str:
     """The text without anything that a terminal would obey. Newlines and tabs stay."""
     return _CONTROL.sub("", well_formed(text))
+
+
+def spelled_out(json_text: str) -> str:
+    """The same JSON, with an escape for each character that cannot be seen. Newlines stay."""
+    return "".join(
+        c if c == "\n" or (c.isprintable() and not _BLANK.match(c)) else json.dumps(c)[1:-1]
+        for c in json_text
+    )
 
 
 def clip(text: str, limit: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from wakeful.core.codec import encode
-from wakeful.core.text import printable
+from wakeful.core.text import printable, spelled_out
 from wakeful.gateway.chat_app import Button, ChatApp, Post
 from wakeful.runtime.destinations import SEND_TIMEOUT, NotSent
 from wakeful.runtime.host import Host
@@ -30,7 +30,7 @@ def to_posts(report: Report, longest: int, *, with_buttons: bool) -> list[Post]:
 
 def _request(report: Report, call: WaitingCall, longest: int) -> list[Post]:
     """Whoever approves has been sent all the arguments, with nothing invisible among them."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in encode(call.arguments))
+    shown = spelled_out(encode(call.arguments))
     buttons = [Button(verb.title(), f"{verb} {call.id}") for verb in (APPROVE, REJECT)]
     text = f"{report.routine or 'The agent'} asks to call {call.tool} with:\n{shown}"
     return _fit(text, longest, buttons)

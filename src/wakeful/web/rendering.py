@@ -17,7 +17,7 @@ from markupsafe import Markup
 
 from wakeful.core.codec import well_formed
 from wakeful.core.durations import format_duration
-from wakeful.core.text import clip
+from wakeful.core.text import clip, counted, spelled_out
 from wakeful.routines.budgets import format_amount, format_budget
 from wakeful.runtime.views import TickInfo
 from wakeful.web.site import root_of
@@ -48,8 +48,7 @@ def _parsed(text: str) -> Markup:
 
 def exact_json(value: Any) -> str:
     """JSON in which nothing can hide: invisible and reordering characters are spelled out."""
-    text = json.dumps(value, indent=2, ensure_ascii=False)
-    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+    return spelled_out(json.dumps(value, indent=2, ensure_ascii=False))
 
 
 def dollars(amount: float | None) -> str:
@@ -76,6 +75,7 @@ _templates.filters |= {
     ),
     "budget": format_budget,
     "clip": clip,
+    "counted": counted,
     "dollars": dollars,
     "duration": lambda seconds: format_duration(seconds, parts=2),
     "exact_json": exact_json,

@@ -33,6 +33,8 @@ function describe({ routine, notes, replaces, rehearsal }) {
       : element("p", "", `It first fires on ${clockTime(routine.next_at, routine.tz)}.`),
     element("small", "", more ? `And ${more} more in the next 7 days. ` : "",
       `Times are in ${routine.tz}. The agent is ${routine.agent}.`),
+    element("details", "soft", element("summary", "", element("small", "", "What this assumes")),
+      element("small", "", rehearsal.assumptions.join(" "))),
     ...notes.map((note) => element("p", "banner warn", note)),
   ];
 }
