@@ -40,7 +40,7 @@ def test_each_preset_learns_only_its_own_marker():
 def test_an_agent_that_echoes_its_prompt_neither_completes_nor_goes_quiet():
     text = "```\nLOOP_COMPLETE\n```\n**loop_complete**\nHEARTBEAT_OK"
     for preset in (Loop(text, until=text), Heartbeat(text), Goal(text)):
-        repair = repair_prompt(spec_of(preset), task=text, output=text, last_reply=text)
+        repair = repair_prompt(spec_of(preset), brief=text, output=text, last_reply=text)
         for prompt in (prompt_for(preset, checklist=text, change=text, last_reply=text), repair):
             assert not says_complete(prompt)
             assert read_silence(prompt) == "report"

@@ -2,11 +2,12 @@
 
 import pytest
 
+from tests.support.provider import Provider
 from tests.support.runtimes import outcomes, scripted, serving
-from wakeful import At, ConflictError, Goal, Heartbeat, Loop, UsageError
+from wakeful import At, ConflictError, Goal, Heartbeat, Loop, Runtime, UsageError
 from wakeful.runtime import creation, steering
 from wakeful.runtime.runtime import host_of
-from wakeful.testing import Call
+from wakeful.testing import Call, Say
 
 
 async def type_again(runtime, preset):
@@ -94,3 +95,25 @@ async def test_an_item_that_no_replica_would_take_is_refused(clock):
         await runtime.add(Heartbeat(per_replica=True, name="x"))
         with pytest.raises(ConflictError, match="one of its children"):
             await runtime.push("x", "look at the disk")
+
+
+async def test_an_edit_while_a_delayed_reminder_runs_does_not_run_it_again(clock):
+    agent = scripted(lambda _: Say("paid", delay=600), clock)
+    async with serving(agent, clock) as runtime:
+        await runtime.set_budget(ticks="1/hour", tz="UTC")
+        await runtime.add(At("1m", "first"))
+        await runtime.add(At("2m", "pay", name="x"))
+        await clock.advance("65m")
+        await runtime.edit("x", notify_on="end")
+        await clock.advance("5h")
+        assert await outcomes(runtime, "x") == ["skipped", "reported"]
+
+
+async def test_a_routine_stays_on_its_model_when_the_default_changes(clock, monkeypatch):
+    with Provider(["ok"]) as provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+        async with Runtime(clock=clock, model="openai:first") as runtime:
+            await runtime.add(At("1h", "look", name="x"))
+        async with Runtime(clock=clock, model="openai:second") as runtime:
+            tick = await runtime.fire("x", wait=True)
+    assert (provider.requests[0]["model"], tick.model) == ("first", "openai:first")

@@ -188,5 +188,6 @@ async def test_an_outside_agent_is_shown_the_reply_and_the_check_of_a_tick_that_
     async with serving(agent, clock) as runtime:
         await runtime.add(Loop("back up", every="1m", check="echo stale backup; false"))
         await clock.advance("2m")
+    assert prompts[1].startswith(prompts[0])
     assert "attempt 2" in prompts[3]
     assert "stale backup" in prompts[3]

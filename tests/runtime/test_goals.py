@@ -9,6 +9,7 @@ from tests.support.runtimes import (
     gaps,
     judged,
     outcomes,
+    scripted,
     serving,
     verdict,
 )
@@ -126,3 +127,10 @@ async def test_criteria_added_while_a_goal_runs_reach_the_judge(clock):
         await runtime.edit("x", criteria=["the docs are updated"])
         await clock.advance("1h")
     assert "the docs are updated" in agent.judge_model.requests[1].messages[0].text
+
+
+async def test_a_goal_that_is_given_more_than_20_times_has_them_all(clock):
+    steps = iter(range(99))
+    goal = Goal("work", until_cmd=lambda: False, times=25)
+    agent = scripted(lambda _: f"step {next(steps)}")
+    assert await ending(agent, clock, goal) == ("done", "max_iterations_reached", 25)

@@ -181,3 +181,14 @@ async def test_neither_a_heartbeat_nor_its_follow_up_can_write_whatever_is_allow
     agent = scripted(script, tools=[save, "schedule_followup"], policy=Policy(allow=["all"]))
     await heard(agent, clock, Heartbeat(allow_actions=allow_actions), "40m")
     assert (len(agent.model.requests), len(written)) == (4, writes)
+
+
+async def test_a_heartbeat_that_keeps_being_missed_is_overdue_once(clock):
+    agent, told = scripted("HEARTBEAT_OK"), []
+    await heard(agent, clock, Heartbeat(name="x"), 0)
+    for _ in range(3):
+        await clock.advance("50m")
+        told.append(await heard(agent, clock, Heartbeat(name="x"), 1))
+    assert [len(texts) for texts in told] == [0, 1, 0]
+    assert told[1][0].startswith("x is overdue")
+    assert await heard(agent, clock, Heartbeat(name="x"), "1h") == ["x is working again."]

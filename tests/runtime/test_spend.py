@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.runtimes import outcomes, scripted, serving, verdict
-from wakeful import Agent, At, Heartbeat, Loop, ModelError, Price, Response, Usage, UsageError
+from wakeful import Agent, At, Cron, Heartbeat, Loop, ModelError, Price, Response, Usage, UsageError
 from wakeful.testing import Call, Say, ScriptedModel
 
 BY_OUTPUT = Price(0, 100)  # 4,000 tokens cost $0.40
@@ -228,3 +228,28 @@ async def test_a_tick_that_gives_up_its_slot_still_sends_what_the_agent_reported
         await runtime.pause("x")
         assert await outcomes(runtime, "x") == ["skipped"]
         assert (await runtime.reports())[-1].text == "Disk is full"
+
+
+async def test_a_cron_job_that_is_tried_afresh_sees_what_it_has_already_done(clock):
+    def pay():
+        return "paid"
+
+    agent = scripted([Call("pay"), QUOTA, "it was paid", "next"], tools=[pay])
+    async with serving(agent, clock) as runtime:
+        await runtime.add(Cron("0 10 * * *", "pay", tz="UTC", name="x"))
+        await clock.advance("2h")
+        await runtime.edit("x", prompt="pay the rent")
+        await clock.advance("1d")
+    afresh, next_day = ([m.role for m in each.messages] for each in agent.model.requests[2:])
+    assert (afresh, next_day) == (["user", "assistant", "tool", "user"], ["user"])
+
+
+async def test_a_reminder_whose_repair_finds_no_money_is_not_run_again_the_next_day(clock):
+    def pay():
+        return "paid"
+
+    script = [Say(calls=[Call("pay")], usage=Usage(10, 2000)), costing(2000)]
+    async with serving(scripted(script, price=BY_OUTPUT, tools=[pay]), clock) as runtime:
+        await runtime.add(At("1m", "pay", check=lambda: False, cost_budget="0.40/day", name="x"))
+        await clock.advance("2d")
+        assert await outcomes(runtime, "x") == ["stopped"]

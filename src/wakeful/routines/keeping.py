@@ -32,6 +32,7 @@ def after_tick(
         failing_since=since if failed else None,
         counted=state.counted + (spec.count_failed or not failed),
         used=state.used + 1,
+        half_done=False,
         # A tick that broke before it said or checked anything leaves these as they were.
         last_reply=clip(text, _KEPT) or state.last_reply,
         feedback=feedback or (state.feedback if failed else None),

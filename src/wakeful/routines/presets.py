@@ -77,7 +77,7 @@ class Preset:
     until_cmd: str | Function | None = None
     """It is done when this probe passes."""
     max_ticks: int | None = None
-    """It pauses after this many ticks: 100 for a loop with no `times`, 20 for a goal. 0 is off."""
+    """It pauses after this many ticks: with no `times`, 100 for a loop, 20 for a goal. 0 is off."""
     max_failures: int | None = None
     """It pauses after this many failed ticks in a row: 3 for a loop or a goal. 0 is off."""
 

@@ -68,11 +68,11 @@ def tick_prompt(
     )
 
 
-def repair_prompt(spec: RoutineSpec, *, task: str, output: str, last_reply: str | None) -> str:
+def repair_prompt(spec: RoutineSpec, *, brief: str, output: str, last_reply: str | None) -> str:
     """The message that gives an agent its one chance after a failed check."""
     command = f" `{spec.check.target}`" if spec.check and spec.check.kind == "command" else ""
     return _join(
-        f"Task: {task}",
+        brief,
         _data("Your last reply", last_reply, _REPLY),
         _data(f"The check{command} failed. Its output", output or "(none)", _OUTPUT),
         "Fix the cause and say what you did. The check will run once more.",

@@ -33,13 +33,14 @@ DEFAULT_PACE = (60.0, 900.0)
 
 _FIXED_RATE_INTERVAL = 180.0
 _PROBE_TIMEOUT = 300.0
+_MAX_TICKS: dict[Kind, int] = {"loop": 100, "goal": 20}
 _NOTIFY_ON: dict[Kind, NotifyOn] = {"loop": "change", "heartbeat": "change", "goal": "end"}
 
 
 def kind_defaults(kind: Kind, *, times: int | None, say: bool) -> dict[str, Any]:
     """The settings that a preset chooses when its user does not."""
     return {
-        "max_ticks": 20 if kind == "goal" else 100 if kind == "loop" and not times else 0,
+        "max_ticks": 0 if times else _MAX_TICKS.get(kind, 0),
         "max_failures": 3 if kind in ("loop", "goal") else 0,
         "allow_actions": kind != "heartbeat",
         # Fixed text never changes, so `change` would deliver it only once a day.

@@ -61,6 +61,7 @@ class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fingerprint: str = ""  # of the last reply
     repeats: int = 0  # ticks in a row with that fingerprint
     last_reply: str | None = None
+    half_done: bool = False  # a tick made calls and then gave up its slot, to be tried afresh
     feedback: str | None = None  # why the last tick did not finish the job
     sent: dict[str, float] = {}  # when the last tick's reports went out, by key
     last_reports: tuple[str, ...] = ()

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from wakeful.core.text import clip
 from wakeful.routines.outcomes import Reading, messages
 from wakeful.routines.replies import fingerprint
+from wakeful.routines.schedule import period
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.state import Declared, Draft, Findings, State
+from wakeful.routines.state import Declared, Draft, Findings, Routine, State, Tick
 
-_REPEAT_AFTER = 24 * 3600.0
+_DAY = 86400.0
 _REMEMBERED_REPORTS = 3
 
 
@@ -51,6 +52,21 @@ def recovery(spec: RoutineSpec, state: State) -> tuple[State, list[Draft]]:
     return replace(state, alerted=False, failure_told=False), [notice]
 
 
+def missed(before: Routine, state: State, tick: Tick, detail: str) -> tuple[State, list[Draft]]:
+    """One miss of a frequent routine is a laptop's nap. Two running may be the start of many."""
+    name = before.spec.name
+    if (period(before.spec.schedule, tick.due_at) or 0) >= _DAY:
+        text = f"{name} was missed. {detail} To run it: wakeful fire {name}"
+        return state, [Draft("notice", text)]
+    if before.state.reason == "too_late" and not state.alerted:
+        return replace(state, alerted=True), [overdue(name, "two ticks in a row were missed")]
+    return state, []
+
+
+def overdue(name: str, cause: str) -> Draft:
+    return Draft("notice", f"{name} is overdue: {cause}. To see why: wakeful why {name}")
+
+
 def _declared(spec: RoutineSpec, found: Findings) -> list[Declared]:
     wanted = {each.call_id for each in found.declared if not each.failed}
     return [each for each in messages(spec, found) if each.call_id in wanted]
@@ -72,7 +88,7 @@ def _results(
     for each in said:
         key = fingerprint(each.key or each.text)
         last = state.sent.get(key)
-        is_repeat = last is not None and now - last < _REPEAT_AFTER
+        is_repeat = last is not None and now - last < _DAY
         held_back = is_repeat and (spec.notify_on == "change" or each.key is not None)
         if (is_wanted or each.call_id) and not held_back:
             texts.append(each.text)

@@ -19,8 +19,8 @@ from wakeful.routines.budgets import Balance
 from wakeful.routines.outcomes import Reading, claims_complete, messages, probes_agree, read_tick
 from wakeful.routines.prompts import condition
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.state import Change, Draft, Findings, Routine, State, Status, Tick
-from wakeful.routines.telling import recovery, tell
+from wakeful.routines.state import Change, Findings, Routine, State, Status, Tick
+from wakeful.routines.telling import missed, recovery, tell
 from wakeful.routines.times import local_time
 
 CHANGED = "routine_changed"  # why a tick was interrupted
@@ -29,7 +29,6 @@ _PATIENCE = 3  # judge failures, or identical turns of a goal, before it pauses
 _MOST_PAYLOADS = 100
 _GATE_POLL = 60.0  # a goal has no next slot to wait for when a gate turns it away
 _PROCESS_POLL = 5.0
-_DAY = 86400.0
 
 # What people do
 
@@ -51,7 +50,7 @@ def change(old: Routine, spec: RoutineSpec, now: float, *, restart: bool) -> Sta
             state = replace(state, reason=None, counted=0, feedback=None, sent={})
     elif state.reason == "max_iterations_reached" and has_ticks_left:
         state = _renewed(state)
-    elif state.status == "active" and state.reason == "budget" and not (retimed or old.recurs):
+    elif state.reason == "budget" and old.due_at and not (retimed or old.recurs):
         return replace(state, next_at=_later(state, now))  # it has no slot at which to look again
     elif not retimed or state.status in ("done", "stopped"):
         return state
@@ -299,7 +298,7 @@ def _ending(
     if spec.times and state.counted >= spec.times:
         return "done", "max_iterations_reached", f"It has had its {counted(spec.times, 'tick')}."
     if state.judge_failures >= _PATIENCE:
-        return "paused", "judge_unavailable", f"The judge keeps failing: {found.judge_error}"
+        return "paused", "judge_unavailable", f"The judge keeps failing. {found.judge_error}"
     if spec.kind == "goal" and state.repeats >= _PATIENCE:
         return "paused", "stalled", f"{_PATIENCE} turns gave the same reply and evidence."
     if 0 < spec.max_ticks <= state.used:
@@ -325,11 +324,8 @@ def _miss(routine: Routine, tick: Tick) -> Change:
     late = format_duration(now - tick.due_at, parts=2)
     detail = f"The tick due at {local_time(tick.due_at, spec.schedule.tz)} was {late} late."
     skipped = skip(routine, tick, "too_late", now, detail=detail)
-    notice = Draft(
-        "notice", f"{spec.name} was missed. {detail} To run it: wakeful fire {spec.name}"
-    )
-    is_rare = (schedule.period(spec.schedule, tick.due_at) or 0) >= _DAY
-    return Change(skipped.state, replace(skipped.tick, outcome="missed"), (notice,) * is_rare)
+    state, reports = missed(routine, skipped.state, tick, detail)
+    return Change(state, replace(skipped.tick, outcome="missed"), tuple(reports))
 
 
 def _first_due(spec: RoutineSpec, now: float) -> float | None:

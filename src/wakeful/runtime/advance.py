@@ -188,7 +188,7 @@ async def _persons_turn(running: Running) -> Commit:
 
 async def _tick(running: Running, spec: RoutineSpec) -> Commit:
     while True:
-        result = await _answer(running, spec)
+        result = _with_first_try(await _answer(running, spec), running.turn.unchecked)
         if result.held or (result.error and result.error.kind in ("wait", "unreachable")):
             return partial(_conclude, running, Findings(result=result))
         try:
@@ -213,6 +213,14 @@ async def _answer(running: Running, spec: RoutineSpec) -> TurnResult:
     return await running.run()
 
 
+def _with_first_try(result: TurnResult, first: TurnResult | None) -> TurnResult:
+    """A repair that gets nowhere must not pass for a tick that did nothing."""
+    if first is None:
+        return result
+    counts = ("steps", "calls", "failed_calls")
+    return replace(result, **{n: getattr(result, n) + getattr(first, n) for n in counts})
+
+
 def _deserves_repair(running: Running, spec: RoutineSpec, found: Findings) -> bool:
     """An agent gets one chance after a failed check. A goal's chance is its next turn."""
     check = found.check
@@ -225,9 +233,10 @@ def _ask_for_repair(running: Running, spec: RoutineSpec, found: Findings, tx: Tx
     assert running.agent and found.check
     _charge_outside(tx, running, found.result)
     turn = replace(turns.get(tx, running.turn.id) or running.turn, unchecked=found.result)
-    last_reply = found.result.text if running.agent.outside else None
-    task = turn.task or spec.prompt
-    prompt = repair_prompt(spec, task=task, output=found.check.output, last_reply=last_reply)
+    brief, last_reply = f"Task: {turn.task or spec.prompt}", None
+    if running.agent.outside:  # it remembers nothing, not even its checklist or what it watches
+        brief, last_reply = running.history[0].text, found.result.text
+    prompt = repair_prompt(spec, brief=brief, output=found.check.output, last_reply=last_reply)
     turns.save(tx, turn)
     turns.set_checkpoint(tx, turn.id, None, progress=True)
     turns.append(tx, turn.conversation, turn.id, [UserMessage(prompt)])

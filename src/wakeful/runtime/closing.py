@@ -128,6 +128,10 @@ def give_up_slot(tx: Tx, turn: StoredTurn, until: float | None) -> None:
         reason, detail = tick.reason or "waiting", tick.detail
         skipped = transitions.skip(routine, tick, reason, tx.now, detail=detail, until=until)
         state = replace(skipped.state, payloads=turn.payloads + skipped.state.payloads)
+        if turn.result and turn.result.calls:
+            state = replace(state, half_done=True)
+        else:
+            turns.leave_out(tx, turn.id)
         owed = tuple(Draft("result", each.text) for each in turn.declared)
         records.commit(tx, routine, Change(state, skipped.tick, owed))
 

@@ -61,7 +61,7 @@ async def _judge(running: Running, spec: RoutineSpec, found: Findings) -> None:
         return
     found.verdict, found.judged = read_verdict(answer), condition
     if found.verdict is None:
-        found.judge_error = f"Its answer held no verdict: {clip(answer, 200)!r}"
+        found.judge_error = f"The judge gave no verdict: {clip(answer, 200)!r}."
 
 
 async def _is_all_clear(running: Running, text: str) -> bool:

@@ -12,6 +12,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from wakeful.core.clock import to_datetime
+from wakeful.routines import telling
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.terms import BUILT, Terms, agent_needs, routine_needs
@@ -177,8 +178,8 @@ def _sweep_page(place: Place, tx: Tx) -> tuple[float | None, Place | None]:
 def _tell_overdue(tx: Tx, routine: Routine) -> None:
     spec = routine.spec
     due = local_time(routine.slot_at or tx.now, spec.schedule.tz)
-    text = f"{spec.name} is overdue: it was due at {due}. To see why: wakeful why {spec.name}"
-    records.issue(tx, Terms.of(spec), "notice", text)
+    notice = telling.overdue(spec.name, f"it was due at {due}")
+    records.issue(tx, Terms.of(spec), notice.kind, notice.text)
     routines.save_state(tx, Routine(spec, replace(routine.state, alerted=True)))
 
 

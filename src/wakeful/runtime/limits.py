@@ -43,13 +43,15 @@ def note_spent(tx: Tx, terms: Terms, spent: Balance) -> str:
 
 def describe_spent(spent: Balance, tz: str) -> str:
     whose = describe_account(spent.account).replace("the", "The", 1)
-    used = format_amount(spent.budget.unit, spent.spent)
+    used = f"{format_amount(spent.budget.unit, spent.spent)} used"
+    if not exhausted([spent]):
+        used += ", and the rest is too little for its next call"
     then = (
         f"Ticks are skipped until {local_time(spent.end, tz)}."
         if spent.budget.period
         else "What it pays for is paused: raise it, then resume."
     )
-    return f"{whose}, {format_budget(spent.budget)}, is spent ({used} used). {then}"
+    return f"{whose}, {format_budget(spent.budget)}, is spent ({used}). {then}"
 
 
 def forget_routine(tx: Tx, name: str) -> None:

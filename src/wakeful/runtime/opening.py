@@ -71,7 +71,7 @@ def open_tick(
     )
     turns.add(tx, turn)
     if agent and not spec.say and not looked.failure:
-        if spec.kind == "cron" and spec.conversation == spec.name:  # never empty someone else's
+        if _starts_empty(routine):
             turns.replace_context(tx, spec.conversation, ())
         prompt = _prompt(routine, tick, task or spec.prompt, looked, agent)
         turns.append(tx, spec.conversation, turn.id, [UserMessage(prompt)])
@@ -97,6 +97,12 @@ def reopen(tx: Tx, unfinished: OpenTurn, routine: Routine | None) -> OpenTurn:
         started = TickStarted(to_datetime(tick.due_at), resumed=True)
         tx.events.append(records.labelled(started, Terms.of(routine.spec, tick.number), turn.id))
     return unfinished._replace(turn=turn)
+
+
+def _starts_empty(routine: Routine) -> bool:
+    """A cron job empties nobody else's context, and must see what it did so as not to repeat it."""
+    spec = routine.spec
+    return spec.kind == "cron" and spec.conversation == spec.name and not routine.state.half_done
 
 
 def _prompt(routine: Routine, tick: Tick, task: str, looked: Looked, agent: BaseAgent) -> str:
