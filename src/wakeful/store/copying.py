@@ -31,7 +31,7 @@ def copy_store(source: str, target: str, *, lease: float) -> dict[str, int]:
         if (reading := old.connect(create=False)) is None:
             raise NotFoundError(f"There is no store at {old.location}.")
         with closing(reading):
-            old.begin(reading, write=True)  # a write meanwhile would be left behind
+            old.begin(reading.cursor(), write=True)  # a write meanwhile would be left behind
             if alive := reading.execute(_ALIVE, {"now": time.time(), "lease": lease}).fetchone():
                 raise ConflictError(
                     f"{alive[0]} is still working on {old.location}. Stop it first; "
