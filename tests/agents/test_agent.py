@@ -6,7 +6,7 @@ import pytest
 from tests.support.provider import Provider, Raw
 from wakeful.agents.agent import Agent
 from wakeful.core.codec import encode
-from wakeful.core.errors import ConflictError, UsageError
+from wakeful.core.errors import ConflictError, ModelError, UsageError
 from wakeful.core.events import RetryScheduled
 from wakeful.core.messages import Image, Usage
 from wakeful.models.base import Price
@@ -195,3 +195,17 @@ async def test_a_scripted_model_keeps_to_max_output_and_says_when_its_script_is_
 
     assert (await agent.run("One.")).usage == Usage(5, 300)
     assert "no more replies" in (await agent.run("Two.")).error.message
+
+
+async def test_a_retry_goes_to_the_model_that_was_switched_to(clock):
+    down = ScriptedModel(lambda request: ModelError("transient", "Overloaded."))
+    turn = Agent(down).stream("Go.", clock=clock)
+
+    async def watch():
+        async for event in turn:
+            if event.type == "retry_scheduled":
+                turn.switch_model(ScriptedModel(["Here."], name="other"))
+
+    await clock.run(watch())
+
+    assert (turn.result.text, len(down.requests)) == ("Here.", 1)

@@ -63,7 +63,7 @@ class EarlyStart(Protocol):
 async def ask(model: Model, request: Request, *, emit: Emit, clock: Clock) -> Answered:
     """One call without tools, for its text."""
     total = Progress()
-    reply = await Caller(emit, clock, RETRIES, total.spend).call(model, request)
+    reply = await Caller(emit, clock, RETRIES, total.spend).call(lambda: model, request)
     return Answered(reply.message.text, total.usage, total.cost_usd)
 
 
@@ -74,12 +74,17 @@ class Caller:
     retries: int
     spend: Callable[[Usage, float | None], None]  # told of every attempt that used tokens
 
-    async def call(self, model: Model, request: Request, early: EarlyStart | None = None) -> Reply:
-        """Try until there is a whole reply, or raise the `ModelError` that ended the trying."""
+    async def call(
+        self, model: Callable[[], Model], request: Request, early: EarlyStart | None = None
+    ) -> Reply:
+        """Try until there is a whole reply, or raise the `ModelError` that ended the trying.
+
+        `model` is asked at each attempt, since a failing model is the one that people switch from.
+        """
         attempt = 1
         while True:
             try:
-                return await self._attempt(model, request, attempt, early)
+                return await self._attempt(model(), request, attempt, early)
             except ModelError as error:
                 if early:
                     await early.withdraw()

@@ -116,7 +116,7 @@ class Speaker:
 
     async def _call(self, request: Request, early: EarlyStart | None = None) -> Reply:
         async with self._interruptible:
-            return await self._caller.call(self._metered, request, early)
+            return await self._caller.call(lambda: self._metered, request, early)
 
     def _spend(self, last: Usage, cost_usd: float | None) -> None:
         total = self._progress

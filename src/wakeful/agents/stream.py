@@ -71,7 +71,7 @@ class TurnStream:
             self._replacement = history
 
     def switch_model(self, model: str | Model) -> None:
-        """Use another model from the next step."""
+        """Use another model from the next call, which may be a retry."""
         opened = to_model(model)
         self._connections.append(opened)
         if self._hold:
