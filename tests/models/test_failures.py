@@ -97,3 +97,8 @@ def test_a_message_names_the_fix_and_is_safe_to_show():
 def test_a_server_that_does_not_stream_is_named_and_not_paid_again(opening):
     failure = classify(None, opening)
     assert (failure.kind, "without streaming" in failure.message) == ("fatal", True)
+
+
+def test_an_error_in_the_shape_of_a_reply_is_still_that_error():
+    failure = classify(None, '{"choices": [], "error": {"code": 502, "message": "Upstream."}}')
+    assert (failure.kind, "Upstream." in failure.message) == ("transient", True)

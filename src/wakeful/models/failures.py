@@ -33,8 +33,10 @@ _BAD_KEY = re.compile(r"invalid_api_key|api key not valid|incorrect api key|vali
 _NO_MODEL = re.compile(r"model_not_found|model not exist|invalid model|not a valid model")
 # Groq reports a malformed call as a bad request, but the next sample may be sound.
 _MODEL_SLIPPED = re.compile(r"tool_use_failed|output_parse_failed")
-# How a whole reply opens, in any of the protocols.
-_UNSTREAMED = re.compile(r'\s*\{.*?("choices"|"role":\s*"assistant"|"object":\s*"response")', re.S)
+# How a whole reply opens, in any of the protocols, unless it carries an error.
+_UNSTREAMED = re.compile(
+    r'(?!.*"error":\s*[{"])\s*\{.*?("choices"|"role":\s*"assistant"|"object":\s*"response")', re.S
+)
 
 # An error inside a stream has no status of its own.
 _STATUS_OF_TYPE = {
