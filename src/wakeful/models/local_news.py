@@ -37,7 +37,8 @@ News = Note | Advanced | Ready | Failed
 
 
 def tell(news: News) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(news) + b"\n")
+    # llama.cpp logs to the same pipe from a thread of its own, and may be in the middle of a line.
+    sys.stdout.buffer.write(b"\n%s\n" % msgspec.json.encode(news))
     sys.stdout.buffer.flush()
 
 
