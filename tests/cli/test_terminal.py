@@ -85,7 +85,7 @@ def test_a_loop_streams_takes_an_answer_from_elsewhere_and_counts_down_to_its_fo
         terminal.wait_for("next in 1h")
         (booked,) = (each for each in wakeful("list", "--json").json if each["parent"])
         wakeful("fire", booked["name"])
-        terminal.wait_for("60 tokens, $0.0800")
+        terminal.wait_for("60 tokens, $0.08")
         assert terminal.process.wait(60) == 0
     assert (tmp_path / "a").exists()
     assert terminal.shown.count("Booked it.") == terminal.shown.count("Looked again.") == 1

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from wakeful.cli.common import counted, note, open_runtime, show, show_json, show_table
+from wakeful.cli.common import note, open_runtime, show, show_json, show_table
 from wakeful.cli.flags import AsJson, OfScope
+from wakeful.core.text import counted
 from wakeful.routines.budgets import describe_account, format_amount
 from wakeful.routines.times import local_time
 from wakeful.runtime.usage import BudgetInfo, Spending, account_for
@@ -110,12 +111,8 @@ def _show_spending(found: Spending, days: int) -> None:
 
 def _cost(whole: float | None, known: float) -> str:
     if whole is None:
-        return f"{_dollars(known)} + unknown" if known else "unknown"
-    return _dollars(whole)
-
-
-def _dollars(amount: float) -> str:
-    return format_amount("usd", amount)
+        return f"{format_amount('usd', known)} + unknown" if known else "unknown"
+    return format_amount("usd", whole)
 
 
 def _show_budgets(budgets: Sequence[BudgetInfo]) -> None:

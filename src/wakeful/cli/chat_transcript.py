@@ -9,9 +9,8 @@ from typing import Protocol
 
 from wakeful.cli.asking import describe_arguments
 from wakeful.cli.common import one_line
-from wakeful.cli.render import tick_summary
+from wakeful.cli.render import activity, tick_summary
 from wakeful.core import events as ev
-from wakeful.core.codec import encode
 from wakeful.core.messages import AssistantMessage, Message, UserMessage
 from wakeful.core.text import clip, mask
 from wakeful.routines.replies import without_markers
@@ -102,7 +101,7 @@ class Transcript:
             case ev.ToolCalled():
                 self._calls.append(event.call_id)
                 self._flush(event)
-        if line := _activity(event):
+        if line := activity(event):
             self._view.aside(mask(line[0][:4000]), line[1])
 
     def _grow(self, delta: ev.TextDelta) -> None:
@@ -166,20 +165,3 @@ class Transcript:
 
     def _heading(self, event: ev.Event) -> None:
         self._view.note(f"\n● {event.routine} · tick {event.tick} · {datetime.now():%H:%M}", "cyan")
-
-
-def _activity(event: ev.Event) -> tuple[str, str] | None:
-    """A line about the work, and its style."""
-    if isinstance(event, ev.ToolCalled):
-        return f"→ {event.name} {encode(event.arguments)}", "cyan"
-    if isinstance(event, ev.ToolProgress):
-        return f"… {event.name}: {event.message}", "dim"
-    if isinstance(event, ev.ToolFailed):
-        return f"✗ {event.name}: {event.text}", "red"
-    if isinstance(event, ev.RetryScheduled):
-        return f"Attempt {event.attempt} failed, and is tried again: {event.error}", "yellow"
-    if isinstance(event, ev.CompactionStarted):
-        return "Summarising the older messages.", "dim"
-    if isinstance(event, ev.CompactionEnded) and event.error:
-        return f"They could not be summarised: {event.error}", "yellow"
-    return None

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from wakeful.cli.common import counted, one_line
+from wakeful.cli.common import one_line
 from wakeful.core.durations import format_duration
-from wakeful.core.text import mask
+from wakeful.core.text import counted, mask
 from wakeful.routines.schedule import grace
 from wakeful.routines.spec import Probe, RoutineSpec
 from wakeful.routines.state import Routine

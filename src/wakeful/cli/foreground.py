@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from wakeful.cli.asking import ask, can_ask, say_how_to_answer
-from wakeful.cli.common import FAILED, FINISHED, INTERRUPTED, PAUSED, counted
+from wakeful.cli.common import FAILED, FINISHED, INTERRUPTED, PAUSED
 from wakeful.cli.render import Renderer, spending
 from wakeful.cli.waiting import (
     DRAINING,
@@ -24,6 +24,7 @@ from wakeful.cli.waiting import (
     until,
     warn_of_unsent,
 )
+from wakeful.core.text import counted
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine, State
 from wakeful.runtime import steering

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Argument
 
-from wakeful.cli.common import counted, note, refuse_in_tick, show
+from wakeful.cli.common import note, refuse_in_tick, show
 from wakeful.core.settings import load_settings
+from wakeful.core.text import counted
 from wakeful.store.copying import copy_store
 
 

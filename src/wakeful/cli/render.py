@@ -11,8 +11,6 @@ from datetime import datetime
 
 from wakeful.cli.common import (
     ERASE_LINE,
-    counted,
-    dollars,
     is_terminal,
     note,
     one_line,
@@ -25,7 +23,8 @@ from wakeful.core import events as ev
 from wakeful.core.codec import encode
 from wakeful.core.durations import format_duration
 from wakeful.core.messages import Usage
-from wakeful.core.text import mask, printable
+from wakeful.core.text import counted, mask, printable
+from wakeful.routines.budgets import format_amount
 
 _TICK_STYLES = {"failed": "red", "interrupted": "yellow", "waiting": "yellow", "missed": "yellow"}
 _HELD_BACK: dict[str | None, str] = {
@@ -37,7 +36,7 @@ _HELD_BACK: dict[str | None, str] = {
 def spending(usage: Usage, cost: float | None) -> str:
     """Such as `1,204 tokens, $0.0031`. It is empty when nothing was used."""
     tokens = [counted(usage.total_tokens, "token")] if usage.total_tokens else []
-    return ", ".join([*tokens, dollars(cost)] if cost else tokens)
+    return ", ".join([*tokens, format_amount("usd", cost)] if cost else tokens)
 
 
 def tick_outcome(outcome: str, reason: str | None) -> str:
@@ -50,6 +49,25 @@ def tick_summary(tick: ev.TickEnded) -> str:
     if tick.detail:
         summary += f": {one_line(mask(tick.detail))}"
     return " · ".join(filter(None, [summary, spending(tick.usage, tick.cost_usd)]))
+
+
+def activity(event: ev.Event) -> tuple[str, str] | None:
+    """A line about the work that is going on, and its style."""
+    match event:
+        case ev.ToolCalled():
+            return f"→ {event.name} {encode(event.arguments)}", "cyan"
+        case ev.ToolProgress():
+            return f"… {event.name}: {event.message}", "dim"
+        case ev.ToolFailed():
+            return f"✗ {event.name}: {event.text}", "red"
+        case ev.RetryScheduled():
+            delay = format_duration(round(event.delay, 1))
+            return f"Trying again in {delay}: {event.error}", "yellow"
+        case ev.CompactionStarted():
+            return "Summarising the older messages.", "dim"
+        case ev.CompactionEnded() if event.error:
+            return f"They could not be summarised: {event.error}", "yellow"
+    return None
 
 
 class Renderer:
@@ -89,8 +107,14 @@ class Renderer:
                 self._report(event)
             case ev.TurnEnded():
                 self.end_line()
-            case _:
-                self._activity(event)
+            case ev.ToolSucceeded() if is_terminal(sys.stderr):  # a log keeps no file's contents
+                self._aside(f"  ← {event.text[:1000] or '(nothing)'}")
+            case ev.CompactionEnded() if event.replaced:
+                self._aside(f"  Summarised {counted(event.replaced, 'older message')}.")
+            case ev.ApprovalAnswered() if event.status != "void":
+                self._aside(f"  {event.id} is {event.status}.")
+            case _ if line := activity(event):
+                self._aside(f"  {line[0]}", line[1])
 
     def answer(self, text: str) -> None:
         """A result. What has just streamed is not shown a second time."""
@@ -151,28 +175,6 @@ class Renderer:
                 self.note(ending.lstrip() + cause, "bold")
         elif report.kind != "approval":  # whoever shows these events asks, or says how to answer
             self.note(report.text, "bold")
-
-    def _activity(self, event: ev.Event) -> None:
-        match event:
-            case ev.ToolCalled():
-                self._aside(f"  → {event.name} {encode(event.arguments)}", "cyan")
-            case ev.ToolProgress():
-                self._aside(f"    {event.name}: {event.message}")
-            case ev.ToolSucceeded() if is_terminal(
-                sys.stderr
-            ):  # a log should not keep file contents
-                self._aside(f"  ← {event.text[:1000] or '(nothing)'}")
-            case ev.ToolFailed():
-                self._aside(f"  ✗ {event.name}: {event.text[:1000]}", "red")
-            case ev.RetryScheduled():
-                delay = format_duration(round(event.delay, 1))
-                self._aside(f"  Trying again in {delay}: {event.error}", "yellow")
-            case ev.CompactionEnded() if event.error:
-                self._aside(f"  The history could not be summarised: {event.error}", "yellow")
-            case ev.CompactionEnded() if event.replaced:
-                self._aside(f"  Summarised {counted(event.replaced, 'older message')}.")
-            case ev.ApprovalAnswered() if event.status != "void":
-                self._aside(f"  {event.id} is {event.status}.")
 
     def _aside(self, text: str, style: str = "dim") -> None:
         indent = len(text) - len(text.lstrip(" "))

@@ -9,19 +9,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from wakeful.cli.common import (
-    FAILED,
-    FINISHED,
-    PAUSED,
-    counted,
-    note,
-    open_runtime,
-    show,
-    warn_if_no_worker,
-)
+from wakeful.cli.common import FAILED, FINISHED, PAUSED, note, open_runtime, show, warn_if_no_worker
 from wakeful.cli.flags import Name
 from wakeful.cli.inputs import read_prompt
 from wakeful.core.events import Event
+from wakeful.core.text import counted
 from wakeful.runtime.runtime import Runtime, host_of
 from wakeful.runtime.views import RoutineInfo
 

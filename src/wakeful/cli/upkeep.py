@@ -6,17 +6,10 @@ from typing import Annotated
 
 import typer
 
-from wakeful.cli.common import (
-    counted,
-    note,
-    open_runtime,
-    show,
-    show_json,
-    show_table,
-    warn_if_no_worker,
-)
+from wakeful.cli.common import note, open_runtime, show, show_json, show_table, warn_if_no_worker
 from wakeful.cli.flags import AsJson
 from wakeful.core.errors import UsageError
+from wakeful.core.text import counted
 
 ReportId = Annotated[
     str | None, typer.Argument(metavar="[ID]", help="A report's id. By default, all of them.")

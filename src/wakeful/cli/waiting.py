@@ -8,8 +8,9 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from wakeful.cli.common import counted, warn
+from wakeful.cli.common import warn
 from wakeful.core.events import Emit
+from wakeful.core.text import counted
 from wakeful.runtime.host import Host, end_tasks
 from wakeful.runtime.runtime import Runtime, host_of, worker_of
 from wakeful.runtime.watching import Watcher

@@ -124,7 +124,7 @@ def _destinations(settings: Settings, names: object) -> list[str]:
     if not all(isinstance(name, str) and name in known for name in several):
         choice = f"Choose among: {', '.join(known)}." if known else "None has been set up."
         raise UsageError(f"`notify` takes names of destinations that the owner set up. {choice}")
-    return [known[name] for name in several]
+    return [known[str(name)] for name in several]
 
 
 def _check_pace(host: Host, spec: RoutineSpec) -> None:

@@ -11,6 +11,7 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
 from wakeful.core.messages import AssistantMessage, Message
 from wakeful.models.tokens import estimate_tokens
+from wakeful.routines.budgets import format_amount
 from wakeful.runtime.host import Host
 from wakeful.runtime.views import (
     Approval,
@@ -48,7 +49,7 @@ class Standing(Struct, kw_only=True):
         if self.cost_usd is None:
             parts.append(f"{_short(self.tokens)} tokens")
         else:
-            parts.append(f"${self.cost_usd:.{4 if 0 < self.cost_usd < 0.1 else 2}f}")
+            parts.append(format_amount("usd", self.cost_usd))
         return " · ".join(parts)
 
 
