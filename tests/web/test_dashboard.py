@@ -10,7 +10,7 @@ from playwright.async_api import async_playwright, expect
 
 from tests.support.runtimes import scripted, serving
 from tests.support.web import TOKEN, client_of, listening
-from wakeful import Agent, Cron, Loop, Policy, Runtime, create_app
+from wakeful import Agent, Cron, Loop, ModelError, Policy, Runtime, create_app
 from wakeful.testing import Call, Say, ScriptedModel
 from wakeful.web.rendering import exact_json
 
@@ -182,6 +182,17 @@ async def test_the_overview_searches_filters_and_pages(clock):
         assert await shown("q=SHOP_&page=2") == ["shop_51", "shop_00"]
         assert await shown("status=stopped") == ["shop_00"]
         assert await shown("q=%25") == []
+
+
+async def test_the_chat_shows_why_a_turn_failed_though_nobody_waited_for_it(clock):
+    script = [ModelError("error", "The key is refused.", refused=True), "fine"]
+    async with serving(scripted(script), clock) as runtime:
+        client, shown = client_of(create_app(runtime, token=TOKEN)), []
+        for _ in script:
+            await runtime.conversation("dashboard").send("hello")
+            await clock.advance("1h")
+            shown.append("turn failed: The key is refused." in (await client.get("/chat")).text)
+    assert shown == [True, False]
 
 
 def test_arguments_are_shown_with_their_invisible_characters_spelled_out():

@@ -66,15 +66,30 @@ async def test_a_reader_is_told_when_what_followed_its_id_has_been_pruned(clock)
 
 
 async def test_a_reader_who_leaves_in_the_middle_of_old_events_fills_no_log(caplog):
-    async with Runtime(scripted("fine")) as runtime, listening(runtime) as address:
+    has_left = asyncio.Event()
+
+    def leaving_at_the_first_event(app):
+        async def watched(scope, receive, send):
+            async def leave_and_send(message):
+                if b"data:" in message.get("body", b""):
+                    reader.close()
+                    has_left.set()
+                await send(message)
+
+            await app(scope, receive, leave_and_send)
+
+        watched.state = app.state
+        return watched
+
+    async with (
+        Runtime(scripted("fine")) as runtime,
+        listening(runtime, leaving_at_the_first_event) as address,
+    ):
         for number in range(20):
             await runtime.add(Loop("look", name=f"x{number}"))
-        reader, writer = await asyncio.open_connection(*address.removeprefix("http://").split(":"))
-        writer.write(request_for("after=0"))
-        await reader.readline()
-        writer.transport.abort()
-        async with events_at(address, "after=0") as until:
-            await until("routine_changed")
+        with socket.create_connection(address.removeprefix("http://").split(":")) as reader:
+            reader.sendall(request_for("after=0"))
+            await asyncio.wait_for(has_left.wait(), 60)
     assert caplog.messages == []
 
 

@@ -44,6 +44,14 @@ _MESSAGES = Query(
         .limit(bindparam("most"))
     )
 )
+_LAST_TURN = Query(
+    lambda: (
+        select(_e.turn)
+        .where(_e.conversation == bindparam("of"), _e.turn.is_not(None))
+        .order_by(_e.id.desc())
+        .limit(1)
+    )
+)
 _OLDEST_BATCH = Query(lambda: select(func.min(events.c.id)))
 _BATCH_BEFORE = Query(
     lambda: (
@@ -70,6 +78,12 @@ def messages_before(tx: Tx, conversation: str, before: int, most: int) -> list[t
     """The newest before that number, oldest first, each with its own."""
     rows = tx.all(_MESSAGES, of=conversation, before=before, most=most)
     return [(number, _message.decode(body)) for number, body in reversed(rows)]
+
+
+def last_turn(tx: Tx, conversation: str) -> str | None:
+    """The id of the newest turn in which anything was said."""
+    turn: str | None = tx.value(_LAST_TURN, of=conversation)
+    return turn
 
 
 def reports_before(tx: Tx, before: int, most: int, **equal: str | None) -> list[tuple[int, Report]]:

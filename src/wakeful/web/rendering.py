@@ -17,7 +17,7 @@ from markupsafe import Markup
 
 from wakeful.core.codec import well_formed
 from wakeful.core.durations import format_duration
-from wakeful.core.text import clip, counted, spelled_out
+from wakeful.core.text import clip, counted, mask, spelled_out
 from wakeful.routines.budgets import format_amount, format_budget
 from wakeful.runtime.views import TickInfo
 from wakeful.web.site import root_of
@@ -80,6 +80,7 @@ _templates.filters |= {
     "duration": lambda seconds: format_duration(seconds, parts=2),
     "exact_json": exact_json,
     "markdown": markdown,
+    "mask": mask,
     "number": "{:,}".format,
     "segment": lambda text: quote(text, safe=""),
     "spent_in": spent_in,

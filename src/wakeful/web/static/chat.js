@@ -12,11 +12,8 @@ function note(tone, ...parts) {
 }
 
 async function send(text) {
-  const { reply, turn } = await api("POST", form.dataset.path, { text, wait: true });
-  if (reply !== null) return note("", element("code", "soft", text), element("pre", "", reply));
-  if (turn.outcome === "failed") note("bad", `The turn failed: ${turn.error?.message ?? turn.reason}`);
-  if (turn.outcome === "stopped") note("warn", `The turn was stopped: ${turn.reason}`);
-  if (turn.outcome === "cancelled") note("", "The turn was cancelled.");
+  const { reply } = await api("POST", form.dataset.path, { text, wait: true });
+  if (reply !== null) note("", element("code", "soft", text), element("pre", "", reply));
 }
 
 form.addEventListener("submit", (event) => {
