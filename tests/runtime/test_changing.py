@@ -117,3 +117,11 @@ async def test_a_routine_stays_on_its_model_when_the_default_changes(clock, monk
         async with Runtime(clock=clock, model="openai:second") as runtime:
             tick = await runtime.fire("x", wait=True)
     assert (provider.requests[0]["model"], tick.model) == ("first", "openai:first")
+
+
+async def test_the_same_words_about_another_subject_replace_nothing(clock):
+    async with Runtime(scripted("ok"), clock=clock) as runtime:
+        for subject in ("a", "b", "a"):
+            await runtime.add(Loop("explain the change", watch=f"file:{subject}"))
+            await runtime.add(Heartbeat(checklist=subject))
+        assert len(await runtime.list()) == 4

@@ -253,3 +253,14 @@ async def test_a_reminder_whose_repair_finds_no_money_is_not_run_again_the_next_
         await runtime.add(At("1m", "pay", check=lambda: False, cost_budget="0.40/day", name="x"))
         await clock.advance("2d")
         assert await outcomes(runtime, "x") == ["stopped"]
+
+
+async def test_a_person_can_fire_through_a_quota_and_an_event_cannot(clock):
+    async with serving(scripted([QUOTA, "back", "still"]), clock) as runtime:
+        for name in "xy":
+            await runtime.add(Heartbeat(every="1h" if name == "x" else "1d", name=name))
+        await clock.advance("61m")
+        assert (await runtime.fire("y", payload="a push", wait=True)).reason == "quota"
+        assert (await runtime.fire("x", wait=True)).text == "back"
+        await clock.advance("1h")
+        assert (await runtime.log("x"))[-1].text == "still"

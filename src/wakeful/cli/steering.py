@@ -43,8 +43,8 @@ async def resume(name: Name) -> None:
 async def stop(name: Name) -> None:
     """End a routine now, whatever it is doing, and cancel its follow-ups. Its history stays."""
     async with _steering(name) as (runtime, _):
-        status = (await runtime.stop(name)).status
-    show(f"{name} is {'stopped' if status == 'stopped' else f'already {status}'}.")
+        is_done = (await runtime.stop(name)).status == "done"
+    show(f"{name} is {'already done, and has no follow-ups left' if is_done else 'stopped'}.")
 
 
 async def fire(

@@ -63,7 +63,7 @@ def to_spec(
     tz = check_zone(preset.tz or zone)
     asked = _schedule(preset, now, tz)
     schedule, notes = _no_faster_than(max(min_interval, 1.0), asked, now)
-    name = preset.name or _derived_name(preset, asked, directory)
+    name = preset.name or _derived_name(preset, asked, agent, directory)
     checklist = None if preset.checklist is None else _absolute(preset.checklist, directory)
     if checklist and checklist not in agent.guarded:
         agent = replace(agent, guarded=(*agent.guarded, checklist))
@@ -152,10 +152,13 @@ def shortest_gap(expression: str, tz: str, now: float) -> float:
     return min(later - earlier for earlier, later in pairwise(coming))
 
 
-def _derived_name(preset: Preset, schedule: Schedule, directory: str) -> str:
+def _derived_name(preset: Preset, schedule: Schedule, agent: AgentSpec, directory: str) -> str:
     # The machine's zone and the grace are left out: changing them makes no other routine.
     timing = replace(schedule, tz=preset.tz or "", grace=None)
     identity = [preset.kind, preset.task, timing, preset.scope, preset.conversation, directory]
+    # The same words about another subject, or to another program, are another routine.
+    subjects = (preset.watch, preset.checklist, preset.agent, agent.exec, agent.acp)
+    identity += [os.fspath(each) for each in subjects if isinstance(each, str | os.PathLike)]
     digest = hashlib.blake2b(encode(identity).encode(), digest_size=4).hexdigest()
     opening = preset.task[:200] if preset.say or getattr(preset, "prompt", True) else ""
     letters = unicodedata.normalize("NFKD", opening).encode("ascii", "ignore").decode()

@@ -103,7 +103,8 @@ def _results(
 
 def _ending(spec: RoutineSpec, state: State, reading: Reading, *, withheld: bool) -> str | None:
     if state.status == "paused":
-        return f"{spec.name} is paused. {state.detail} To go on: wakeful resume {spec.name}"
+        cause = state.detail.removesuffix(".")
+        return f"{spec.name} is paused. {cause}. To go on: wakeful resume {spec.name}"
     if spec.schedule.mode == "once" and not withheld:  # its result is its ending
         return f"{spec.name} failed. {reading.detail}" if reading.failed else None
     last = f" Its last tick failed. {reading.detail}" if reading.failed else ""

@@ -46,6 +46,8 @@ def limit_gate(tx: Tx, routine: Routine, tick: Tick, account: str | None) -> Cha
     if spent := limits.spent_budget(tx, terms, balances):
         cause = limits.note_spent(tx, terms, spent)
         return transitions.budget_gate(routine, tick, spent, cause, tx.now)
+    if account and tick.fired and not routine.state.payloads:
+        limits.lift_hold(tx, account)  # a person may have bought more, and a refusal is free
     if account and (until := limits.held_until(tx, account)):
         detail = f"The provider takes no calls until {local_time(until, terms.tz)}."
         return transitions.skip(routine, tick, "quota", tx.now, detail=detail, until=until)

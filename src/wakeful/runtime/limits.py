@@ -61,14 +61,22 @@ def forget_routine(tx: Tx, name: str) -> None:
 
 def held_until(tx: Tx, account: str) -> float | None:
     """When the provider will take calls on this account again."""
-    return marks.until(tx, f"quota {account}")
+    return marks.until(tx, _quota(account))
 
 
 def hold(tx: Tx, terms: Terms, account: str, until: float, cause: str) -> None:
-    marks.put(tx, f"quota {account}", until)
+    marks.put(tx, _quota(account), until)
     if marks.put(tx, f"quota-told {account} {_audience(terms)}", until + _SAME_OUTAGE):
         when = local_time(until, terms.tz)
         issue(tx, terms, "notice", f"{terms.routine} waits until {when}. {cause}")
+
+
+def lift_hold(tx: Tx, account: str) -> None:
+    marks.forget(tx, _quota(account))
+
+
+def _quota(account: str) -> str:
+    return f"quota {account} "  # the space keeps one key from being the start of another
 
 
 def _key(balance: Balance, who: str) -> str:
