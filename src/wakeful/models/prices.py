@@ -5,15 +5,18 @@ Loading that data takes a tenth of a second, so it waits until a figure is asked
 
 from __future__ import annotations
 
+import time
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from wakeful.core.messages import Usage
 from wakeful.models.base import Model, Price
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
+    from genai_prices.types import ModelInfo, ModelPrice
+
+_UNITS = ("input", "output", "cache_read", "cache_write")
 
 
 class ListedModel(Model):
@@ -52,8 +55,8 @@ class ListedModel(Model):
         """Some vendors charge more for a long prompt, or by the hour of the day."""
         if self._given_price:
             return self._given_price
-        listed = _look_up(*self._listing)
-        return _price(listed, input_tokens, datetime.now(UTC)) if listed else None
+        rates = _rates(*self._listing, int(time.time() // 60))
+        return next((price for start, price in rates if input_tokens > start), None)
 
 
 @cache
@@ -68,10 +71,21 @@ def _look_up(catalogue: str | None, model: str) -> ModelInfo | None:
         return None
 
 
-def _price(listed: ModelInfo, input_tokens: int, when: datetime) -> Price | None:
+@lru_cache(maxsize=256)
+def _rates(catalogue: str | None, model: str, minute: int) -> list[tuple[int, Price | None]]:
+    """The price of a prompt longer than each size, longest first. Every step asks for it."""
     from genai_prices.types import TieredPrices
 
-    rates = listed.get_prices(when)
+    if (listed := _look_up(catalogue, model)) is None:
+        return []
+    rates = listed.get_prices(datetime.fromtimestamp(minute * 60, UTC))
+    units = (getattr(rates, f"{unit}_mtok") for unit in _UNITS)
+    starts = {t.start for each in units if isinstance(each, TieredPrices) for t in each.tiers}
+    return [(start, _price(rates, start + 1)) for start in sorted({-1, *starts}, reverse=True)]
+
+
+def _price(rates: ModelPrice, input_tokens: int) -> Price | None:
+    from genai_prices.types import TieredPrices
 
     def rate(unit: str) -> float | None:
         value = getattr(rates, f"{unit}_mtok")
@@ -80,7 +94,5 @@ def _price(listed: ModelInfo, input_tokens: int, when: datetime) -> Price | None
             value = reached[-1] if reached else value.base
         return None if value is None else float(value)
 
-    taken, given = rate("input"), rate("output")
-    if taken is None or given is None:
-        return None
-    return Price(taken, given, rate("cache_read"), rate("cache_write"))
+    taken, given, *cached = map(rate, _UNITS)
+    return None if taken is None or given is None else Price(taken, given, *cached)

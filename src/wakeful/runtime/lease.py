@@ -59,19 +59,19 @@ class Lease:
         return bool(self._events or self._deferred)
 
     def emit(self, event: Event) -> None:
-        """Show an event here at once, and to other processes with the next write."""
+        """Show an event here at once, and to other processes within a moment."""
         self.host.watchers.publish(event)
-        if not self._events:
-            self._unflushed.set()
         self._events.append(event)
+        self._unflushed.set()
 
     def defer(self, work: Callable[[Tx], object]) -> None:
         """Have the next write do this first. It saves a commit, and needs no await."""
         self._deferred.append(work)
         self._unflushed.set()
 
-    async def write(self, work: Callable[[Tx], T]) -> T:
-        events, self._events = self._events, []
+    async def write(self, work: Callable[[Tx], T], *, with_events: bool = True) -> T:
+        """Work that announces nothing itself may leave the events to the next flush."""
+        events, self._events = (self._events, []) if with_events else ([], self._events)
         deferred, self._deferred = self._deferred, []
 
         def fenced(tx: Tx) -> T:

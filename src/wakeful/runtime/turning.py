@@ -115,7 +115,7 @@ class Running:
             if joined := _keys_in(added):
                 _take(tx, self.turn, joined)
 
-        await self.lease.write(write)
+        await self.lease.write(write, with_events=False)
 
     async def replace(self, messages: Sequence[Message], checkpoint: str) -> None:
         kept = tuple(messages)
