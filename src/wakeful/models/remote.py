@@ -163,10 +163,7 @@ class RemoteModel(ListedModel):
             try:
                 async with asyncio.timeout(self._silence):
                     response: httpx2.Response = await client.post(
-                        f"{client.base_url}{path.lstrip('/')}",
-                        cast_to=httpx2.Response,
-                        content=body,
-                        stream=True,
+                        path, cast_to=httpx2.Response, content=body, stream=True
                     )
             except Exception as error:
                 raise self._explain(error) from error
