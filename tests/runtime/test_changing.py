@@ -125,3 +125,19 @@ async def test_the_same_words_about_another_subject_replace_nothing(clock):
             await runtime.add(Loop("explain the change", watch=f"file:{subject}"))
             await runtime.add(Heartbeat(checklist=subject))
         assert len(await runtime.list()) == 4
+
+
+async def test_a_right_that_is_taken_from_a_routine_is_taken_from_its_follow_ups(clock):
+    saved = []
+
+    def save():
+        saved.append(1)
+
+    book = Call("schedule_followup", delay_minutes=5, prompt="save it")
+    agent = scripted([book, "booked", Call("save"), "tried"], tools=[save, "schedule_followup"])
+    async with serving(agent, clock) as runtime:
+        await runtime.add(Heartbeat(allow_actions=True, name="x"))
+        await clock.advance("31m")
+        await runtime.edit("x", allow_actions=False)
+        await clock.advance("10m")
+    assert (len(agent.model.requests), saved) == (4, [])

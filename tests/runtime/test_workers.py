@@ -172,3 +172,14 @@ async def test_a_closed_runtime_leaves_no_task_and_says_that_it_is_closed(clock)
     assert asyncio.all_tasks() == before
     with pytest.raises(UsageError, match="not open"):
         await runtime.list()
+
+
+async def test_a_worker_that_comes_after_the_lease_would_have_lapsed_leaves_a_success_alone(clock):
+    agent, reports = scripted(lambda _: Say("news", delay=10), clock), []
+    async with serving(agent, clock, notify=reports.append) as runtime:
+        await runtime.add(At("1s", "look", name="x"))
+        await clock.advance(5)
+        async with serving(agent, clock, notify=reports.append):  # it sees the lease, and waits
+            await clock.advance("10m")
+        assert await outcomes(runtime, "x") == ["reported"]
+    assert (len(agent.model.requests), len(reports)) == (1, 1)

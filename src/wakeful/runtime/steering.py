@@ -22,6 +22,7 @@ Put = Literal["created", "replaced", "unchanged"]
 PARENT_STOPPED = "parent_stopped"
 
 _LONGEST_BACKLOG = 10_000
+_INHERITED = ("agent", "allow_actions", "budgets", "shared_budget", "notify", "data")
 
 
 def put(
@@ -50,8 +51,8 @@ def put(
         routine = Routine(spec, transitions.change(old, spec, tx.now, restart=restart))
     routines.put(tx, routine)
     records.announce(tx, routine)
-    if old and old.spec.budgets != spec.budgets:
-        _rebudget_follow_ups(tx, spec)
+    if old and not spec.say:
+        _pass_on(tx, spec)
     if conversation.settings.agent is None and spec.conversation == spec.name:
         _introduce(tx, conversation, spec)
     for name in {spec.conversation, (old or routine).spec.conversation}:
@@ -67,13 +68,12 @@ def is_same(old: RoutineSpec, new: RoutineSpec, *, exactly: bool = False) -> boo
     return old == new
 
 
-def _rebudget_follow_ups(tx: Tx, parent: RoutineSpec) -> None:
-    """They spend from its account, so its limits are theirs. Nobody can edit them apart."""
+def _pass_on(tx: Tx, parent: RoutineSpec) -> None:
+    """Follow-ups cannot be edited, so what is taken from their parent is taken from them."""
+    inherited = {name: getattr(parent, name) for name in _INHERITED}
     for child in routines.find(tx, parent=parent.name, kind="follow_up", live=True):
         if child.state.reason != routines.DAMAGED:
-            spec = replace(child.spec, budgets=parent.budgets)
-            routines.put(tx, Routine(spec, transitions.change(child, spec, tx.now, restart=False)))
-            poke(tx, spec.conversation)
+            put(tx, replace(child.spec, **inherited), exactly=True)
 
 
 def _introduce(tx: Tx, conversation: conversations.Conversation, spec: RoutineSpec) -> None:
