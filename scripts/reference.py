@@ -20,13 +20,13 @@ from wakeful.core.durations import format_duration
 from wakeful.core.events import Event
 from wakeful.core.settings import Settings, describe_settings
 from wakeful.routines.rehearsal import Rehearsal
-from wakeful.runtime.declared_changes import Change
-from wakeful.runtime.declaring import Applied
-from wakeful.runtime.doctor import Finding
-from wakeful.runtime.operations import DeadLetter
-from wakeful.runtime.usage import BudgetInfo, Spending
+from wakeful.runtime.declared.applying import Applied
+from wakeful.runtime.declared.changes import Change
+from wakeful.runtime.upkeep.doctor import Finding
+from wakeful.runtime.upkeep.operations import DeadLetter
+from wakeful.runtime.upkeep.usage import BudgetInfo, Spending
+from wakeful.runtime.upkeep.why import Why
 from wakeful.runtime.views import Approval, RoutineInfo, TickInfo
-from wakeful.runtime.why import Why
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAGES = (DOCS / "commands.md", DOCS / "settings.md")

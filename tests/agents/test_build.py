@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from tests.support.turns import Conversation
-from wakeful.agents.acp import AcpAgent
 from wakeful.agents.build import build_agent, tool_standings
-from wakeful.agents.command import CommandAgent
+from wakeful.agents.outside.acp import AcpAgent
+from wakeful.agents.outside.command import CommandAgent
 from wakeful.agents.spec import RUNTIME_TOOLS, AgentSpec
 from wakeful.core.errors import UsageError
 from wakeful.core.workplace import Workplace

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.outside import Bench, is_gone, process_named_in
-from wakeful.agents.acp import AcpAgent
+from wakeful.agents.outside.acp import AcpAgent
 from wakeful.core.messages import ToolResult, Usage, open_calls
 from wakeful.core.workplace import Workplace
 from wakeful.tools.policy import command_line_policy

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.support.outside import Bench, is_gone, process_named_in
-from wakeful.agents.command import CommandAgent
+from wakeful.agents.outside.command import CommandAgent
 from wakeful.core.errors import UsageError
 from wakeful.core.messages import Usage
 from wakeful.core.workplace import Workplace

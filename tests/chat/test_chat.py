@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.provider import Provider, Refuse, Say
 from tests.support.shell import eventually, wakeful
-from wakeful.cli.chat_markdown import finished_length, render
+from wakeful.cli.chat.markdown import finished_length, render
 
 WRITE = Say(calls=[("write_file", {"path": "a.txt", "content": "hi"})])
 HOSTILE = "\x1b]0;title\x07\x1b[2J"

@@ -7,7 +7,7 @@ from tests.support.runtimes import outcomes, scripted, serving
 from wakeful import Loop, Policy, Price, Runtime, UsageError
 from wakeful.core.messages import Usage
 from wakeful.runtime.runtime import host_of
-from wakeful.runtime.slash import COMMANDS, Caller, dispatch
+from wakeful.runtime.slash.dispatch import COMMANDS, Caller, dispatch
 from wakeful.store import routines
 from wakeful.testing import Call, Say
 

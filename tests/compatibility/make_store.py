@@ -22,7 +22,7 @@ from tests.support.provider import Provider
 from tests.support.runtimes import serving
 from tests.support.sinks import WebhookSink
 from wakeful import At, Cron, Goal, Heartbeat, Loop, Runtime
-from wakeful.runtime.declaring import apply
+from wakeful.runtime.declared.applying import apply
 from wakeful.runtime.runtime import host_of
 from wakeful.testing import VirtualClock
 

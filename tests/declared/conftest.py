@@ -1,7 +1,7 @@
 import pytest
 
 from wakeful import Runtime
-from wakeful.runtime.declaring import apply_file
+from wakeful.runtime.declared.applying import apply_file
 from wakeful.runtime.runtime import host_of
 
 

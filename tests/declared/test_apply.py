@@ -7,9 +7,9 @@ import pytest
 from tests.support.provider import Provider, Say
 from wakeful import At, Loop, UsageError
 from wakeful.core.codec import encode
-from wakeful.runtime.declared_changes import Difference
-from wakeful.runtime.declared_export import export
-from wakeful.runtime.declaring import apply as apply_text
+from wakeful.runtime.declared.applying import apply as apply_text
+from wakeful.runtime.declared.changes import Difference
+from wakeful.runtime.declared.export import export
 from wakeful.runtime.runtime import host_of
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.runtimes import scripted
 from wakeful import Heartbeat, Loop, Runtime, UsageError
-from wakeful.runtime.declared_export import export
-from wakeful.runtime.declaring import apply as apply_text
+from wakeful.runtime.declared.applying import apply as apply_text
+from wakeful.runtime.declared.export import export
 from wakeful.runtime.runtime import host_of
 from wakeful.store import ledger, routines
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.shell import wakeful
 from wakeful import Runtime
-from wakeful.runtime.declaring import apply_file
+from wakeful.runtime.declared.applying import apply_file
 from wakeful.runtime.runtime import host_of
 
 ANALYZE = shutil.which("systemd-analyze")

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.provider import Provider, Say
 from tests.support.runtimes import outcomes, serving
-from wakeful.runtime.declaring import apply_file
+from wakeful.runtime.declared.applying import apply_file
 from wakeful.runtime.runtime import host_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

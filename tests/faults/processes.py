@@ -14,7 +14,7 @@ _forking.set_forkserver_preload(
         "httpcore2",
         "openai",
         "wakeful.agents.build",
-        "wakeful.agents.command",
+        "wakeful.agents.outside.command",
         "wakeful.cli.parsing",
         "wakeful.cli.presets",
         "wakeful.cli.worker",

@@ -11,7 +11,7 @@ from tests.support.runtimes import scripted
 from wakeful import Policy, Runtime, UsageError, tool
 from wakeful.core.codec import encode
 from wakeful.routines import replies
-from wakeful.runtime.slash import COMMANDS, Caller, dispatch
+from wakeful.runtime.slash.dispatch import COMMANDS, Caller, dispatch
 
 NOISE = [*" \n\t\r*_`~.:!\"'\\-=/(){}[]<>#\0\x1bé²\u2028\ud800", "", "9" * 30, "-1", "1e999"]
 

@@ -8,8 +8,8 @@ from tests.support.runtimes import outcomes, scripted
 from tests.support.sinks import WebhookSink
 from wakeful import At, Cron, Goal, Heartbeat, Loop, Policy, Price, Runtime, ToolResult
 from wakeful.core.clock import Clock
-from wakeful.runtime import retention
 from wakeful.runtime.runtime import host_of
+from wakeful.runtime.upkeep import retention
 from wakeful.store import browsing, conversation_costs, guests
 from wakeful.testing import Call, Say, VirtualClock
 

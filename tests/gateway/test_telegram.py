@@ -15,10 +15,10 @@ from wakeful.core.errors import StoreError
 from wakeful.core.messages import Usage
 from wakeful.gateway.chats import Chats
 from wakeful.gateway.telegram import run_telegram
-from wakeful.runtime import slash
 from wakeful.runtime.conversation import Conversation
 from wakeful.runtime.host import end_tasks
 from wakeful.runtime.runtime import host_of
+from wakeful.runtime.slash import dispatch as slash
 from wakeful.store import ledger, outbox
 from wakeful.testing import Call, Say
 

@@ -13,8 +13,8 @@ from tests.manual.pages import blocks, for_each
 from tests.support.shell import wakeful
 from wakeful import Runtime
 from wakeful.core.settings import env_file_names, load_settings
-from wakeful.runtime.slash import Caller, dispatch
-from wakeful.tools.mcp_config import read_mcp_file
+from wakeful.runtime.slash.dispatch import Caller, dispatch
+from wakeful.tools.mcp.config import read_mcp_file
 
 pytestmark = pytest.mark.usefixtures("desk")
 

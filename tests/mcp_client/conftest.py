@@ -1,6 +1,6 @@
 import pytest
 
-from wakeful.tools.mcp_client import mcp_toolsets
+from wakeful.tools.mcp.client import mcp_toolsets
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from wakeful.core.errors import UsageError
-from wakeful.tools.mcp_config import McpServer, needed_variables, read_mcp_file
+from wakeful.tools.mcp.config import McpServer, needed_variables, read_mcp_file
 
 FILES = {"command": "npx", "args": ["café", "a//b,]"]}
 
@@ -94,7 +94,7 @@ def test_nothing_heavy_is_imported_until_a_server_or_telemetry_is_used():
     program = """
 import sys
 from wakeful.agents.telemetry import telemetry_observer
-from wakeful.tools.mcp_client import mcp_toolsets
+from wakeful.tools.mcp.client import mcp_toolsets
 mcp_toolsets({"servers": {"a": {"command": "a"}}})
 print(telemetry_observer(), {"mcp", "pydantic", "opentelemetry"} & set(sys.modules))
 """

@@ -11,7 +11,7 @@ from wakeful.core.errors import WakefulError
 from wakeful.core.messages import Image
 from wakeful.core.workplace import Workplace
 from wakeful.tools.base import ToolContext, ToolError
-from wakeful.tools.mcp_client import mcp_toolsets
+from wakeful.tools.mcp.client import mcp_toolsets
 
 
 async def where(toolset):
@@ -254,7 +254,7 @@ async def test_killing_the_worker_leaves_no_server(log):
     program = f"""
 import asyncio
 from wakeful.tools.base import ToolContext
-from wakeful.tools.mcp_client import mcp_toolsets
+from wakeful.tools.mcp.client import mcp_toolsets
 
 async def main():
     [toolset] = mcp_toolsets({{"servers": {{"s": {old_server(log, "stubborn")!r}}}}})

@@ -10,7 +10,7 @@ import pytest
 from wakeful.core.errors import ModelError, UsageError
 from wakeful.core.messages import UserMessage
 from wakeful.models.base import Request, TextChunk, ToolSchema
-from wakeful.models.local_names import choose_files, parse_source
+from wakeful.models.local.names import choose_files, parse_source
 from wakeful.models.resolve import open_model, pin_model
 
 SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"

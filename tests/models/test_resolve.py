@@ -6,8 +6,8 @@ import pytest
 from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
 from wakeful.core.messages import Usage
-from wakeful.models import local
 from wakeful.models.base import ModelSpec, Price
+from wakeful.models.local import model as local
 from wakeful.models.resolve import default_model, key_variable, missing_key, open_model, pin_model
 from wakeful.models.vendors import VENDORS
 

@@ -19,7 +19,7 @@ from wakeful.models.base import Model
 from wakeful.models.resolve import open_model
 from wakeful.tools.base import Tool, Toolset
 from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
-from wakeful.tools.mcp_names import safe_name
+from wakeful.tools.mcp.names import safe_name
 from wakeful.tools.policy import Policy, Verdict, command_line_policy, standing
 from wakeful.tools.rules import check_rules
 
@@ -39,13 +39,13 @@ def build_agent(spec: AgentSpec, *, home: Path, silence: float | None = None) ->
     if spec.model:
         return _model_agent(spec, open_model(spec.model, silence=silence), judge, workplace, home)
     if spec.exec is not None:
-        from wakeful.agents.command import CommandAgent
+        from wakeful.agents.outside.command import CommandAgent
 
         _refuse(spec, "--exec", allow=spec.allow, deny=spec.deny, read_only=spec.read_only)
         return CommandAgent(spec.exec, workplace, judge, timeout=_time_limit(spec))
     if spec.acp is not None:
-        from wakeful.agents.acp import AcpAgent
-        from wakeful.agents.outside_kinds import ACP_TOOLS
+        from wakeful.agents.outside.acp import AcpAgent
+        from wakeful.agents.outside.acp_kinds import ACP_TOOLS
 
         _refuse(spec, "--acp")
         check_rules((*spec.allow, *spec.deny, *spec.read_only), ACP_TOOLS, ())

@@ -64,7 +64,7 @@ def to_toolsets(
         if isinstance(source, Toolset):
             toolsets.append(source)
         else:
-            from wakeful.tools.mcp_client import mcp_toolsets
+            from wakeful.tools.mcp.client import mcp_toolsets
 
             toolsets += mcp_toolsets(source, workplace)
     _refuse_duplicates("MCP servers", [toolset.name for toolset in toolsets])

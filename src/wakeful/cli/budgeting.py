@@ -12,7 +12,7 @@ from wakeful.cli.flags import AsJson, OfScope
 from wakeful.core.text import counted
 from wakeful.routines.budgets import describe_account, format_amount
 from wakeful.routines.times import local_time
-from wakeful.runtime.usage import BudgetInfo, Spending, account_for
+from wakeful.runtime.upkeep.usage import BudgetInfo, Spending, account_for
 
 Scope = Annotated[str | None, typer.Option("--scope", metavar="SCOPE", help="This scope's.")]
 Shared = Annotated[

@@ -12,8 +12,8 @@ from wakeful.cli.common import note, open_runtime, show, show_json, warn, warn_i
 from wakeful.cli.flags import AsJson, require_keys
 from wakeful.core.errors import WakefulError
 from wakeful.core.text import mask
-from wakeful.runtime import declaring
-from wakeful.runtime.declared_changes import Change, describe_change
+from wakeful.runtime.declared import applying as declaring
+from wakeful.runtime.declared.changes import Change, describe_change
 from wakeful.runtime.host import Host
 from wakeful.runtime.runtime import host_of
 from wakeful.store import routines
@@ -57,7 +57,7 @@ async def export(
     ] = False,
 ) -> None:
     """Print routines, with their agents and budgets, in the form that `apply` reads."""
-    from wakeful.runtime import declared_export
+    from wakeful.runtime.declared import export as declared_export
 
     async with open_runtime(looking=not secrets) as runtime:
         exported = await declared_export.export(host_of(runtime), names or (), secrets=secrets)

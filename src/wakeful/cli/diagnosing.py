@@ -5,7 +5,7 @@ from __future__ import annotations
 from wakeful.cli.common import FAILED, FINISHED, open_runtime, show, show_json
 from wakeful.cli.flags import AsJson, Name
 from wakeful.core.errors import StoreError
-from wakeful.runtime.doctor import Finding
+from wakeful.runtime.upkeep.doctor import Finding
 
 _STYLES = {"ok": None, "warning": "yellow", "problem": "red"}
 

@@ -19,7 +19,7 @@ from wakeful.routines.state import Routine
 from wakeful.runtime.destinations import variables_in
 from wakeful.runtime.host import Host
 from wakeful.runtime.steering import Put
-from wakeful.tools.mcp_config import needed_variables, read_mcp_file
+from wakeful.tools.mcp.config import needed_variables, read_mcp_file
 from wakeful.tools.policy import Verdict, decide, standing
 from wakeful.tools.schema import SchemaTool
 

@@ -29,8 +29,8 @@ from wakeful.core.settings import Settings
 from wakeful.core.workplace import Workplace
 from wakeful.routines.terms import agent_needs
 from wakeful.runtime import creation, steering
-from wakeful.runtime.declared_changes import Change, differences, flat_settings
-from wakeful.runtime.declaring import FILE_PREFIX
+from wakeful.runtime.declared.applying import FILE_PREFIX
+from wakeful.runtime.declared.changes import Change, differences, flat_settings
 from wakeful.runtime.runtime import host_of
 
 # Creating a routine takes these as arguments.

@@ -29,7 +29,7 @@ from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine, State
 from wakeful.runtime import steering
 from wakeful.runtime.runtime import Runtime, host_of, worker_of
-from wakeful.runtime.slash_status import waiting_calls
+from wakeful.runtime.slash.status import waiting_calls
 from wakeful.runtime.views import Approval, routine_info, status_line
 from wakeful.runtime.watching import Watcher
 from wakeful.store import conversations, routines

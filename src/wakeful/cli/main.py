@@ -14,7 +14,7 @@ from collections.abc import Sequence
 COMMANDS: dict[str, list[tuple[str, str, str]]] = {
     "Talk": [
         ("run", "run:run", "Run one turn and print the answer."),
-        ("chat", "chat:chat", "Talk with an agent, and set it loops and goals."),
+        ("chat", "chat.command:chat", "Talk with an agent, and set it loops and goals."),
     ],
     "Start a routine": [
         ("loop", "presets:loop", "Run a prompt now and then again, until it is finished."),

@@ -8,9 +8,9 @@ from wakeful.cli.common import open_runtime, show, show_json
 from wakeful.cli.flags import REHEARSAL, Flags, Name
 from wakeful.core.errors import UsageError
 from wakeful.routines.spec import RoutineSpec
-from wakeful.runtime import rehearsal
 from wakeful.runtime.host import Host
 from wakeful.runtime.runtime import host_of
+from wakeful.runtime.upkeep import rehearsal
 
 
 async def rehearse(name: Name, flags: Annotated[Flags, REHEARSAL]) -> None:

@@ -34,7 +34,7 @@ from wakeful.runtime.conversation import Conversation
 from wakeful.runtime.creation import name_destinations
 from wakeful.runtime.host import Host
 from wakeful.runtime.runtime import Runtime, host_of, worker_of
-from wakeful.runtime.slash_status import waiting_calls
+from wakeful.runtime.slash.status import waiting_calls
 from wakeful.runtime.views import Approval
 from wakeful.store import conversations, ledger, turns
 from wakeful.store.query import Tx

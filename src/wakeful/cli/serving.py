@@ -102,7 +102,7 @@ async def _keep_pinging(runtime: Runtime, url: str) -> None:
 
 async def _ping(runtime: Runtime, url: str) -> str | None:
     """Feed the switch if all is well. Otherwise, say why it goes hungry."""
-    from wakeful.runtime.doctor import health
+    from wakeful.runtime.upkeep.doctor import health
     from wakeful.tools.fetch import get_text
 
     try:

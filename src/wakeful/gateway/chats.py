@@ -16,12 +16,13 @@ from wakeful.core.text import clip
 from wakeful.gateway.chat_app import ChatApp
 from wakeful.gateway.posts import APPROVE, REJECT, Poster, to_posts
 from wakeful.routines.terms import Terms
-from wakeful.runtime import creation, guests, records, slash, steering
+from wakeful.runtime import creation, guests, records, steering
 from wakeful.runtime.conversation import Conversation
 from wakeful.runtime.host import end_tasks, log
 from wakeful.runtime.outbox import DOOR_PREFIX
 from wakeful.runtime.runtime import Runtime, host_of, worker_of
-from wakeful.runtime.slash_words import read_command
+from wakeful.runtime.slash import dispatch as slash
+from wakeful.runtime.slash.words import read_command
 from wakeful.store import approvals, marks
 from wakeful.store.outbox import Report
 from wakeful.store.query import Tx

@@ -23,8 +23,8 @@ from wakeful.runtime import guests, steering
 from wakeful.runtime.host import Host
 from wakeful.runtime.housekeeping import live_workers
 from wakeful.runtime.runtime import Runtime, host_of
+from wakeful.runtime.upkeep.why import why
 from wakeful.runtime.views import TickInfo, routine_info
-from wakeful.runtime.why import why
 from wakeful.store.query import Tx
 
 DOOR = "mcp"

@@ -50,7 +50,7 @@ def pin_model(name: str, *, price: Price | None = None, base_url: str | None = N
     _check_price(price)
     prefix, _, model = name.partition(":")
     if prefix == _LOCAL:
-        from wakeful.models.local import check_local, pin_local
+        from wakeful.models.local.model import check_local, pin_local
 
         check_local(name)
         return ModelSpec(pin_local(name), _LOCAL, price=price)
@@ -79,7 +79,7 @@ def open_model(spec: ModelSpec | str, *, silence: float | None = None) -> Model:
     """
     spec = _pinned(spec)
     if spec.protocol == _LOCAL:
-        from wakeful.models.local import local_model
+        from wakeful.models.local.model import local_model
 
         return local_model(spec, silence)
     if spec.protocol == _PYDANTIC_AI:
@@ -102,7 +102,7 @@ def default_model() -> str:
     for prefix, row in offers.items():
         if first_set(row.key_variables):
             return f"{prefix}:{row.default_model}"
-    from wakeful.models.local import local_installed
+    from wakeful.models.local.model import local_installed
 
     if local_installed():
         return _LOCAL

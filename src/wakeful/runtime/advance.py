@@ -206,7 +206,7 @@ async def _answer(running: Running, spec: RoutineSpec) -> TurnResult:
         return TurnResult(outcome="completed", text=spec.prompt)
     # Only the routine's own prompt can be a command: a backlog item may be anybody's text.
     if spec.prompt.startswith("/") and running.turn.task is None:
-        from wakeful.runtime.slash_ticks import run_in_tick
+        from wakeful.runtime.slash.ticks import run_in_tick
 
         if (reply := await run_in_tick(running.lease.host, running.terms, spec.prompt)) is not None:
             return TurnResult(outcome="completed", text=reply)

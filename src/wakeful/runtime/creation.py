@@ -118,7 +118,7 @@ async def prepare(
         async with host.catalog.agent(spec.agent) as answering:
             notes += await _check_agent(host, spec, answering, budgets or {})
     if spec.prompt.startswith("/") and not spec.say:
-        from wakeful.runtime.slash_ticks import check_in_tick
+        from wakeful.runtime.slash.ticks import check_in_tick
 
         await check_in_tick(host, Terms.of(spec), spec.prompt)
     if functions:

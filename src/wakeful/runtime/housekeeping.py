@@ -17,8 +17,9 @@ from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.terms import BUILT, Terms, agent_needs, routine_needs
 from wakeful.routines.times import local_time
-from wakeful.runtime import records, retention, steering
+from wakeful.runtime import records, steering
 from wakeful.runtime.host import Host, repeat
+from wakeful.runtime.upkeep import retention
 from wakeful.store import conversations, feed, ledger, routines, turns, workers
 from wakeful.store.query import Tx
 from wakeful.store.routines import FIRST_PAGE, Place

@@ -22,7 +22,7 @@ from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.runtime import steering
 from wakeful.runtime.catalog import DEFAULT, Catalog
 from wakeful.runtime.host import Host, end_tasks, log
-from wakeful.runtime.operations import Operations, prune_if_untended
+from wakeful.runtime.upkeep.operations import Operations, prune_if_untended
 from wakeful.runtime.views import (
     Approval,
     RoutineInfo,
@@ -375,7 +375,7 @@ def _given(
             return each
         if not callable(each):
             raise UsageError(f"An agent is an Agent or an async function, not {each!r}.")
-        from wakeful.agents.function import FunctionAgent
+        from wakeful.agents.outside.function import FunctionAgent
         from wakeful.models.resolve import open_model
 
         judge = open_model(judge_model) if isinstance(judge_model, str) else judge_model

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 
 from wakeful.routines.validation import check_option
 from wakeful.runtime.host import machine_zone
-from wakeful.runtime.slash import COMMANDS
+from wakeful.runtime.slash.dispatch import COMMANDS
 from wakeful.runtime.views import Approval
 from wakeful.web import showing
 from wakeful.web.hooks import webhook_info

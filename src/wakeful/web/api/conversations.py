@@ -15,8 +15,8 @@ from wakeful.core.errors import NotFoundError, UsageError
 from wakeful.core.messages import Message
 from wakeful.runtime.conversation import Conversation
 from wakeful.runtime.runtime import worker_of
-from wakeful.runtime.slash import Caller, dispatch
-from wakeful.runtime.slash_words import read_command
+from wakeful.runtime.slash.dispatch import Caller, dispatch
+from wakeful.runtime.slash.words import read_command
 from wakeful.runtime.views import Approval
 from wakeful.store import browsing, conversations, marks
 from wakeful.store.query import Tx

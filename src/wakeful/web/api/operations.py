@@ -10,11 +10,12 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from wakeful.routines.validation import check_option
-from wakeful.runtime import declared_export, declaring
-from wakeful.runtime.declaring import Applied
-from wakeful.runtime.doctor import Finding
-from wakeful.runtime.operations import DeadLetter
-from wakeful.runtime.usage import BudgetInfo, Spending
+from wakeful.runtime.declared import applying as declaring
+from wakeful.runtime.declared import export as declared_export
+from wakeful.runtime.declared.applying import Applied
+from wakeful.runtime.upkeep.doctor import Finding
+from wakeful.runtime.upkeep.operations import DeadLetter
+from wakeful.runtime.upkeep.usage import BudgetInfo, Spending
 from wakeful.store import browsing
 from wakeful.store.outbox import Report
 from wakeful.store.workers import WorkerInfo

@@ -19,7 +19,7 @@ from wakeful.routines.settle import FUNCTION_PREFIX
 from wakeful.routines.state import Routine
 from wakeful.routines.validation import FLAT_NAMES
 from wakeful.runtime import creation, jobs
-from wakeful.runtime.declared_agents import (
+from wakeful.runtime.declared.agents import (
     AGENT_KEYS,
     WORKPLACE_KEYS,
     agent_table,
@@ -27,7 +27,7 @@ from wakeful.runtime.declared_agents import (
     to_agent,
     to_workplace,
 )
-from wakeful.runtime.declared_form import KINDS
+from wakeful.runtime.declared.form import KINDS
 from wakeful.runtime.host import Host
 
 _ANSWERERS = {"model", "exec", "acp"}

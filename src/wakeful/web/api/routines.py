@@ -14,9 +14,9 @@ from wakeful.routines import transitions
 from wakeful.routines.rehearsal import Rehearsal
 from wakeful.routines.state import Routine, Status
 from wakeful.runtime import steering
-from wakeful.runtime.rehearsal import rehearse
+from wakeful.runtime.upkeep.rehearsal import rehearse
+from wakeful.runtime.upkeep.why import Why
 from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info
-from wakeful.runtime.why import Why
 from wakeful.store import routines
 from wakeful.web.api import options
 from wakeful.web.api.routing import Api, Body, Paging

@@ -1,0 +1,1 @@
+"""Agents that Wakeful cannot see into: commands, ACP agents and callables."""

@@ -1,0 +1,41 @@
+"""An agent that speaks the Agent Client Protocol over its standard input and output."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+
+from wakeful.agents.outside.base import OutsideTurn
+from wakeful.agents.outside.program import ProgramAgent
+from wakeful.core.clock import RealWork
+from wakeful.core.workplace import Workplace
+from wakeful.models.base import Model
+from wakeful.tools.policy import Policy
+
+_SESSION_MODULE = "wakeful.agents.outside.acp_session"
+
+
+class AcpAgent(ProgramAgent):
+    """Each turn is a new process and session. The policy answers its requests for permission."""
+
+    def __init__(
+        self,
+        command: str,
+        workplace: Workplace | None,
+        policy: Policy,
+        judge_model: Model | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        super().__init__(command, workplace, judge_model, timeout=timeout)
+        self.policy = policy
+
+    async def converse(self, prompt: str, env: dict[str, str], turn: OutsideTurn) -> None:
+        with RealWork():
+            # The SDK takes long enough to import to hold up every other turn.
+            await asyncio.to_thread(importlib.import_module, _SESSION_MODULE)
+            from wakeful.agents.outside.acp_session import run_session
+
+            await run_session(
+                self.command, self.workplace.directory, env, prompt, self.policy, turn
+            )

@@ -1,0 +1,103 @@
+"""One session with an ACP agent, from starting its process to reading why it stopped."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from typing import cast
+
+import acp
+from acp import schema
+
+from wakeful.agents.outside.acp_client import TurnClient
+from wakeful.agents.outside.base import OutsideTurn
+from wakeful.agents.outside.program import TAIL, program_failure
+from wakeful.core.codec import well_formed
+from wakeful.core.errors import Failure
+from wakeful.core.messages import Usage
+from wakeful.core.process import guarded
+from wakeful.tools.policy import Policy
+
+_AUTH_REQUIRED = acp.RequestError.auth_required().code
+_STOPS = {"max_tokens": "token_budget_exceeded", "max_turn_requests": "max_rounds_reached"}
+_EXIT_WAIT = 2.0
+
+
+async def run_session(
+    command: str, cwd: str, env: Mapping[str, str], prompt: str, policy: Policy, turn: OutsideTurn
+) -> None:
+    client = TurnClient(turn, policy, cwd)
+    stderr = bytearray()
+    async with guarded(command, cwd=cwd, env=env) as process:
+        assert process.stderr
+        reading = asyncio.create_task(_keep_tail(process.stderr, stderr))
+        # Only what the client implements is offered: the agent uses its own files and terminals.
+        connection = acp.connect_to_agent(cast(acp.Client, client), process.stdin, process.stdout)
+        try:
+            await _prompt(connection, cwd, prompt, turn)
+        except acp.RequestError as error:
+            turn.fail(_refusal(error, turn.setup.clock.now()))
+        except ConnectionError:
+            status = await _exit_status(process, reading)
+            said = stderr.decode(errors="replace").strip() or "it hung up before it had answered."
+            turn.fail(program_failure(status, said, turn.setup.clock.now()))
+        finally:
+            reading.cancel()
+            await connection.close()
+            client.finish()
+
+
+async def _prompt(
+    agent: acp.core.ClientSideConnection, cwd: str, prompt: str, turn: OutsideTurn
+) -> None:
+    version = (await agent.initialize(acp.PROTOCOL_VERSION)).protocol_version
+    if version != acp.PROTOCOL_VERSION:
+        mismatch = f"The agent speaks ACP version {version}, not {acp.PROTOCOL_VERSION}."
+        turn.fail(Failure("fatal", mismatch))
+        return
+    session = await agent.new_session(cwd)
+    block = schema.TextContentBlock(type="text", text=well_formed(prompt))
+    response = await agent.prompt(session.session_id, [block])
+    if response.usage:
+        turn.record(usage=_usage(response.usage))
+    if response.stop_reason in _STOPS:
+        turn.record(outcome="stopped", reason=_STOPS[response.stop_reason])
+    elif response.stop_reason != "end_turn":
+        turn.fail(Failure("error", f"The agent gave up, with the reason {response.stop_reason!r}."))
+
+
+def _usage(reported: schema.Usage) -> Usage:
+    """Agents differ on whether input and output include their parts. The total tells."""
+    read, written = reported.cached_read_tokens or 0, reported.cached_write_tokens or 0
+    thought = reported.thought_tokens or 0
+    inputs, outputs = reported.input_tokens, reported.output_tokens
+    if reported.total_tokens >= inputs + outputs + read + written:
+        inputs += read + written
+    if reported.total_tokens >= inputs + outputs + thought:
+        outputs += thought
+    return Usage(inputs, outputs, read, written, thought)
+
+
+def _refusal(error: acp.RequestError, now: float) -> Failure:
+    if error.code == _AUTH_REQUIRED:
+        return Failure("fatal", "The agent is not logged in. Run it by hand once, and log in.")
+    return program_failure(None, f"{error} {error.data or ''}", now)
+
+
+async def _keep_tail(stream: asyncio.StreamReader, tail: bytearray) -> None:
+    """An agent that logs would block once the pipe was full."""
+    while chunk := await stream.read(2**16):
+        tail += chunk
+        del tail[:-TAIL]
+
+
+async def _exit_status(
+    process: asyncio.subprocess.Process, reading: asyncio.Task[None]
+) -> int | None:
+    """None when the agent closed its output but lives on."""
+    try:
+        async with asyncio.timeout(_EXIT_WAIT):
+            await reading
+            return await process.wait()
+    except TimeoutError:
+        return process.returncode

@@ -1,0 +1,195 @@
+"""`wakeful chat`: an interactive conversation, which also drives the routines that join it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shlex
+import signal
+import sys
+from typing import Annotated
+
+from wakeful.agents.spec import AgentSpec
+from wakeful.cli.chat.session import Session
+from wakeful.cli.common import (
+    FINISHED,
+    INTERRUPTED,
+    PAUSED,
+    is_terminal,
+    note,
+    one_line,
+    open_runtime,
+    show,
+    warn_if_no_worker,
+)
+from wakeful.cli.flags import AGENT, CONVERSATION, Flags, agent_spec, require_keys
+from wakeful.cli.waiting import catching_signals, first_of
+from wakeful.core.codec import new_id
+from wakeful.core.errors import UsageError
+from wakeful.core.threads import in_thread
+from wakeful.routines.validation import check_option
+from wakeful.runtime.conversation import Conversation
+from wakeful.runtime.runtime import Runtime, host_of, worker_of
+from wakeful.runtime.slash.dispatch import Caller
+from wakeful.runtime.slash.status import Standing
+from wakeful.runtime.slash.words import read_command
+from wakeful.runtime.views import status_line
+from wakeful.runtime.watching import Watcher
+from wakeful.store import conversations
+
+_LONGEST_LINE = 2**20
+_LAST_COMMANDS = 5.0  # seconds; /compact may be waiting behind a long turn
+
+
+async def chat(flags: Annotated[Flags, CONVERSATION, AGENT]) -> int:
+    """Talk with an agent, and set it loops and goals. /help lists the commands.
+
+    What you type while it works steers it. Esc or Ctrl-C cancels, and Ctrl-D leaves. With piped
+    input, it answers line by line.
+    """
+    async with open_runtime() as runtime:
+        host, caller = host_of(runtime), await _enter(runtime, flags)
+        name, signals, stop = caller.conversation.id, list[int](), asyncio.Event()
+        talk = _on_a_terminal if is_terminal(sys.stdin) and is_terminal(sys.stdout) else _by_lines
+        standing, codes = await caller.standing(), list[int]()
+
+        def on_signal(number: signal.Signals) -> None:
+            signals.append(number)
+            stop.set()
+
+        async def converse() -> None:
+            async with host.watchers.watch(host.store, name) as events:
+                codes.append(await talk(caller, events, standing))
+
+        with catching_signals(on_signal):
+            await first_of(converse(), stop.wait())
+        await _take_leave(caller)
+    return codes[0] if codes else INTERRUPTED if signal.SIGINT in signals else FINISHED
+
+
+async def _enter(runtime: Runtime, flags: Flags) -> Caller:
+    """An earlier conversation goes on with its agent, changed only by the flags that are given."""
+    host, name = host_of(runtime), flags.get("conversation", new_id("chat", 3).replace("_", "-"))
+    check_option("conversation", name)
+    found = await host.store.read(lambda tx: conversations.get(tx, name))
+    earlier = found.settings if found else conversations.ConversationSettings()
+    base = earlier.agent if earlier.agent and earlier.agent.given is None else None
+    agent = agent_spec(flags, host.settings, base=base)
+    require_keys(agent)
+    notify = {"notify": host.settings.notify} if host.settings.notify and not earlier.notify else {}
+    conversation = Conversation(worker_of(runtime), name, agent=agent, settings=notify)
+    if agent.model and earlier.model and "model" in flags:  # a flag outranks an earlier /model
+        await conversation.switch_model(None)
+    if agent.model and earlier.effort and "effort" in flags:
+        await conversation.set_effort(None)
+    return Caller(runtime, conversation)
+
+
+async def _serve(caller: Caller) -> None:
+    await worker_of(caller.runtime).serve(caller.conversation.id)
+
+
+async def _on_a_terminal(caller: Caller, events: Watcher, standing: Standing) -> int:
+    from wakeful.cli.chat.screen import Screen  # a pipe needs neither prompt_toolkit nor rich
+
+    host, lines, commands = caller.host, asyncio.Queue[str](), set[asyncio.Task[None]]()
+    screen = Screen(host.settings.home, host.clock, lambda: session.standing, lines.put_nowait)
+    session = Session(caller, screen, events, standing)
+
+    async def handle_lines() -> None:
+        # Each has a task, so that a message or a /cancel does not wait for the turn before it.
+        async with asyncio.TaskGroup() as handlers:
+            while True:
+                line = await lines.get()
+                task = handlers.create_task(session.handle(line))
+                if read_command(line):
+                    commands.add(task)
+                    task.add_done_callback(commands.discard)
+                lines.task_done()
+
+    async def until_the_person_leaves() -> None:
+        await screen.run()
+        await lines.join()  # what was typed just before Ctrl-D still counts
+        if commands:
+            await asyncio.wait(commands, timeout=_LAST_COMMANDS)
+
+    screen.note(_greeting(caller.conversation.id, await caller.answering()))
+    await session.recall()
+    await first_of(until_the_person_leaves(), session.follow(), handle_lines(), _serve(caller))
+    return FINISHED
+
+
+def _greeting(name: str, agent: AgentSpec) -> str:
+    """An earlier conversation brings its rights and its folder along, which must be no surprise."""
+    lines = [f"Conversation {name}. /help lists the commands, and Ctrl-D leaves."]
+    if agent.workplace and agent.workplace.directory != os.getcwd():
+        lines.append(f"It works in {agent.workplace.directory}.")
+    if agent.allow:
+        lines.append(f"Allowed without asking: {', '.join(agent.allow)}")
+    return "\n".join(lines)
+
+
+async def _by_lines(caller: Caller, events: Watcher, standing: Standing) -> int:
+    session = Session(caller, _Plain(), events, standing)
+
+    async def handle_lines() -> None:
+        while line := await in_thread(_read_line):
+            if line.strip():
+                await session.handle(line.strip())
+                await session.settle()
+
+    await first_of(handle_lines(), session.follow(), _serve(caller))
+    return session.code or (PAUSED if session.standing.approvals else FINISHED)
+
+
+def _read_line() -> str:
+    # Unbuffered, since a thread left waiting inside Python's buffer would abort the exit.
+    source = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+    line: bytes = source.readline(_LONGEST_LINE + 1)
+    if len(line) > _LONGEST_LINE:
+        raise UsageError("A line of the input is over the limit of 1 MB.")
+    try:
+        return line.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError("The input is not UTF-8 text.") from None
+
+
+class _Plain:
+    """Replies go to standard output, each once and whole. All else goes to standard error."""
+
+    def reply(self, markdown: str) -> None:
+        show(markdown)
+
+    def draft(self, markdown: str) -> int:
+        return 0
+
+    def result(self, text: str) -> None:
+        show(text)
+
+    def echo(self, text: str) -> None:
+        note(f"> {text}")
+
+    def note(self, text: str, style: str | None = "dim") -> None:
+        note(text.lstrip("\n"), style)
+
+    def aside(self, text: str, style: str = "dim") -> None:
+        note(f"  {one_line(text, 300)}", style)
+
+    def refresh(self) -> None:
+        """There is no status line to bring up to date."""
+
+
+async def _take_leave(caller: Caller) -> None:
+    host, name = caller.host, caller.conversation.id
+    if await host.store.read(lambda tx: conversations.get(tx, name)) is None:
+        return
+    standing = await caller.standing()
+    note(f"To come back: wakeful chat -c {shlex.quote(name)}")
+    if standing.working:
+        note("A turn is unfinished. It goes on when you come back, or under a worker.")
+    for each in standing.approvals:
+        note(f"{each.tool} awaits approval: wakeful approve {each.id}, or wakeful reject {each.id}")
+    for routine in standing.routines:
+        note(f"Still here: {routine.kind} {status_line(routine, host.clock.now())}")
+    if any(routine.status == "active" for routine in standing.routines):
+        await warn_if_no_worker(caller.runtime)

@@ -1,0 +1,71 @@
+"""A local model is Chat Completions, at an address that is known once its server has started."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+from wakeful.models.base import Chunk, Model, ModelSpec, Price, Request
+from wakeful.models.local.names import parse_source
+from wakeful.models.local.news import Ready
+from wakeful.models.local.server import serving
+from wakeful.models.openai import ChatModel
+from wakeful.models.vendors import Endpoint
+
+if TYPE_CHECKING:
+    import httpx2
+    from openai import AsyncOpenAI
+
+# A small CPU takes many minutes to read a full window, and sends nothing meanwhile.
+_SILENCE = 1200.0
+# SmolLM2 sometimes repeats itself without end.
+_SMOLLM2_MAX_OUTPUT = 1024
+
+
+class LocalModel(Model):
+    def __init__(self, spec: ModelSpec, silence: float | None) -> None:
+        source = parse_source(spec.name)
+        self.name = self.account = spec.name
+        self.context_window = source.context_window
+        self.max_output = _SMOLLM2_MAX_OUTPUT if source.is_smollm2 else None
+        self.price = spec.price or Price(0, 0)
+        self._silence = silence or _SILENCE
+        self._connected: tuple[Ready, Model] | None = None
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        chat = await self._connect()
+        async with aclosing(chat.stream(request)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def aclose(self) -> None:
+        """The server stays: others may share it, and it remembers the prompts it has read."""
+        if self._connected:
+            await self._connected[1].aclose()
+
+    async def _connect(self) -> Model:
+        server = await serving(self.name)
+        before = self._connected
+        if before and before[0] is server:
+            return before[1]
+        self.context_window = server.context_window
+        chat = _DirectChatModel(
+            Endpoint(self.name, "local", server.base_url),
+            key=server.key,
+            max_output=self.max_output,
+            silence=self._silence,
+        )
+        self._connected = (server, chat)
+        if before:
+            await before[1].aclose()
+        return chat
+
+
+class _DirectChatModel(ChatModel):
+    """Ignores HTTP_PROXY, which would carry the prompts off this machine."""
+
+    def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncOpenAI:
+        from openai import DefaultAioHttpClient
+
+        return super()._client(key, timeout).copy(http_client=DefaultAioHttpClient(trust_env=False))

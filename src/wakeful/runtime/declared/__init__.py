@@ -1,0 +1,1 @@
+"""Routines that are declared in a TOML file."""

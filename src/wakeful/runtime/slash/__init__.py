@@ -1,0 +1,1 @@
+"""Slash commands: one dispatcher for the terminal, the dashboard and chat apps."""

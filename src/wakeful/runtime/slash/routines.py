@@ -1,0 +1,117 @@
+"""The slash commands that look at and steer a conversation's routines, and no others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from wakeful.core.durations import format_duration, to_seconds
+from wakeful.core.errors import NotFoundError, UsageError, suggest
+from wakeful.core.text import clip
+from wakeful.routines.state import Routine
+from wakeful.routines.validation import check_option
+from wakeful.runtime import steering
+from wakeful.runtime.host import Host
+from wakeful.runtime.slash.words import KINDS, SINGLE, Command, Order, help_text, read_order
+from wakeful.runtime.views import routine_info, status_line
+from wakeful.store import routines
+from wakeful.store.query import Tx
+
+_STEPS: dict[str, tuple[Callable[[Tx, str], Routine], str]] = {
+    "pause": (steering.pause, "Paused"),
+    "resume": (steering.resume, "Resumed"),
+    "stop": (steering.stop, "Stopped"),
+}
+_MOST_CRITERIA = 50
+
+
+async def order_of(host: Host, conversation: str, command: Command) -> Order:
+    here = await host.store.read(lambda tx: routines.find(tx, conversation=conversation))
+    return read_order(command, {each.spec.name for each in here})
+
+
+async def carry_out(host: Host, conversation: str, name: str, order: Order) -> str:
+    """Any order of the command with that name, but `create`."""
+    if order.verb == "help":
+        return help_text(name)
+    if order.verb == "status":
+        return await host.store.read(lambda tx: _list(tx, conversation, name))
+    if order.verb in _STEPS:
+        return await host.store.write(lambda tx: _steer(tx, conversation, name, order))
+    change = _add_criterion if order.verb == "also" else _wait
+    return await host.store.write(
+        lambda tx: change(tx, _chosen(tx, conversation, name, "")[0], order)
+    )
+
+
+def find(tx: Tx, conversation: str, name: str, *, live: bool = True) -> list[Routine]:
+    """The routines that the command with that name is about, oldest first."""
+    found = routines.find(tx, conversation=conversation, kind=KINDS[name], live=live)
+    return sorted(found, key=lambda each: each.state.started_at)
+
+
+def _list(tx: Tx, conversation: str, name: str) -> str:
+    shown = find(tx, conversation, name)
+    if not shown and name in SINGLE:  # how the last one ended is worth knowing
+        shown = find(tx, conversation, name, live=False)[-1:]
+    lines = []
+    for info in map(routine_info, shown):
+        kind = f"{info.kind} " if KINDS[name] is None else ""
+        lines += [kind + status_line(info, tx.now), f"  {clip(' '.join(info.prompt.split()), 200)}"]
+        lines += [f"  {info.detail}"] if info.detail else []
+    return "\n".join(lines) or _none(name)
+
+
+def _none(name: str) -> str:
+    what = {"routines": "routine", "followups": "follow-up", "cron": "cron job", "at": "reminder"}
+    return f"This conversation has no {what.get(name, name)} that is active or paused."
+
+
+def _chosen(tx: Tx, conversation: str, name: str, wanted: str) -> Sequence[Routine]:
+    if not (live := find(tx, conversation, name)):
+        raise NotFoundError(_none(name))
+    names = [each.spec.name for each in live]
+    if wanted in names:
+        return [live[names.index(wanted)]]
+    if wanted == "all":
+        return live
+    if wanted:
+        hint = suggest(wanted[:100], names) or f" /{name} lists them."
+        raise NotFoundError(f"This conversation has no {wanted[:100]!r} to steer.{hint}")
+    if len(live) > 1 and name not in SINGLE:
+        raise UsageError(f"Say which, or all: {', '.join(names)}.")
+    return live[-1:]
+
+
+def _steer(tx: Tx, conversation: str, name: str, order: Order) -> str:
+    step, done = _STEPS[order.verb]
+    chosen = _chosen(tx, conversation, name, order.text)
+    return f"{done} {', '.join(step(tx, each.spec.name).spec.name for each in chosen)}."
+
+
+def _add_criterion(tx: Tx, goal: Routine, order: Order) -> str:
+    if not order.text:
+        raise UsageError("Say what else must hold: /goal also the docs are updated.")
+    check_option("criteria", order.text)
+    spec = steering.intact(tx, goal.spec.name).spec
+    criteria = tuple(dict.fromkeys((*spec.criteria, order.text)))
+    if len(criteria) > _MOST_CRITERIA:
+        raise UsageError(f"A goal takes at most {_MOST_CRITERIA} extra criteria.")
+    steering.put(tx, replace(spec, criteria=criteria))
+    lines = [f"{spec.name} must also meet:", *(f"- {each}" for each in criteria)]
+    if spec.until_cmd:
+        lines.append("The agent is told so, but only --until-cmd decides when the goal is reached.")
+    return "\n".join(lines)
+
+
+def _wait(tx: Tx, goal: Routine, order: Order) -> str:
+    name = goal.spec.name
+    if order.verb == "wait":
+        seconds = to_seconds(order.text)
+        steering.wait(tx, name, seconds=seconds, pid=None)
+        return f"{name} waits for {format_duration(seconds)}."
+    if not (pid := int(order.text)):
+        raise UsageError("The id of a process is above 0.")
+    steering.wait(tx, name, seconds=None, pid=pid)
+    return f"{name} waits until process {pid} exits."

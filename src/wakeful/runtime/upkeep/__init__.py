@@ -1,0 +1,1 @@
+"""Looking after a store: diagnosis, spend, rehearsal and retention."""
