@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from wakeful.cli.common import ERASE_LINE, fields, is_terminal, note, styled, write
 from wakeful.core.codec import encode
 from wakeful.core.errors import ConflictError, NotFoundError
-from wakeful.core.text import printable
+from wakeful.core.text import spelled_out
 
 if TYPE_CHECKING:
     from wakeful.runtime.runtime import Runtime
@@ -84,6 +84,6 @@ async def _read_line(question: str) -> str:
 
 
 def _visible(value: object) -> str:
-    if isinstance(value, str) and value.strip() and printable(value) == value:
+    if isinstance(value, str) and value.strip() and spelled_out(value) == value:
         return value
-    return "".join(c if c.isprintable() else f"\\u{ord(c):04x}" for c in encode(value))
+    return spelled_out(encode(value))

@@ -60,7 +60,8 @@ def from_options(kind: str, options: Mapping[str, Any]) -> Preset:
     for key, value in options.items():
         if key not in names:
             word = str(key)[:60]
-            raise UsageError(f"Unknown option {word!r} for `{kind}`.{suggest(word, names)}")
+            hint = suggest("every" if word == "interval" else word, names)
+            raise UsageError(f"Unknown option {word!r} for `{kind}`.{hint}")
         if value is None:
             continue
         if names[key] in arguments:

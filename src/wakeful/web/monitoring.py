@@ -36,7 +36,9 @@ async def check_health(site: Here) -> JSONResponse:
 
 
 def _problems(tx: Tx, lease: float) -> list[str]:
-    holds = {"no_worker": not live_workers(tx, lease), "overdue": bool(overdue(tx, most=1))}
+    # A foreground command drives only its own conversation, so it does not count.
+    driving = [each for each in live_workers(tx, lease) if each.conversation is None]
+    holds = {"no_worker": not driving, "overdue": bool(overdue(tx, most=1))}
     return [problem for problem in holds if holds[problem]]
 
 
