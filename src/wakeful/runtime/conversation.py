@@ -203,7 +203,7 @@ class Conversation:
         """The agent that was named; else the one last spoken to, if this runtime has it."""
         if isinstance(self._agent, AgentSpec):
             return self._agent
-        if self._agent is None:
+        if self._agent is None and len(self._host.catalog.given) != 1:
             found = await self._host.store.read(lambda tx: conversations.get(tx, self.id))
             last = found.settings.agent if found else None
             if last and self._host.catalog.can(agent_needs(last)):

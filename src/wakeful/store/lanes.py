@@ -51,7 +51,8 @@ class Lane(ABC):
         if self._closing:
             raise StoreError("The store is closed.")
         (self._jobs.appendleft if urgent else self._jobs.append)(job)
-        self._wanted.set()
+        if not self._wanted.is_set():  # the thread looks at the queue after it clears this
+            self._wanted.set()
 
     def close(self) -> None:
         """Blocks until all that is queued has run."""
