@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from wakeful.models.base import Chunk, Model, ModelSpec, Price, Request
+from wakeful.models.chat_request import ChatBuilder
 from wakeful.models.local.names import parse_source
 from wakeful.models.local.news import Ready
 from wakeful.models.local.server import serving
@@ -31,6 +32,7 @@ class LocalModel(Model):
         self.max_output = _SMOLLM2_MAX_OUTPUT if source.is_smollm2 else None
         self.price = spec.price or Price(0, 0)
         self._silence = silence or _SILENCE
+        self._chat = _SmolChatModel if source.is_smollm2 else _DirectChatModel
         self._connected: tuple[Ready, Model] | None = None
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
@@ -50,7 +52,7 @@ class LocalModel(Model):
         if before and before[0] is server:
             return before[1]
         self.context_window = server.context_window
-        chat = _DirectChatModel(
+        chat = self._chat(
             Endpoint(self.name, "local", server.base_url),
             key=server.key,
             max_output=self.max_output,
@@ -69,3 +71,14 @@ class _DirectChatModel(ChatModel):
         from openai import DefaultAioHttpClient
 
         return super()._client(key, timeout).copy(http_client=DefaultAioHttpClient(trust_env=False))
+
+
+class _OneCallAtATime(ChatBuilder):
+    def _fields(self, request: Request) -> dict[str, Any]:
+        return super()._fields(request) | {"parallel_tool_calls": False}
+
+
+class _SmolChatModel(_DirectChatModel):
+    """Left free, SmolLM2 adds a call with a made-up argument, and then repeats that one."""
+
+    builder = _OneCallAtATime
