@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import bindparam, delete, func, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, func, select, update
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
@@ -162,7 +162,11 @@ def due(tx: Tx, needs: frozenset[str], most: int, *, by: float, only: Only = Non
 
 @lru_cache(maxsize=8)
 def _due_query(needs: frozenset[str], only: Only) -> Query:
-    kinds = {None: [], "declined": [_c.poked == _DECLINED], "lapsed": [_c.owner.is_not(None)]}
+    kinds: dict[Only, list[ColumnElement[bool]]] = {
+        None: [],
+        "declined": [_c.poked == _DECLINED],
+        "lapsed": [_c.owner.is_not(None)],
+    }
     return Query(
         lambda: (
             select(_c.id)
