@@ -76,7 +76,9 @@ class _Appointment:
 
     def _nap(self) -> None:
         left = self._instant - self._clock.now()
-        self._timer = self._clock.call_later(min(left, _LONGEST_NAP), self._look)
+        # To the next whole second, so that all appointments share one wake-up of the loop.
+        nap = _LONGEST_NAP - self._clock.monotonic() % _LONGEST_NAP
+        self._timer = self._clock.call_later(min(left, nap), self._look)
 
     def _look(self) -> None:
         if self._clock.now() >= self._instant:
