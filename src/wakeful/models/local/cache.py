@@ -49,6 +49,8 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def _fetch(source: Source, folder: Path) -> None:
     """The folder appears by one rename, so what is in the cache is always whole."""
+    from huggingface_hub import close_session, list_repo_files
+
     scratch = Path(f"{folder}.partial")
     shutil.rmtree(scratch, ignore_errors=True)  # left by a process that was killed
     downloads, finished = scratch / "downloads", scratch / "finished"
@@ -61,8 +63,6 @@ def _fetch(source: Source, folder: Path) -> None:
             convert(downloads, finished / "model.gguf", _Meter("Converting it to GGUF").reach)
             tell(Note(_STARTER_NOTE))
         else:
-            from huggingface_hub import list_repo_files
-
             files = choose_files(source, list_repo_files(source.repo))
             _download(source.repo, files, downloads)
             for file in files:
@@ -73,6 +73,7 @@ def _fetch(source: Source, folder: Path) -> None:
         finished.rename(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+        close_session()  # or the server would hold a connection to the hub for as long as it runs
 
 
 def _download(repo: str, files: Sequence[str], folder: Path, room: float = 1.0) -> None:
