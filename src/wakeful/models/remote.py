@@ -22,7 +22,7 @@ from wakeful.models.base import Chunk, Price, Reply, Request
 from wakeful.models.connections import PerLoop
 from wakeful.models.decoding import Decoder
 from wakeful.models.prices import ListedModel
-from wakeful.models.requests import Builder
+from wakeful.models.requests import Builder, KeptBuilders
 from wakeful.models.sse import EventSplitter
 from wakeful.models.vendors import Endpoint
 
@@ -33,8 +33,6 @@ _CONNECT_TIMEOUT = 15.0
 _KEPT_ALIVE = 5  # times the silence: a model may think long behind its server's keep-alives
 _DRAIN_TIMEOUT = 0.25
 _LONGEST_RESPONSE = 256 * 2**20
-_KEPT_HISTORIES = 512
-_KEPT_BYTES = 32 * 2**20
 _NO_KEY = "none"  # the SDKs insist on one, and a server that needs none ignores it
 
 _imported: set[str] = set()
@@ -72,7 +70,7 @@ class RemoteModel(ListedModel):
         self._given_key = key
         self._silence = silence or vendor.silence
         self._clients: PerLoop[Any] = PerLoop()
-        self._builders: dict[int, Builder] = {}
+        self._builders = KeptBuilders()
 
     @abstractmethod
     def _client(self, key: str, timeout: httpx2.Timeout) -> Any:
@@ -87,7 +85,7 @@ class RemoteModel(ListedModel):
             request = replace(request, max_output=self.max_output)
         # A turn is known by its first message, which its builder keeps alive.
         turn = id(request.messages[0]) if request.messages else 0
-        builder = self._builders.pop(turn, None) or self.builder(self._endpoint)
+        builder = self._builders.take(turn) or self.builder(self._endpoint)
         decoder = self.decoder(self._endpoint)
         try:
             response = await self._post(builder.path, builder.build(request))
@@ -111,23 +109,13 @@ class RemoteModel(ListedModel):
             self._hide_key(error)
             raise
         if isinstance(last[-1], Reply) and last[-1].message.calls:  # another step will follow
-            self._keep_builder(turn, builder)
+            self._builders.keep(turn, builder)
         for chunk in last:
             yield chunk
 
     async def aclose(self) -> None:
         with RealWork():
             await self._clients.aclose()
-
-    def _keep_builder(self, turn: int, builder: Builder) -> None:
-        """A turn that is cut short never comes back for its builder, so the oldest are dropped."""
-        self._builders[turn] = builder
-        kept = list(self._builders.items())
-        size = sum(each.size for _, each in kept)
-        while len(kept) > _KEPT_HISTORIES or size > _KEPT_BYTES:
-            oldest, dropped = kept.pop(0)
-            self._builders.pop(oldest, None)
-            size -= dropped.size
 
     def _key(self) -> str:
         variable = self._endpoint.vendor.key_variable()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
@@ -28,6 +29,8 @@ Json = dict[str, Any]
 Input = UserMessage | ToolResult
 
 NOTHING = "(empty)"  # providers refuse blank content
+_KEPT_HISTORIES = 512
+_KEPT_BYTES = 32 * 2**20
 
 
 class Text(NamedTuple):
@@ -129,6 +132,35 @@ class Builder(ABC):
     @abstractmethod
     def _inputs(self, messages: Sequence[Input]) -> list[Json]:
         """All that came between two responses: results, and then what people said."""
+
+
+class KeptBuilders:
+    """The builders of turns that are between two steps.
+
+    A turn that is cut short never comes back for its builder, so the oldest are dropped.
+    """
+
+    def __init__(self) -> None:
+        self._by_turn: dict[int, Builder] = {}
+        self._size = 0
+        self._lock = threading.Lock()  # a model may serve several event loops
+
+    def take(self, turn: int) -> Builder | None:
+        with self._lock:
+            return self._remove(turn)
+
+    def keep(self, turn: int, builder: Builder) -> None:
+        with self._lock:
+            self._remove(turn)
+            self._by_turn[turn] = builder
+            self._size += builder.size
+            while len(self._by_turn) > _KEPT_HISTORIES or self._size > _KEPT_BYTES:
+                self._remove(next(iter(self._by_turn)))
+
+    def _remove(self, turn: int) -> Builder | None:
+        if builder := self._by_turn.pop(turn, None):
+            self._size -= builder.size
+        return builder
 
 
 def sendable(messages: Sequence[Message], *, first: bool) -> list[Message]:
