@@ -93,6 +93,9 @@ def sleepers(_rounds):
             idle[count] = figures("wakeful", "sleepers.py", "idle", count, folder=folder)
     yield bound("100,000 sleeping routines, % of a core", idle[100_000]["idle_percent"], 0.5)
     yield bound(
+        "The same, in the minute of the daily pruning", idle[100_000]["pruning_percent"], 0.5
+    )
+    yield bound(
         "Their memory over that of 100, MB", idle[100_000]["memory_mb"] - idle[100]["memory_mb"], 20
     )
 

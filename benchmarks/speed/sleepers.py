@@ -8,7 +8,7 @@ from usage import cpu_of, memory_mb
 
 from wakeful import Heartbeat, Runtime
 
-WATCHED = 65  # seconds, which takes in a sweep
+WATCHED = 65  # seconds. The first such span takes in a sweep, and the day's pruning.
 
 
 async def agent(prompt):
@@ -24,8 +24,8 @@ async def main(action, count):
             return {}
         server = asyncio.create_task(runtime.serve())
         await asyncio.sleep(2)
-        cpu = await cpu_of(asyncio.sleep(WATCHED))
-        figures = {"idle_percent": cpu / WATCHED * 100, "memory_mb": memory_mb()}
+        first, second = [await cpu_of(asyncio.sleep(WATCHED)) / WATCHED * 100 for _ in range(2)]
+        figures = {"pruning_percent": first, "idle_percent": second, "memory_mb": memory_mb()}
     await server
     return figures
 
