@@ -177,6 +177,9 @@ class World:
         error = ModelError("transient", "The stream broke.") if self._unlucky() else None
         delay = self.random.choice((0.5, 2, 8))
         hang = self._unlucky(0.2)
+        if hang and request.purpose == "judge":
+            # It is outside the turn's time limit, and its own is longer than the calm.
+            return Say(delay=_SILENCE, error=ModelError("transient", "The stream fell silent."))
         return Say(text, calls=calls, usage=usage, delay=delay, error=error, hang=hang)
 
     def _read(self, request):
@@ -231,6 +234,7 @@ async def _alive():
 
 _LETTERS = str.maketrans("0123456789", "abcdefghij")
 _TIME_LIMIT = {"type": "timeout", "seconds": 150}
+_SILENCE = 120  # after which a real model's stream is given up
 _VERDICTS = {"continue": 12, "all_clear": 2, "wait": 2, "done": 1, "blocked": 0.5}
 _CALLS = {
     "act": 6,
