@@ -244,8 +244,13 @@ def _trouble_is_told_once(story, seen):
     told = defaultdict(list)  # the notices since each routine's last success
     status = {}
     for _, events in story.machine.events:
+        # A gate that had failed and now skips has recovered, though no tick has succeeded.
+        mended = {e.routine for e in events if e.type == "report" and "working again" in e.text}
         for event in events:
-            if event.type == "tick_ended" and event.outcome in _SUCCEEDED:
+            if event.type == "tick_ended" and (
+                event.outcome in _SUCCEEDED
+                or (event.outcome == "skipped" and event.routine in mended)
+            ):
                 told[event.routine].clear()
             elif event.type == "routine_changed" and event.reason == "resumed":
                 told[event.routine][:] = ["resumed"] * bool(told[event.routine])
