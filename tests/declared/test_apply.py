@@ -267,3 +267,18 @@ async def test_a_dollar_budget_is_refused_for_an_unpriced_routine_outside_the_fi
     with pytest.raises(UsageError, match=r"budgets\.global: A cost budget would bind a,"):
         await apply(text)
     assert (await apply(text, prune=True))["global"].action == "created"
+
+
+async def test_a_budget_that_the_file_raises_wakes_what_waits_for_it(apply, runtime, clock):
+    text = """
+        budgets.global.ticks = "1/day"
+        routines.first = { kind = "at", at = "1m", say = "one" }
+        routines.held = { kind = "at", at = "2m", say = "two" }
+    """
+    await apply(text)
+    async with serving(runtime):
+        await clock.advance("1h")
+        assert [each.name for each in await runtime.list(status="active")] == ["held"]
+        await apply(text.replace("1/day", "2/day"))
+        await clock.advance("1s")
+        assert await runtime.list(status="active") == []

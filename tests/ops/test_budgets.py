@@ -12,6 +12,7 @@ from tests.support.sinks import WebhookSink
 from wakeful import (
     At,
     ConflictError,
+    Goal,
     Heartbeat,
     Loop,
     NotFoundError,
@@ -86,6 +87,31 @@ async def test_a_global_budget_counts_what_was_spent_before_it_and_binds_no_more
         await runtime.clear_budget()
         await clock.advance("30m")
         assert await outcomes(runtime, "x") == ["quiet", "quiet", "skipped", "quiet"]
+
+
+@pytest.mark.parametrize("whose", [{}, {"scope": "ann"}, {"shared": "team"}])
+async def test_raising_a_wider_budget_wakes_a_goal_that_waits_for_its_period(clock, whose):
+    async with serving(scripted("working"), clock) as runtime:
+        await runtime.set_budget(ticks="1/day", tz="UTC", **whose)
+        under = {"scope": "ann", "shared_budget": whose.get("shared")}
+        await runtime.add(Goal("finish", until_cmd=lambda: False, name="g", **under))
+        await clock.advance("1h")
+        assert await outcomes(runtime, "g") == ["reported", "skipped"]
+        await runtime.set_budget(ticks="2/day", tz="UTC", **whose)
+        await clock.advance("1s")
+        assert await outcomes(runtime, "g") == ["reported", "skipped"] * 2
+
+
+async def test_clearing_a_budget_wakes_a_reminder_that_it_held_but_none_before_its_time(clock):
+    async with serving(None, clock) as runtime:
+        await runtime.set_budget(ticks="1/day", tz="UTC")
+        for name, when in {"first": "1m", "held": "2m", "moved": "3m", "later": "00:00"}.items():
+            await runtime.add(At(when, say=name, name=name, tz="UTC"))
+        await clock.advance("1h")
+        await runtime.add(At("3h", say="moved", name="moved", tz="UTC"))
+        await runtime.clear_budget()
+        await clock.advance("1s")
+        assert [each.name for each in await runtime.list(status="done")] == ["first", "held"]
 
 
 async def test_setting_one_unit_keeps_the_limits_of_the_others():

@@ -6,17 +6,22 @@ from collections.abc import Sequence
 from hashlib import blake2b
 
 from wakeful.core.codec import encode
+from wakeful.routines import transitions
 from wakeful.routines.budgets import (
     Balance,
     describe_account,
     exhausted,
     format_amount,
     format_budget,
+    window,
 )
+from wakeful.routines.spec import Budget
+from wakeful.routines.state import Routine
 from wakeful.routines.terms import Terms
 from wakeful.routines.times import local_time
-from wakeful.runtime.records import issue
-from wakeful.store import ledger, marks
+from wakeful.runtime.agenda import poke
+from wakeful.runtime.records import issue, save_state
+from wakeful.store import ledger, marks, routines
 from wakeful.store.query import Tx
 
 _SAME_OUTAGE = 3600.0  # a quota that is used up again this soon is old news
@@ -52,6 +57,22 @@ def describe_spent(spent: Balance, tz: str) -> str:
         else "What it pays for is paused: raise it, then resume."
     )
     return f"{whose}, {format_budget(spent.budget)}, is spent ({used}). {then}"
+
+
+def set_budgets(tx: Tx, account: str, budgets: tuple[Budget, ...]) -> None:
+    """Replace an account's limits, and wake what sleeps until the period of an old one turns."""
+    replaced = set(ledger.all_budgets(tx).get(account, ())) - set(budgets)
+    ledger.set_budgets(tx, account, budgets)
+    if not (turning := {window(each, tx.now)[1] for each in replaced if each.period}):
+        return
+    kind, _, name = account.partition(":")
+    for routine in routines.find(tx, status="active", scope=name if kind == "scope" else None):
+        spec = routine.spec
+        if routine.due_at not in turning or (kind == "shared" and spec.shared_budget != name):
+            continue
+        if (state := transitions.change(routine, spec, tx.now, restart=False)) != routine.state:
+            save_state(tx, Routine(spec, state))
+            poke(tx, spec.conversation)
 
 
 def forget_routine(tx: Tx, name: str) -> None:

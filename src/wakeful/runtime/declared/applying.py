@@ -42,6 +42,7 @@ from wakeful.runtime.declared.form import (
     read_declaration,
 )
 from wakeful.runtime.host import Host, machine_zone
+from wakeful.runtime.limits import set_budgets
 from wakeful.runtime.upkeep.usage import check_prices
 from wakeful.store import ledger, routines
 from wakeful.store.query import Tx
@@ -251,7 +252,7 @@ def _set_budgets(tx: Tx, budgets: Mapping[str, tuple[Budget, ...]]) -> Iterator[
     for account, limits in budgets.items():
         differing = differences(budget_table(stored.get(account, ())), budget_table(limits))
         if differing:
-            ledger.set_budgets(tx, account, limits)
+            set_budgets(tx, account, limits)
         action: Action = "changed" if account in stored else "created"
         yield Change("budget", account, action if differing else "unchanged", differing)
 

@@ -19,6 +19,7 @@ from wakeful.routines.times import check_zone, first_occurrence, local_date
 from wakeful.routines.validation import check_option
 from wakeful.runtime.host import Host, machine_zone
 from wakeful.runtime.housekeeping import live_routines
+from wakeful.runtime.limits import set_budgets
 from wakeful.store import ledger, spending
 from wakeful.store.query import Tx
 
@@ -158,7 +159,7 @@ async def set_budget(
 
     def write(tx: Tx) -> list[BudgetInfo]:
         kept = [each for each in ledger.all_budgets(tx).get(account, ()) if each.unit not in units]
-        ledger.set_budgets(tx, account, (*kept, *given))
+        set_budgets(tx, account, (*kept, *given))
         return _standing(tx, {account: (*kept, *given)})
 
     return await host.store.write(write)
@@ -174,7 +175,7 @@ async def clear_budget(host: Host, account: str) -> None:
                     f"{routine.spec.name} still names {describe_account(account)}. "
                     "Edit or stop it first, or raise the limit."
                 )
-    await host.store.write(lambda tx: ledger.set_budgets(tx, account, ()))
+    await host.store.write(lambda tx: set_budgets(tx, account, ()))
 
 
 def _standing(tx: Tx, accounts: Mapping[str, Sequence[Budget]]) -> list[BudgetInfo]:
