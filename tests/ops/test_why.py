@@ -1,3 +1,4 @@
+import asyncio
 import shlex
 
 import pytest
@@ -83,7 +84,21 @@ async def test_why_names_the_wider_budget_that_is_in_the_way(clock):
         await runtime.set_budget(scope="a b", ticks="1/day", tz="UTC")
         await runtime.add(Heartbeat(name="x", scope="a b"))
         await clock.advance("1h")
-        assert (await runtime.why("x")).fix == "wakeful budget set --scope 'a b' --ticks 2/day"
+        fix = (await runtime.why("x")).fix
+        assert fix == "wakeful budget set --scope 'a b' --ticks 2/day --tz UTC"
+
+
+async def test_the_command_that_raises_a_budget_keeps_its_other_limits_and_its_zone(clock):
+    async with serving(scripted(QUIET), clock) as runtime:
+        await runtime.set_budget(ticks=["1/day", "50/month"], tokens="1m", tz="Asia/Tokyo")
+        await runtime.add(Heartbeat(name="x"))
+        await clock.advance("1h")
+        _, *words = shlex.split((await runtime.why("x")).fix)
+        assert (await asyncio.to_thread(wakeful, *words)).code == 0
+        kept = {(each.limit, each.period, each.tz) for each in await runtime.budgets()}
+        limits = [(2, "day"), (50, "month"), (1e6, None)]
+        assert kept == {(*each, "Asia/Tokyo") for each in limits}
+        assert (await runtime.why("x")).because.startswith("A budget was spent, and has room")
 
 
 async def test_why_gives_the_approval_to_answer_and_forgets_it_once_answered(clock):

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wakeful.core.durations import format_duration
 from wakeful.core.text import clip, mask, printable, some
 from wakeful.routines import schedule
+from wakeful.routines.options import budget_text
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.routines.terms import Terms
@@ -205,7 +207,10 @@ class _Inquiry:
             return
         detail = _sentence(state.detail)
         if state.reason == "budget":
-            yield _Cause("budget", detail, self._raise_budget())
+            fix = self._raise_budget()
+            yield _Cause(
+                "budget", detail if fix else "A budget was spent, and has room again.", fix
+            )
         elif state.reason == "quota":
             yield _Cause("quota", f"The provider's quota is used up. {detail}")
         elif state.reason == "unreachable" and state.retry_at:
@@ -287,12 +292,15 @@ class _Inquiry:
         kind, _, name = spent.account.partition(":")
         budget = spent.budget
         own, wider = _BUDGET_FLAGS[budget.unit]
-        more = f"{budget.limit * 2:f}".rstrip("0").rstrip(".")
-        limit = f"{more}/{budget.period}" if budget.period else more
+        limit = budget_text(replace(budget, limit=budget.limit * 2))
         if kind == "routine":
             return f"wakeful edit {name} {own} {limit}"
-        whose = f"--{kind} {shlex.quote(name)} " if name else ""
-        return f"wakeful budget set {whose}{wider} {limit}"
+        # The command replaces all of a unit's limits, and their zone, so it repeats the others.
+        words = [*([f"--{kind}", name] if name else []), wider, limit]
+        for other in ledger.all_budgets(self.tx)[spent.account]:
+            if other.unit == budget.unit and other != budget:
+                words += [wider, budget_text(other)]
+        return f"wakeful budget set {shlex.join([*words, '--tz', budget.tz])}"
 
     def _last(self) -> str:
         if (tick := self.tick) is None:
