@@ -257,3 +257,18 @@ def test_a_zone_is_found_in_any_case_and_suggested_by_its_city():
     assert check_zone("europe/oslo") == "Europe/Oslo"
     with pytest.raises(UsageError, match="Asia/Tokyo"):
         check_zone("tokyo")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [("Sat-Sun", "6,0"), ("MON-SUN", "*"), ("wed,5-sun", "3,5,6,0"), ("Sun-Sun", "0")],
+)
+def test_a_range_of_weekdays_may_end_on_sunday(written, meant):
+    fortnight = NOW, NOW + 14 * 86400
+    expected = slots_between(cron(f"0 9 * * {meant}"), *fortnight)
+    assert slots_between(cron(check_cron(f"0 9 * * {written}")), *fortnight) == expected
+
+
+def test_a_field_that_cannot_be_read_is_named():
+    with pytest.raises(UsageError, match="is not valid: bad day-of-month"):
+        check_cron("0 9 ? * *")

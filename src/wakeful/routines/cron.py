@@ -10,6 +10,7 @@ repeated hours. An expression with `*` for its minute or hour follows the clock 
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
@@ -31,6 +32,8 @@ _ALIASES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+# cronsim reads Sun as 0 wherever it stands, and so refuses Sat-Sun as running backwards.
+_TO_SUNDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|[1-6])-sun\b", re.IGNORECASE)
 _LONGEST_EXPRESSION = 1000
 _HORIZON_DAYS = 41 * 366  # the 29th of February falls on a given weekday at least this often
 _COUNTED_DAYS = 400
@@ -129,7 +132,7 @@ def _parse(expression: str) -> CronSim:
             f"or six with seconds first.{suggest(expression, _ALIASES)}"
         )
     try:
-        return CronSim(fields, _ANY_TIME)
+        return CronSim(_TO_SUNDAY.sub(r"\1-7", fields), _ANY_TIME)
     except CronSimError as error:
         cause = str(error).lower()
-        raise UsageError(f"The cron expression {expression!r} never fires: {cause}.") from None
+        raise UsageError(f"The cron expression {expression!r} is not valid: {cause}.") from None
