@@ -136,3 +136,15 @@ async def test_a_laptop_that_wakes_catches_up_before_it_calls_anything_overdue(c
         clock.jump(8 * 3600)
         await clock.advance("10m")
         assert (len(await runtime.log("x")), await runtime.reports()) == (2, [])
+
+
+async def test_it_never_advises_editing_a_follow_up_which_cannot_be_edited(clock):
+    async def advice():
+        return [each.fix for each in await runtime.doctor() if each.check == "destinations"]
+
+    book = Call("schedule_followup", delay_minutes=8, prompt="look again")
+    async with Runtime(scripted([book, "ok"], tools=["schedule_followup"]), clock=clock) as runtime:
+        await runtime.conversation("ops").run("remind me")
+        assert await advice() == [None]
+        await runtime.add(Heartbeat(name="x"))
+        assert await advice() == ["wakeful edit x --notify URL"]

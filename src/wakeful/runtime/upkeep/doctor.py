@@ -64,6 +64,7 @@ class _Census:
     def __init__(self, workers: list[WorkerInfo]) -> None:
         self.workers = workers
         self.active = self.paused = 0
+        self.to_give_a_destination: str | None = None  # the first that has none, and can be edited
         self.by_model: defaultdict[ModelSpec, list[str]] = defaultdict(list)
         self.by_destination: defaultdict[str | None, list[str]] = defaultdict(list)
         self.by_trouble: defaultdict[str, list[str]] = defaultdict(list)
@@ -82,6 +83,8 @@ class _Census:
                 self.by_model[model].append(spec.name)
         for destination in spec.notify or [None]:
             self.by_destination[destination].append(spec.name)
+        if not (spec.notify or spec.replica or spec.kind == "follow_up"):
+            self.to_give_a_destination = self.to_give_a_destination or spec.name
         if state.streak:
             self.by_trouble["failing"].append(spec.name)
         if not any(can_run(worker, spec) for worker in self.workers):
@@ -171,7 +174,8 @@ def _destinations(host: Host, census: _Census) -> Iterator[Finding]:
         yield _set("destinations", host, needed, f"Well formed, though not tried: {some(sound)}.")
     if silent := census.by_destination[None]:
         text = f"No destination, so reports go only to the log: {some(silent)}."
-        yield Finding("destinations", "warning", text, f"wakeful edit {silent[0]} --notify URL")
+        name = census.to_give_a_destination
+        yield Finding("destinations", "warning", text, name and f"wakeful edit {name} --notify URL")
     elif not every:
         yield Finding("destinations", "ok", "None is set, and no routine needs one.")
 
