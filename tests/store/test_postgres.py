@@ -137,6 +137,24 @@ async def test_a_long_outage_is_an_error_until_it_is_over(postgres, open_store, 
     assert await store.read(memory.scopes) == ["after", "before"]
 
 
+async def test_a_server_that_was_read_only_on_reconnecting_is_not_kept(postgres, monkeypatch):
+    """As after a failover, while the name still leads to the old primary."""
+    monkeypatch.setattr("wakeful.store.postgres._PATIENCE", 0.3)
+    url, admin = postgres.new_database(), postgres.url("postgres")
+    name = url.rpartition("/")[2]
+    hang_up = f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname='{name}'"
+    async with Runtime(db=url) as runtime:
+        await runtime.remember("s", "before")
+        ask(admin, f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+        ask(admin, hang_up)
+        with pytest.raises(StoreError, match="read-only"):
+            await runtime.remember("s", "during")
+        async with Runtime(db=f"{url}?target_session_attrs=any") as onlooker:
+            assert await onlooker.list() == []
+        ask(admin, f"ALTER DATABASE {name} RESET ALL")
+        await runtime.remember("s", "after")
+
+
 async def test_a_read_that_is_cut_off_is_repeated(url, open_store):
     store, hang_ups = await open_store(url), [HANG_UP]
     await store.write(remember("a"))

@@ -40,6 +40,8 @@ _CLIENT = {
     "keepalives_interval": 2,
     "keepalives_count": 3,
     "tcp_user_timeout": 10_000,
+    # A connection to a standby would be kept for good: its writes fail, but it never breaks.
+    "target_session_attrs": "read-write",
 }
 # The server drops a frozen worker, and with it the write lock, well within a lease: the first
 # setting if it sends nothing, the second if it reads nothing.
