@@ -180,6 +180,8 @@ async def test_a_commit_with_an_unknown_outcome_is_an_error_and_is_not_repeated(
         ("postgresql://wakeful:a@hunter2@{here}/x", UsageError, "percent-encoded"),
         ("postgresql://wakeful:a/hunter2@{here}/x", UsageError, "percent-encoded"),
         ("postgresql://wakeful:%hunter2@{here}/x", UsageError, "percent-encoded"),
+        ("postgresql://localhost:hunter2/x", UsageError, "@HOST:PORT"),
+        ("postgresql://wakeful:hunter2@{here}/x?sslmod=require", UsageError, "parameters"),
     ],
 )
 async def test_a_bad_url_is_one_line_without_the_password(postgres, template, error, cause):

@@ -254,10 +254,15 @@ def _parse(url: str) -> dict[str, Any]:
     except (psycopg.Error, UnicodeError):
         given = None
     # An unescaped @ or / leaves part of the password in the host, the port or the name.
-    if given is None or any("@" in str(given.get(key)) for key in ("host", "port", "dbname")):
+    # With @HOST left out, all of it is in the port.
+    if (
+        given is None
+        or any("@" in str(given.get(key)) for key in ("host", "dbname"))
+        or str(given.get("port", "")).strip("0123456789,")
+    ):
         raise UsageError(
             "The store's URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-            "with any @, / or % in the password percent-encoded."
+            "with any @, / or % in the password percent-encoded, and only libpq's parameters."
         )
     return given
 
