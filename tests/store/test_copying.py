@@ -103,6 +103,7 @@ async def test_it_is_refused_while_a_worker_is_alive(tmp_path, postgres):
         ("absent.db", "postgresql://127.0.0.1/x", "There is no store"),
         ("absent.db", "other.db", "must be a URL"),
         ("postgresql://127.0.0.1/x", "postgresql://127.0.0.1/y", "pg_dump"),
+        ("postgresql://127.0.0.1/x", "postgresql://127.0.0.1/x", "SQLite file with --db"),
     ],
 )
 def test_other_sources_and_targets_are_refused(tmp_path, monkeypatch, old, new, cause):

@@ -23,7 +23,10 @@ _ALIVE = """
 def copy_store(source: str, target: str, *, lease: float) -> dict[str, int]:
     """Copy every row or none, and give each table's count. It blocks, and changes no source row."""
     if is_postgres(source):
-        raise UsageError("The store is in PostgreSQL already. Move it with pg_dump.")
+        raise UsageError(
+            "The store to copy from is in PostgreSQL already. Name the SQLite file with --db, "
+            "or unset WAKEFUL_DB. To move a PostgreSQL store, use pg_dump."
+        )
     if not is_postgres(target):
         raise UsageError("The target must be a URL like postgresql://USER@HOST/DATABASE.")
     old, new = backend_for(source), backend_for(target)
