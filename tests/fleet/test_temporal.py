@@ -165,6 +165,12 @@ async def test_a_namespace_that_does_not_exist_is_refused(fleet):
             await runtime.serve()
 
 
+async def test_an_address_that_cannot_be_used_is_refused():
+    async with Runtime(temporal="127.0.0.1:72333") as runtime:
+        with pytest.raises(UsageError, match=r"127\.0\.0\.1:72333.*invalid port"):
+            await runtime.serve()
+
+
 async def test_without_the_extra_the_error_says_how_to_get_it(monkeypatch):
     monkeypatch.delitem(sys.modules, driver.__name__)
     monkeypatch.setitem(sys.modules, "temporalio", None)

@@ -45,6 +45,9 @@ class Link:
         while True:
             try:
                 return await self._connect()
+            except ValueError as error:
+                where = self._settings.temporal
+                raise UsageError(f"Temporal at {where} cannot be used: {error}.") from None
             except (RuntimeError, RPCError) as error:
                 if isinstance(error, RPCError) and error.status in _REFUSALS:
                     raise UsageError(
