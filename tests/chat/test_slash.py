@@ -2,6 +2,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.runtimes import outcomes, scripted, serving
 from wakeful import Loop, Policy, Price, Runtime, UsageError
@@ -121,6 +122,20 @@ async def test_a_loop_joins_the_conversation_and_is_paused_resumed_and_stopped(c
         await clock.advance("1h")
         assert await outcomes(say.runtime, "d") == ["reported"] * 3
         assert "stopped (external_stop)" in await say("/loop")
+
+
+async def test_creation_lists_the_tools_that_will_run_ask_and_be_withheld(idle):
+    _, runs, asks = (await idle("/loop 5m look")).splitlines()
+    assert runs.startswith("Will run: ")
+    assert {"read_file", "report"} <= set(runs.split(", "))
+    assert asks == "Will ask: edit_file, fetch, shell, write_file."
+    assert "Withheld: edit_file, fetch, shell, write_file." in await idle("/heartbeat 30m")
+    assert "\n" not in await idle("/at 5m --say tea")
+
+
+async def test_creation_says_when_the_agent_has_the_users_full_rights(idle):
+    agent = replace(await idle.caller.answering(), allow=("shell",))
+    assert "your full rights" in await Typist(idle.runtime, agent=agent)("/loop 5m look")
 
 
 async def test_a_new_loop_replaces_the_last_one_and_says_so(idle):

@@ -76,11 +76,12 @@ def show_change(change: Change) -> None:
 
 async def _warn_as_creation_does(host: Host, name: str) -> None:
     from wakeful.cli import echo
+    from wakeful.runtime.rights import rights_of
 
     try:
         spec = (await host.store.read(lambda tx: routines.require(tx, name))).spec
         echo.warn_of_detaching(spec, host.settings)
-        rights = await echo.rights_of(host, spec)
+        rights = await rights_of(host, spec)
         echo.warn_of_rights(spec, rights)
         echo.warn_of_unheard_asks(spec, rights)
         require_keys(spec.agent)

@@ -11,7 +11,7 @@ from typer import Argument
 from wakeful.agents.spec import AgentSpec
 from wakeful.cli.asking import can_ask
 from wakeful.cli.common import FINISHED, is_terminal, note, open_runtime, show, warn_if_no_worker
-from wakeful.cli.echo import echo, rights_of, warn_of_detaching, warn_of_unheard_asks
+from wakeful.cli.echo import echo, warn_of_detaching, warn_of_unheard_asks
 from wakeful.cli.flags import (
     AGENT,
     CONVERSATION,
@@ -36,6 +36,7 @@ from wakeful.routines.words import split_interval
 from wakeful.runtime import creation, steering
 from wakeful.runtime.creation import Prepared
 from wakeful.runtime.host import Host
+from wakeful.runtime.rights import rights_of
 from wakeful.runtime.runtime import Runtime, host_of
 
 _HOW = FlagGroup(

@@ -18,6 +18,7 @@ from wakeful.routines.words import parse_routine
 from wakeful.runtime import creation, guests, steering
 from wakeful.runtime.conversation import open_conversation, settings_of
 from wakeful.runtime.creation import Prepared
+from wakeful.runtime.rights import full_rights_warning, rights_of, tool_lists
 from wakeful.runtime.slash import routines as slash_routines
 from wakeful.runtime.slash.words import SINGLE
 from wakeful.runtime.views import routine_info
@@ -47,7 +48,11 @@ async def create(caller: Caller, kind: str, text: str) -> str:
     else:
         spec, notes = await _prepare(caller, kind, options)
     speaking = None if caller.guest or spec.say else await caller.answering()
+    rights = await rights_of(host, spec)
     lines = await host.store.write(lambda tx: _put(tx, caller, spec, speaking))
+    lines += [f"{label.capitalize()}: {names}." for label, names in tool_lists(rights) if names]
+    if not caller.guest and (warning := full_rights_warning(spec, rights)):
+        lines.append(warning)
     return "\n".join([*lines, *notes])
 
 
