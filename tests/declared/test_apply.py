@@ -282,3 +282,14 @@ async def test_a_budget_that_the_file_raises_wakes_what_waits_for_it(apply, runt
         await apply(text.replace("1/day", "2/day"))
         await clock.advance("1s")
         assert await runtime.list(status="active") == []
+
+
+async def test_a_routine_that_moves_to_another_file_says_which_file_can_prune_it(apply):
+    await apply(saying("stays", "moves"), "old.toml")
+    (note,) = (await apply(saying("moves"), "new.toml"))["moves"].notes
+    assert note.endswith("old.toml, whose --prune can stop it.")
+
+    await apply(saying("stays"), "old.toml", prune=True)
+    assert (await apply(saying("moves"), "new.toml"))["moves"].action == "revived"
+    assert (await apply(saying("moves"), "new.toml"))["moves"].notes == []
+    assert "moves" not in await apply(saying("stays"), "old.toml", prune=True)

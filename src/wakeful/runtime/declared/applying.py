@@ -269,7 +269,11 @@ def _put(tx: Tx, spec: RoutineSpec, notes: list[str]) -> Change:
         spec = replace(spec, scope=old.spec.scope)
     # One that was made elsewhere, and that the file only describes, is not taken over.
     if not revive and replace(spec, origin=old.spec.origin) == old.spec:
-        return Change("routine", spec.name, "unchanged")
+        owner = old.spec.origin or ""
+        if owner == spec.origin or not owner.startswith(FILE_PREFIX):
+            return Change("routine", spec.name, "unchanged")
+        note = f"It still belongs to {owner.removeprefix(FILE_PREFIX)}, whose --prune can stop it."
+        return Change("routine", spec.name, "unchanged", notes=[note])
     new, _ = steering.put(tx, spec, restart=revive, exactly=True)
     if old.spec.origin != spec.origin:
         before = (old.spec.origin or "elsewhere").removeprefix(FILE_PREFIX)
