@@ -80,6 +80,29 @@ async def test_no_prompt_reply_or_error_enters_the_history(fleet, monkeypatch):
     assert b"SECRET" not in seen
 
 
+async def test_the_words_of_a_derived_name_stay_out_of_temporal(fleet):
+    async with worker(scripted("news"), fleet) as runtime:
+        added = await runtime.add(Loop("Dismiss Bob quietly", every="1s", times=2))
+        assert await ended(runtime, added.name, 2) == ["reported"] * 2
+    client, digest = await Client.connect(fleet["temporal"]), added.name.rpartition("-")[2]
+
+    async def listed():
+        return [each.id async for each in client.list_workflows() if each.id.endswith(digest)]
+
+    (found,) = await eventually(listed)
+    history = await client.get_workflow_handle(found).fetch_history()
+    seen = found.encode() + b"".join(each.SerializeToString() for each in history.events)
+    assert added.name.startswith("dismiss-bob-quietly-")
+    assert b"dismiss" not in seen and b"quietly" not in seen
+
+
+@pytest.mark.parametrize("id", ["~abcd-0123abcd", "~abc-0123abcd", "a-0123abcd@b", "naïve 🌙"])
+async def test_an_id_that_looks_masked_or_derived_is_still_its_own(fleet, id):
+    async with worker(scripted("news"), fleet) as runtime:
+        await runtime.add(Loop("look", every="1s", times=1, name="x", conversation=id))
+        assert await ended(runtime, "x") == ["reported"]
+
+
 async def test_a_cancelled_activity_hands_its_turn_back_and_the_sweep_finds_it(fleet, monkeypatch):
     monkeypatch.setattr(driver, "_SWEEP_EVERY", 0.2)
     thinking = asyncio.Event()

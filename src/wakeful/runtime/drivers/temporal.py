@@ -15,6 +15,7 @@ from functools import partial
 
 from wakeful.core.errors import StoreError, UsageError
 from wakeful.runtime.drivers.base import Advancer
+from wakeful.runtime.drivers.temporal_mask import Mask
 from wakeful.runtime.host import log, repeat
 from wakeful.store import conversations
 from wakeful.store.query import Tx
@@ -50,11 +51,14 @@ class TemporalDriver:
         self._backlog_until = 0.0
         self._changed = asyncio.Event()
         self._leaving = False
+        self._mask: Mask
 
     async def run(self) -> None:
-        link = Link(self._host, await self._host.store.identity())
+        store = self._host.store
+        self._mask = Mask(await store.write(store.backend.identity))  # Temporal sees only its hash
+        link = Link(self._host, await store.identity(), self._mask)
         await link.connect()
-        with self._host.store.listen(conversations.WAKES, self._changed):
+        with store.listen(conversations.WAKES, self._changed):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(link.work(self._activity))
                 tasks.create_task(repeat(lambda: self._relay(link, tasks)))
@@ -66,9 +70,9 @@ class TemporalDriver:
                     self._leaving = True
 
     @activity.defn(name=ADVANCE)
-    async def _activity(self, conversation: str) -> float | None:
+    async def _activity(self, shown: str) -> float | None:
         """Gives the seconds until the next wake, so that no two machines' clocks are compared."""
-        info = activity.info()
+        conversation, info = self._mask.reveal(shown), activity.info()
         queued = info.started_time - info.current_attempt_scheduled_time
         if queued.total_seconds() > _OVERDUE_AFTER:
             self._backlog_until = time.monotonic() + _BACKLOG_FADES

@@ -14,6 +14,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from wakeful.core.errors import UsageError, describe_error
+from wakeful.runtime.drivers.temporal_mask import Mask
 from wakeful.runtime.drivers.temporal_workflow import ConversationWorkflow
 from wakeful.runtime.host import Host, end_tasks, log
 
@@ -33,8 +34,8 @@ _REFUSALS = (
 class Link:
     """An outage is reported once, and waited for."""
 
-    def __init__(self, host: Host, store: str) -> None:
-        self._worker, self._settings = host.worker, host.settings
+    def __init__(self, host: Host, store: str, mask: Mask) -> None:
+        self._worker, self._settings, self._mask = host.worker, host.settings, mask
         # Another store's workers, in the same namespace, must not be given this one's tasks.
         self._queue = f"{host.settings.temporal_task_queue}-{store}"
         self._client: Client
@@ -81,11 +82,12 @@ class Link:
         return [name for name, error in zip(conversations, errors, strict=True) if error is None]
 
     async def _poke(self, conversation: str) -> RPCError | None:
+        shown = self._mask.hide(conversation)
         try:
             await self._client.start_workflow(
                 ConversationWorkflow.run,
-                conversation,
-                id=f"{self._queue}/{conversation}",
+                shown,
+                id=f"{self._queue}/{shown}",
                 task_queue=self._queue,
                 task_timeout=_TASK_TIMEOUT,
                 start_signal="poke",
