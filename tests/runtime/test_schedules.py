@@ -237,3 +237,46 @@ async def test_a_routine_that_is_moved_during_its_tick_goes_on_in_the_new_conver
         await runtime.edit("x", conversation="ops")
         await clock.advance("5m")
         assert await outcomes(runtime, "x") == ["interrupted", "reported"]
+
+
+@pytest.mark.parametrize("first", [[], [Say(hang=True)]], ids=["asleep", "mid-tick"])
+async def test_whoever_waits_for_a_routine_follows_it_to_another_conversation(clock, first):
+    async with serving(scripted([*first, "moved"]), clock) as runtime:
+        await runtime.add(Cron("*/5 * * * *", "look", times=1, name="x"))
+        waiting = asyncio.create_task(runtime.result("x"))
+        await clock.advance("5m" if first else 0)
+        await runtime.edit("x", conversation="ops")
+        await clock.advance("10m")
+        assert waiting.done() and waiting.result().text == "moved"
+
+
+async def test_a_fired_tick_is_awaited_in_the_conversation_that_its_routine_moves_to(clock):
+    async with serving(scripted([Say(hang=True), "moved"]), clock) as runtime:
+        await runtime.add(Loop("hold", every="1h", name="busy", conversation="ops"))
+        await runtime.add(Cron("@yearly", "look", name="x", conversation="ops"))
+        await clock.advance(1)
+        firing = asyncio.create_task(runtime.fire("x", wait=True))
+        await clock.advance(1)
+        await runtime.edit("x", conversation="elsewhere")
+        await clock.advance(1)
+        assert firing.done() and firing.result().text == "moved"
+
+
+async def test_a_cancelled_remove_leaves_no_task_behind(clock):
+    async def linger(prompt):
+        try:
+            await clock.sleep(3600)
+        finally:
+            await clock.sleep(60)
+
+    async with serving(linger, clock) as runtime:
+        await runtime.add(Loop("look", every="5m", name="x"))
+        await clock.advance(1)
+        before = asyncio.all_tasks()
+        removing = asyncio.create_task(runtime.remove("x"))
+        await clock.advance(0.1)
+        assert removing.cancel()
+        await asyncio.wait([removing])
+        left = asyncio.all_tasks() - before
+        await clock.advance("2m")
+        assert not left

@@ -6,7 +6,7 @@ import asyncio
 import builtins
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,7 +21,7 @@ from wakeful.core.settings import Settings, load_settings
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.runtime import steering
 from wakeful.runtime.catalog import DEFAULT, Catalog
-from wakeful.runtime.host import Host, end_tasks, log
+from wakeful.runtime.host import Host, log
 from wakeful.runtime.upkeep.operations import Operations, prune_if_untended
 from wakeful.runtime.views import (
     Approval,
@@ -217,9 +217,7 @@ class Runtime(Operations):
             is_over = state.status != "active" and state.open_tick is None
             return ticks.newest(tx, name, 1) if is_over else None
 
-        conversation = (await self.get(name)).conversation
-        last = await self._worker.until(conversation, look, drive=False)
-        return tick_info(last[0]) if last else None
+        return await self._tick_found(name, look, drive=False)
 
     async def get(self, name: str) -> RoutineInfo:
         return routine_info(await self._host.store.read(lambda tx: routines.require(tx, name)))
@@ -290,8 +288,7 @@ class Runtime(Operations):
             is_pending = mine[0].outcome == PROVISIONAL[0] if mine else state.fired_at is not None
             return None if is_pending else mine
 
-        found = await self._worker.until(fired.spec.conversation, look, drive=True)
-        return tick_info(found[0]) if found else None
+        return await self._tick_found(name, look, drive=True)
 
     async def wait(
         self, name: str, *, delay: Duration | None = None, pid: int | None = None
@@ -310,9 +307,9 @@ class Runtime(Operations):
         """Stop a routine and delete it, with its history and its follow-ups."""
         if (await self.get(name)).running:
             await self.stop(name)
-            waiting = asyncio.create_task(self.result(name))
-            await asyncio.wait([waiting], timeout=_LETTING_GO)
-            await end_tasks(waiting)
+            with suppress(TimeoutError):  # its worker then loses the lease instead
+                async with asyncio.timeout(_LETTING_GO):
+                    await self.result(name)
         await self._host.store.write(lambda tx: steering.remove(tx, name))
 
     # Approvals and reports
@@ -342,6 +339,20 @@ class Runtime(Operations):
 
     async def _steer(self, work: Callable[[Tx], Routine]) -> RoutineInfo:
         return routine_info(await self._host.store.write(work))
+
+    async def _tick_found(
+        self, name: str, look: Callable[[Tx], builtins.list[Tick] | None], *, drive: bool
+    ) -> TickInfo | None:
+        """Wait until `look` gives a list, following the routine if it is moved meanwhile."""
+
+        def look_in(conversation: str, tx: Tx) -> builtins.list[Tick] | str | None:
+            moved_to = routines.require(tx, name).spec.conversation
+            return look(tx) if moved_to == conversation else moved_to
+
+        found: builtins.list[Tick] | str = (await self.get(name)).conversation
+        while isinstance(found, str):
+            found = await self._worker.until(found, partial(look_in, found), drive=drive)
+        return tick_info(found[0]) if found else None
 
     def _destinations(
         self, given: Destination | Sequence[Destination], owner: str
