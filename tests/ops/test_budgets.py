@@ -222,3 +222,13 @@ def test_the_commands_set_list_and_clear_budgets_and_show_usage():
     assert "is not set" in wakeful("budget", "clear").refusal()
     assert "from 1 to" in wakeful("usage", "--days", "0").refusal()
     assert "inside a tick" in wakeful("budget", "clear", env={"WAKEFUL_TICK": "x"}).refusal()
+
+
+async def test_a_reminder_that_was_held_and_then_put_off_keeps_its_time_through_an_edit(clock):
+    async with serving(None, clock) as runtime:
+        await runtime.set_budget(ticks="1/day", tz="UTC")
+        for name, when in {"first": "1m", "held": "2m"}.items():
+            await runtime.add(At(when, say=name, name=name, tz="UTC"))
+        await clock.advance("1h")
+        put_off = await runtime.edit("held", at="5d")
+        assert (await runtime.edit("held", say="tea")).next_at == put_off.next_at

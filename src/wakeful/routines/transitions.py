@@ -54,6 +54,8 @@ def change(old: Routine, spec: RoutineSpec, now: float, *, restart: bool) -> Sta
         return replace(state, next_at=_later(state, now))  # it has no slot at which to look again
     elif not retimed or state.status in ("done", "stopped"):
         return state
+    elif state.reason == "budget" and state.status == "active":
+        state = replace(state, reason=None, detail="")  # it now waits for its own time
     return replace(state, next_at=_later(state, _first_due(spec, now)))
 
 
