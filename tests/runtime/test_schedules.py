@@ -280,3 +280,10 @@ async def test_a_cancelled_remove_leaves_no_task_behind(clock):
         left = asyncio.all_tasks() - before
         await clock.advance("2m")
         assert not left
+
+
+async def test_an_interval_for_a_cron_job_is_refused_with_what_to_do_instead(clock):
+    async with serving(scripted("ok"), clock) as runtime:
+        await runtime.add(Cron("@daily", "look", name="x"))
+        with pytest.raises(UsageError, match=r"x is a cron job\. Give it another `cron`"):
+            await runtime.edit("x", every="5m")

@@ -138,7 +138,10 @@ async def edit(
         raise ConflictError(f"{name} takes its settings from what made it, and cannot be edited.")
     if changes.get("name", name) != name:
         raise UsageError("A routine cannot be renamed. Create one under the new name.")
-    preset = from_options(old.kind, change_options(to_options(old), changes))
+    options = change_options(to_options(old), changes)
+    if old.kind == "cron" and "cron" not in options:
+        raise UsageError(f"{name} is a cron job. Give it another `cron`, or create a loop instead.")
+    preset = from_options(old.kind, options)
     agent = change_agent(replace(old.agent, guarded=()))
     if preset.agent != agent.given:
         agent = default_agent(host, preset.agent)
