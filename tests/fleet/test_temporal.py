@@ -1,6 +1,7 @@
 import asyncio
 import logging
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,8 @@ def fleet(postgres, temporal, monkeypatch):
 async def workflow_of(runtime, conversation):
     host = host_of(runtime)
     client = await Client.connect(host.settings.temporal)
-    return client.get_workflow_handle(f"wakeful-{await host.store.identity()}/{conversation}")
+    store = sha256((await host.store.identity()).encode()).hexdigest()[:12]
+    return client.get_workflow_handle(f"wakeful-{store}/{conversation}")
 
 
 async def completion(workflow):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
@@ -49,8 +48,8 @@ class Store:
         return await self._run(self._writer, work, urgent)
 
     async def identity(self) -> str:
-        """A short name that every process on this store agrees on. It creates the store."""
-        return hashlib.sha256((await self.write(self.backend.identity)).encode()).hexdigest()[:12]
+        """What every process on this store agrees on. It creates the store."""
+        return await self.write(self.backend.identity)
 
     @contextmanager
     def listen(self, topic: str, event: asyncio.Event | None = None) -> Iterator[asyncio.Event]:

@@ -55,8 +55,8 @@ class TemporalDriver:
 
     async def run(self) -> None:
         store = self._host.store
-        self._mask = Mask(await store.write(store.backend.identity))  # Temporal sees only its hash
-        link = Link(self._host, await store.identity(), self._mask)
+        self._mask = Mask(await store.identity())
+        link = Link(self._host, self._mask)
         await link.connect()
         with store.listen(conversations.WAKES, self._changed):
             async with asyncio.TaskGroup() as tasks:

@@ -34,10 +34,10 @@ _REFUSALS = (
 class Link:
     """An outage is reported once, and waited for."""
 
-    def __init__(self, host: Host, store: str, mask: Mask) -> None:
+    def __init__(self, host: Host, mask: Mask) -> None:
         self._worker, self._settings, self._mask = host.worker, host.settings, mask
         # Another store's workers, in the same namespace, must not be given this one's tasks.
-        self._queue = f"{host.settings.temporal_task_queue}-{store}"
+        self._queue = f"{host.settings.temporal_task_queue}-{mask.store}"
         self._client: Client
         self._away = False
 

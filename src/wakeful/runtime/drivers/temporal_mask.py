@@ -6,7 +6,7 @@ The activity must find the conversation again, so the words are enciphered rathe
 from __future__ import annotations
 
 import re
-from hashlib import shake_256
+from hashlib import sha256, shake_256
 
 _ENDING = r"(-[0-9a-f]{8})(@.*|)"  # a derived name's digest, and the replica of a child
 _MASKED = re.compile(rf"~((?:[0-9a-f]{{2}})+){_ENDING}")
@@ -14,10 +14,11 @@ _TO_MASK = re.compile(rf"([a-z0-9-]{{1,24}}|~[0-9a-f]+){_ENDING}")  # and what w
 
 
 class Mask:
-    """`key` is known to every worker on the store, and not to Temporal."""
+    """Its key is the store's identity, of which Temporal sees only the hash in `store`."""
 
-    def __init__(self, key: str) -> None:
-        self._key = key
+    def __init__(self, identity: str) -> None:
+        self._key = identity
+        self.store = sha256(identity.encode()).hexdigest()[:12]
 
     def hide(self, conversation: str) -> str:
         if not (found := _TO_MASK.fullmatch(conversation)):
