@@ -84,7 +84,9 @@ def test_a_call_waits_for_approval_across_chats_and_then_runs(workplace):
 def test_a_loops_reply_is_shown_once_without_its_marker():
     with Provider(["It is live.\nLOOP_COMPLETE"]) as provider:
         ran = piped(provider, "/loop 5m look --name x\n")
-    assert ran.out.splitlines()[3:] == ["It is live."]
+    _, runs, asks, *said = ran.out.splitlines()
+    assert runs.startswith("Will run: ") and asks.startswith("Will ask: ")
+    assert said == ["It is live."]
     assert "x is done" in ran.err
 
 
@@ -93,7 +95,9 @@ def test_a_heartbeat_is_heard_only_when_it_has_something_to_say(reply, shown):
     with Provider([Say(calls=[("list_files", {})]), reply]) as provider:
         ran = piped(provider, "/heartbeat --name beat\n/heartbeat pause\n/heartbeat resume\n")
     assert len(provider.requests) == 2
-    assert ran.out.splitlines()[5:] == shown
+    _, runs, withheld, _, _, *said = ran.out.splitlines()
+    assert runs.startswith("Will run: ") and withheld.startswith("Withheld: ")
+    assert said == shown
     assert "list_files" not in ran.err
     assert "Still here: heartbeat beat" in ran.err
     assert "wakeful worker" in ran.err
