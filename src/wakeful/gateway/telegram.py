@@ -12,6 +12,7 @@ from typing import Any
 
 from wakeful.core.clock import Clock, RealWork
 from wakeful.core.errors import UsageError, describe_error
+from wakeful.core.proxies import httpx_options, proxy_for
 from wakeful.gateway.chat_app import Post
 from wakeful.gateway.chats import Chats
 from wakeful.runtime.destinations import NotSent, Refused
@@ -19,6 +20,7 @@ from wakeful.runtime.host import log
 from wakeful.runtime.runtime import Runtime, host_of
 
 try:
+    import httpx
     import telegram
     from telegram import error as errors
     from telegram.constants import FloodLimit, MessageLimit
@@ -36,7 +38,7 @@ _LOG_AGAIN = 3600.0
 _LIBRARY_LOGS = ("httpx", "telegram.Bot", "telegram.request.BaseRequest")
 
 _BAD_TOKEN = "Telegram refuses the bot's token. Check telegram_token, then restart the worker."
-_RIVAL = (
+_OTHER_LISTENER = (
     "Something else takes this Telegram bot's messages: another worker or program with its "
     "token, or a webhook. Only one can listen."
 )
@@ -46,14 +48,22 @@ async def run_telegram(runtime: Runtime) -> None:
     """Listen and deliver until cancelled. What goes wrong at Telegram is reported, not raised."""
     host = host_of(runtime)
     settings, token = host.settings, host.settings.telegram_token or ""
-    async with HTTPXRequest() as http:
+    # A malformed token could be escaped in a URL, and would then not be found and hidden in logs.
+    proxy, problem = None, None if _TOKEN.fullmatch(token) else _BAD_TOKEN
+    try:
+        proxy = proxy_for(settings.telegram_api_url)
+    except UsageError as error:
+        problem = f"Telegram cannot be reached: {error} Then restart the worker."
+    # The library uses httpx, which takes the same options but trusts other certificates.
+    options = httpx_options(proxy) | {"verify": httpx.create_ssl_context()}
+    async with HTTPXRequest(httpx_kwargs=options) as http:
         with _kept_out_of_logs(token):
             base_url = f"{settings.telegram_api_url.rstrip('/')}/bot"
             bot = telegram.Bot(token, base_url, request=http, get_updates_request=http)
             chats = Chats(runtime, _Telegram(bot), {str(user) for user in settings.telegram_users})
-            if not _TOKEN.fullmatch(token):  # in a URL it could be escaped past recognition
-                log.error(_BAD_TOKEN)
-                await chats.tell_owner(_BAD_TOKEN)
+            if problem:
+                log.error("%s", problem)
+                await chats.tell_owner(problem)
                 await asyncio.Future()
             async with chats.open():
                 await _Listener(bot, chats, host.clock).run()
@@ -112,7 +122,7 @@ class _Listener:
                 await self._poll()
                 backoff = 1.0
             except Exception as error:  # whatever the server sends, routines must go on
-                await self._complain(error)
+                await self._report(error)
                 await self._clock.sleep(max(backoff, _retry_after(error) or 0))
                 backoff = min(2 * backoff, _LONGEST_BACKOFF)
 
@@ -121,11 +131,11 @@ class _Listener:
             with RealWork():
                 self._me = await self._bot.get_me()
             log.info("Listening on Telegram as @%s.", self._me.username)
-        # Asking from an offset has Telegram forget all before it, so it passes only what is stored.
+        # Telegram deletes the updates before the offset, so it advances only past stored ones.
         updates = await self._bot.get_updates(
             self._offset, timeout=_LONG_POLL, allowed_updates=("message", "callback_query")
         )
-        self._offset = None  # after a week of silence the ids start afresh, perhaps lower
+        self._offset = None  # after a week with no update, Telegram may restart at a lower id
         for update in updates:
             if update.message:
                 await self._hear(f"telegram {self._me.id} {update.update_id}", update.message)
@@ -154,10 +164,10 @@ class _Listener:
                 await query.answer(shown or "You may not answer this.")
                 if shown:
                     await query.edit_message_reply_markup(None)
-        except errors.TelegramError as error:  # the answer is stored, and counts all the same
+        except errors.TelegramError as error:  # the answer is already stored, so it still counts
             log.warning("A button's press was not confirmed. %s", _describe(error, self._bot.token))
 
-    async def _complain(self, error: Exception) -> None:
+    async def _report(self, error: Exception) -> None:
         cause, now = _describe(error, self._bot.token), self._clock.monotonic()
         recent = self._logged_at.items()
         self._logged_at = {said: at for said, at in recent if now - at < _LOG_AGAIN}
@@ -165,7 +175,7 @@ class _Listener:
             return
         self._logged_at[cause] = now
         log.error("%s", cause)
-        if cause in (_BAD_TOKEN, _RIVAL):
+        if cause in (_BAD_TOKEN, _OTHER_LISTENER):
             await self._chats.tell_owner(cause)
 
 
@@ -179,7 +189,7 @@ def _describe(error: Exception, token: str) -> str:
     if isinstance(error, errors.InvalidToken):
         return _BAD_TOKEN
     if isinstance(error, errors.Conflict):
-        return _RIVAL
+        return _OTHER_LISTENER
     cause = str(error) if isinstance(error, errors.TelegramError) else describe_error(error)
     return f"Telegram: {cause.replace(token, '***')[:300].rstrip('.')}."
 
@@ -193,7 +203,7 @@ def _retry_after(error: Exception) -> float | None:
 
 @contextmanager
 def _kept_out_of_logs(token: str) -> Iterator[None]:
-    """The token is part of every request's URL, which the libraries log."""
+    """Hide the token in the libraries' logs. It is part of every request's URL."""
 
     def hide(record: logging.LogRecord) -> bool:
         if token in (message := record.getMessage()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from wakeful.core.proxies import httpx_options
 from wakeful.models.messages_request import MessagesBuilder
 from wakeful.models.messages_stream import MessagesDecoder
 from wakeful.models.remote import RemoteModel
@@ -20,7 +21,7 @@ class MessagesModel(RemoteModel):
 
     def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncAnthropic:
         import httpx2
-        from anthropic import AsyncAnthropic
+        from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient
 
         url = httpx2.URL(self._endpoint.base_url)
         bearer = self._endpoint.vendor.key_variable() == "ANTHROPIC_AUTH_TOKEN"
@@ -31,6 +32,7 @@ class MessagesModel(RemoteModel):
             default_query=dict(url.params),
             timeout=timeout,
             max_retries=0,
+            http_client=DefaultAsyncHttpxClient(**httpx_options(self._proxy())),
             open_telemetry=False,  # the turn's own events make the spans
         )
 

@@ -1,4 +1,4 @@
-"""A connection pool belongs to one event loop, and a model may outlive many."""
+"""A client for each event loop, since a connection pool works only in the loop that made it."""
 
 from __future__ import annotations
 
@@ -33,6 +33,6 @@ class PerLoop(Generic[T]):
 
 
 async def _hold(client: AbstractAsyncContextManager[T]) -> AsyncGenerator[T, None]:
-    """A generator, because asyncio closes those when they are dropped and when the loop ends."""
+    """Keep the client open. asyncio closes a generator when it is dropped or its loop ends."""
     async with client as entered:
         yield entered

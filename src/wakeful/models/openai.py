@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+from wakeful.core.proxies import httpx_options
 from wakeful.models.chat_request import ChatBuilder
 from wakeful.models.chat_stream import ChatDecoder
 from wakeful.models.remote import RemoteModel
@@ -21,7 +22,7 @@ class _OpenAiModel(RemoteModel):
 
     def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncOpenAI:
         import httpx2
-        from openai import AsyncOpenAI, DefaultAioHttpClient, omit
+        from openai import AsyncOpenAI, DefaultAioHttpClient, DefaultAsyncHttpxClient, omit
 
         # The SDK adds headers from OpenAI's variables, which are no other vendor's business.
         withheld: dict[str, Any] = {}
@@ -33,6 +34,9 @@ class _OpenAiModel(RemoteModel):
         # aiohttp refuses a login in the URL beside a key, so the login takes the key's place.
         url = httpx2.URL(self._endpoint.base_url)
         login = (url.username, url.password) if url.userinfo else None
+        proxy = self._proxy()
+        # aiohttp takes less CPU for each chunk, but has no SOCKS.
+        client = DefaultAsyncHttpxClient if proxy and proxy.is_socks else DefaultAioHttpClient
         return AsyncOpenAI(
             api_key=key,
             base_url=url.copy_with(username="", password="", query=None),
@@ -40,17 +44,19 @@ class _OpenAiModel(RemoteModel):
             timeout=timeout,
             max_retries=0,
             default_headers=withheld,
-            http_client=DefaultAioHttpClient(auth=login),
+            http_client=client(auth=login, **httpx_options(proxy)),
         )
 
     def _connection_errors(self) -> tuple[type[Exception], ...]:
         import aiohttp
+        import httpx2
 
-        # Not httpx's classes: the transport also reports a dropped connection as ConnectTimeout.
+        # Not httpx2.ConnectTimeout: the aiohttp transport also raises it for a dropped connection.
         return (
             aiohttp.ClientConnectorError,
             aiohttp.ConnectionTimeoutError,
-            aiohttp.ClientHttpProxyError,
+            httpx2.ConnectError,
+            httpx2.ProxyError,
         )
 
 

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from wakeful.core.clock import RealWork
 from wakeful.core.errors import ModelError, describe_error
+from wakeful.core.proxies import Proxy, proxy_for, through
 from wakeful.models import failures
 from wakeful.models.base import Chunk, Price, Reply, Request
 from wakeful.models.connections import PerLoop
@@ -117,6 +118,9 @@ class RemoteModel(ListedModel):
         with RealWork():
             await self._clients.aclose()
 
+    def _proxy(self) -> Proxy | None:
+        return proxy_for(self._endpoint.base_url)
+
     def _key(self) -> str:
         variable = self._endpoint.vendor.key_variable()
         return self._given_key or os.environ.get(variable or "", "").strip()
@@ -214,7 +218,8 @@ class RemoteModel(ListedModel):
             )
         for cause in causes:
             if isinstance(cause, self._connection_errors()):
-                return failures.unreachable(endpoint, describe_error(causes[-1]))
+                route = through(endpoint.base_url) if self._proxy() else ""
+                return failures.unreachable(endpoint, describe_error(causes[-1]) + route)
         if any(isinstance(cause, TimeoutError | httpx2.ReadTimeout) for cause in causes):
             return failures.silent_stream(endpoint, self._silence)
         return failures.broken_stream(endpoint, describe_error(causes[-1]))

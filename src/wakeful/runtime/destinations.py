@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from wakeful.core.clock import RealWork
 from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError, WakefulError, describe_error, suggest
+from wakeful.core.proxies import proxy_problems, through
 from wakeful.core.text import expand_variables, mask, printable
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class NotSent(WakefulError):
 
 
 def variables_in(url: str) -> set[str]:
-    """The names of the variables that a destination needs: those that have no default."""
+    """Return the names of the variables in a destination that have no default."""
     return set(_VARIABLE.findall(url))
 
 
@@ -91,11 +92,11 @@ class Sender:
     async def _post(self, url: str, address: str, report: dict[str, Any]) -> None:
         import aiohttp
 
+        from wakeful.core.http import open_session
+
         _check_webhook(url, address)
         if self._session is None:
-            self._session = aiohttp.ClientSession(
-                cookie_jar=aiohttp.DummyCookieJar(), trust_env=True
-            )
+            self._session = open_session(cookie_jar=aiohttp.DummyCookieJar(), trust_env=True)
         body = encode(report).encode()
         headers = self._headers(str(report["id"]), body)
         try:
@@ -106,7 +107,7 @@ class Sender:
         except aiohttp.InvalidURL:
             raise Refused(_about(url, "it is not a valid URL")) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise NotSent(_quoted(url, address, describe_error(error))) from None
+            raise NotSent(_quoted(url, address, describe_error(error) + through(address))) from None
         if not 200 <= status < 300:
             cause = _about(url, f"it answered {status} {_PHRASES.get(status, '')}".rstrip())
             raise Refused(cause) if _is_final(status) else NotSent(cause, _delay(retry_after))
@@ -128,7 +129,7 @@ class Sender:
 
 
 def _signing_key(secret: str) -> bytes:
-    """Base64 is decoded, as Standard Webhooks receivers do. Any other text is the key itself."""
+    """Return the key: the secret decoded if it is base64, as Standard Webhooks receivers do."""
     encoded = secret.removeprefix("whsec_").rstrip("=")
     if re.fullmatch(r"[A-Za-z0-9+/]+", encoded) and len(encoded) % 4 != 1:
         return base64.b64decode(encoded + "==")
@@ -152,12 +153,12 @@ def _check_webhook(url: str, address: str) -> None:
 
 
 def _is_final(status: int) -> bool:
-    """A redirect is final too: following it would hand the report to someone else."""
+    """Return whether retrying is useless. Redirects count: another host could get the report."""
     return 300 <= status < 500 and status not in (408, 429)
 
 
 def _delay(retry_after: str | None) -> float | None:
-    """Seconds from a Retry-After header, which holds either those or a date."""
+    """Return the seconds to wait, from a Retry-After header that holds seconds or a date."""
     from email.utils import mktime_tz, parsedate_tz
 
     if retry_after and re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", retry_after):
@@ -198,6 +199,8 @@ def _notify(url: str, address: str, report: dict[str, Any]) -> None:
         return
     logged = " ".join(entry.message for entry in result.logs())
     statuses = [int(status) for status in _LOGGED_STATUS.findall(logged)]
+    if not statuses:  # Apprise does not say when a proxy variable was the cause
+        logged = " ".join([logged, *proxy_problems()]).strip()
     cause = _quoted(url, address, logged or "the service did not take the report")
     raise Refused(cause) if statuses and all(map(_is_final, statuses)) else NotSent(cause)
 
@@ -219,7 +222,7 @@ def _about(url: str, cause: str) -> str:
 
 
 def _quoted(url: str, address: str, words: str) -> str:
-    """An error's message from a library's words, which may hold any part of the real address."""
+    """Return an error message that quotes a library, with the address's secret parts hidden."""
     words = mask(words)
     hidden = set(_URL_PART.findall(f"{address} {unquote(address)}")) - set(
         _URL_PART.findall(mask(url))

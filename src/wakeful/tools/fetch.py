@@ -1,4 +1,4 @@
-"""Reading a URL: for the model, on public addresses only; for the user, anywhere."""
+"""Read a URL. The model's `fetch` reaches only public addresses; watches and pings reach any."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from yarl import URL
 
 from wakeful.core.clock import RealWork
 from wakeful.core.errors import describe_error
+from wakeful.core.http import open_session
+from wakeful.core.proxies import proxy_for, through
 from wakeful.core.text import clip, mask
 from wakeful.core.threads import in_thread
 from wakeful.tools.base import Reach, ToolError
@@ -29,7 +31,7 @@ _PROTOCOL_BLOCK = ipaddress.ip_network("192.0.0.0/24")
 
 
 def is_public(address: str) -> bool:
-    """False for loopback, private, link-local and the like, also when wrapped in IPv6."""
+    """Return False for loopback, private, link-local and the like, also when wrapped in IPv6."""
     ip = ipaddress.ip_address(address)
     if isinstance(ip, ipaddress.IPv6Address):
         translated = ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None
@@ -41,7 +43,7 @@ def is_public(address: str) -> bool:
 
 
 async def get_text(url: str, *, timeout: float | None) -> tuple[int, str]:
-    """The status and up to 1 MB of the body, from any address. A ToolError if there is none."""
+    """Return the status and up to 1 MB of the body, from any address, or raise ToolError."""
     async with (
         _explained(url, timeout),
         _session(trust_env=True) as session,
@@ -53,7 +55,7 @@ async def get_text(url: str, *, timeout: float | None) -> tuple[int, str]:
 async def fetch(
     url: str, patterns: Sequence[str], *, timeout: float = 30, may_reach: Reach = lambda _: True
 ) -> str:
-    """A page as text. Only a URL whose host is named in `patterns` may lead to a private address.
+    """Return a page as text. Only a host that is named in `patterns` may have a private address.
 
     A redirect to another host, or to where a rule restricts, is handed back for the policy to see.
     """
@@ -66,7 +68,7 @@ async def fetch(
         for _ in range(_MOST_REDIRECTS + 1):
             async with _get(target, private=is_named(target)) as response:
                 if response.status not in _REDIRECTS or "Location" not in response.headers:
-                    return await _page(response)
+                    return await _page(response, target)
                 following = _parse(str(target.join(URL(response.headers["Location"]))))
             elsewhere = following.raw_host != target.raw_host and not is_named(following)
             if elsewhere or not may_reach({"url": str(following)}):
@@ -83,8 +85,8 @@ def _parse(url: str) -> URL:
 
 
 def _session(**options: Any) -> aiohttp.ClientSession:
-    """With no time limit of its own: `_explained` sets one on the whole."""
-    return aiohttp.ClientSession(
+    """Return a session with no time limit: `_explained` sets one for all redirects together."""
+    return open_session(
         headers={"User-Agent": "Wakeful"}, timeout=aiohttp.ClientTimeout(), **options
     )
 
@@ -96,45 +98,74 @@ async def _explained(url: str, timeout: float | None) -> AsyncIterator[None]:
             async with asyncio.timeout(timeout):
                 yield
     except TimeoutError:
-        raise ToolError(f"{mask(url)} did not answer in time.") from None
+        raise ToolError(f"{mask(url)} did not answer in time{through(url)}.") from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
-        raise ToolError(mask(f"Cannot fetch {url} ({describe_error(error)}).")) from error
+        cause = describe_error(error) + through(url)
+        raise ToolError(mask(f"Cannot fetch {url} ({cause}).")) from error
 
 
 @asynccontextmanager
 async def _get(url: URL, *, private: bool) -> AsyncIterator[aiohttp.ClientResponse]:
-    """The address is judged as its socket is made, so no second look-up can change it."""
+    """Send one GET, to a public address unless `private`.
+
+    The address that is checked is the one connected to, so a second DNS answer cannot change it:
+    a direct connection is checked as its socket is made, and a proxy is given the address.
+    """
     refused: list[str] = []
 
     def open_socket(info: aiohttp.AddrInfoType) -> socket.socket:
         family, kind, protocol, _, (address, *_) = info
-        if not private and not is_public(str(address)):
+        if not is_public(str(address)):
             refused.append(str(address))
             raise PermissionError(f"{address} is not a public address")
         return socket.socket(family, kind, protocol)
 
-    connector = aiohttp.TCPConnector(socket_factory=open_socket)
+    proxy = proxy_for(str(url))
+    guard = None if private or proxy else open_socket
+    target, options = url, dict[str, Any]()
+    if proxy and not private:
+        target = url.with_host(await _public_address(url))
+        options = {"headers": {"Host": url.host_port_subcomponent}, "server_hostname": url.raw_host}
     try:
         async with (
-            _session(connector=connector) as session,
-            session.get(url, allow_redirects=False) as response,
+            _session(route=lambda _: proxy, socket_factory=guard) as session,
+            session.get(target, allow_redirects=False, **options) as response,
         ):
             yield response
     except aiohttp.ClientConnectorError:
         if not refused:
             raise
-        raise ToolError(
-            f"Refused: {url.host} is a private or local address ({refused[0]}). "
-            f"Only the user can allow it, with the rule 'fetch({url.host_port_subcomponent})'."
-        ) from None
+        raise _refusal(url, f"is a private or local address ({refused[0]})") from None
 
 
-async def _page(response: aiohttp.ClientResponse) -> str:
+async def _public_address(url: URL) -> str:
+    """Return a public address of the URL's host. IPv4 comes first, since a proxy may lack IPv6."""
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(
+            url.raw_host, url.port, type=socket.SOCK_STREAM
+        )
+    except socket.gaierror:
+        cause = "cannot be looked up here, so the proxy might lead to a private address"
+        raise _refusal(url, cause) from None
+    addresses = [str(info[4][0]) for info in sorted(found, key=lambda info: info[0])]
+    if public := next(filter(is_public, addresses), None):
+        return public
+    raise _refusal(url, f"is a private or local address ({addresses[0]})")
+
+
+def _refusal(url: URL, cause: str) -> ToolError:
+    return ToolError(
+        f"Refused: {url.host} {cause}. "
+        f"Only the user can allow it, with the rule 'fetch({url.host_port_subcomponent})'."
+    )
+
+
+async def _page(response: aiohttp.ClientResponse, url: URL) -> str:
     text = body = await _body(response)
     if "\0" in body:
         raise ToolError(f"The answer is not text: it is {response.content_type}.")
     if "html" in response.content_type:
-        text = await in_thread(lambda: html_to_text(body, str(response.url)))
+        text = await in_thread(lambda: html_to_text(body, str(url)))
     if not response.content.at_eof():
         text += "\n[Cut off after 1 MB.]"
     if response.status >= 400:

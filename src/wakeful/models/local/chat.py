@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wakeful.models.base import Chunk, Model, ModelSpec, Price, Request
 from wakeful.models.chat_request import ChatBuilder
@@ -13,10 +13,6 @@ from wakeful.models.local.news import Ready
 from wakeful.models.local.server import serving
 from wakeful.models.openai import ChatModel
 from wakeful.models.vendors import Endpoint
-
-if TYPE_CHECKING:
-    import httpx2
-    from openai import AsyncOpenAI
 
 # A small CPU takes many minutes to read a full window, and sends nothing meanwhile.
 _SILENCE = 1200.0
@@ -67,10 +63,8 @@ class LocalModel(Model):
 class _DirectChatModel(ChatModel):
     """Ignores HTTP_PROXY, which would carry the prompts off this machine."""
 
-    def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncOpenAI:
-        from openai import DefaultAioHttpClient
-
-        return super()._client(key, timeout).copy(http_client=DefaultAioHttpClient(trust_env=False))
+    def _proxy(self) -> None:
+        return None
 
 
 class _OneCallAtATime(ChatBuilder):

@@ -11,6 +11,7 @@ import math
 import os
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -23,6 +24,7 @@ from mcp.types import jsonrpc_message_adapter
 
 from wakeful.core.codec import encode
 from wakeful.core.process import child_environment, guarded
+from wakeful.core.proxies import httpx_options, proxy_for
 from wakeful.core.workplace import Workplace
 from wakeful.tools.mcp.config import McpServer
 
@@ -52,6 +54,9 @@ class Link:
                 server.headers,
                 timeout=server.start_timeout,
                 sse_read_timeout=server.call_timeout,
+                httpx_client_factory=partial(
+                    httpx2.AsyncClient, **httpx_options(proxy_for(server.url))
+                ),
                 max_sse_event_size=_LONGEST_MESSAGE,
             )
         return _http(server)
@@ -155,6 +160,7 @@ async def _http(server: McpServer) -> AsyncIterator[Streams]:
             headers=server.headers,
             timeout=httpx2.Timeout(server.start_timeout, read=None, pool=None),
             event_hooks={"response": [_raise_for_status]},
+            **httpx_options(proxy_for(server.url)),
         ) as client,
         streamable_http_client(
             server.url,
