@@ -33,7 +33,7 @@ class Price(Struct, frozen=True, omit_defaults=True):
 class ModelSpec(Struct, frozen=True, omit_defaults=True):
     """A model as a routine pins it: enough to reach the same one later, and never a key."""
 
-    name: str  # as the user wrote it, such as `openai:gpt-5`
+    name: str  # PROVIDER:MODEL
     protocol: str = ""
     base_url: str | None = None
     price: Price | None = None  # the user's own figure
@@ -46,7 +46,11 @@ class ToolSchema(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True):
-    """One model call. Every call in `messages` has its result, and `tools` is sorted."""
+    """One model call. Every call in `messages` has its result, and `tools` is sorted.
+
+    `output_schema` is a JSON schema for the text of the reply. A model that cannot be constrained
+    to it does not see it, so describe the format in the prompt too, and validate the reply.
+    """
 
     system: str
     messages: Sequence[Message]
@@ -54,6 +58,7 @@ class Request(Struct, frozen=True):
     max_output: int | None = None
     effort: str | None = None
     purpose: Purpose = "chat"
+    output_schema: dict[str, Any] | None = None
 
 
 class TextChunk(Struct, frozen=True):
