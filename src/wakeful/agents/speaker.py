@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from wakeful.agents.calls import Caller, EarlyStart
-from wakeful.agents.compaction import Gauge, Plan, plan_compaction
+from wakeful.agents.compaction import Gauge, Plan, check_fits, plan_compaction
 from wakeful.agents.interrupts import Interrupt
 from wakeful.agents.state import TurnState
 from wakeful.core.errors import ModelError, describe_error
@@ -44,7 +44,7 @@ class Speaker:
             # The real window is smaller than the request, whatever we believed.
             refused = max(self._gauge.size(self._estimate()), _LEAST_WINDOW)
             self._real_window = min(self.window, refused)
-            ended = await self.compact()
+            ended = await self.compact(required=True)
             if ended is None or ended.error:
                 raise
         return await self._chat(early)
@@ -54,22 +54,30 @@ class Speaker:
         estimate, reported = self._history.last_report()
         if reported:
             self._gauge.report(self._toolbox.tokens + estimate, reported)
-        if self._gauge.is_due(self._estimate() + incoming, self.window):
-            await self.compact()
+        estimate = self._estimate() + incoming
+        if self._gauge.is_due(estimate, self.window):
+            await self.compact(required=self._gauge.is_full(estimate, self.window))
 
-    async def compact(self) -> CompactionEnded | None:
-        """Summarise the older messages, if there are any. A failure leaves them as they are."""
+    async def compact(self, *, required: bool = False) -> CompactionEnded | None:
+        """Summarise the older messages, if there are any.
+
+        A failure leaves them as they are. If the next request cannot fit without the compaction,
+        it is `required`: an excerpt stands in for a missing summary, and other failures are raised.
+        """
         plan = self._plan(self.window)
         if plan is None:
             return None
         self._emit(CompactionStarted())
         try:
-            plan, summary = await self._summarise(plan)
+            plan, summary = await self._summarise(plan, required)
             self._progress.prompt_at = plan.prompt_at
             await self._history.replace(plan.apply(summary))
             ended = CompactionEnded(summary, plan.replaced)
         except ModelError as error:
             ended = CompactionEnded(error=str(error))
+            if required:
+                self._emit(ended)
+                raise
         except BaseException as error:
             cut_short = isinstance(error, Interrupt) or not isinstance(error, Exception)
             cause = "The turn ended first." if cut_short else describe_error(error)
@@ -85,9 +93,10 @@ class Speaker:
             int(window / self._gauge.scale),
             prompt_at=self._progress.prompt_at,
             max_output=self._model.max_output,
+            reserved=self._toolbox.tokens,
         )
 
-    async def _summarise(self, plan: Plan) -> tuple[Plan, str]:
+    async def _summarise(self, plan: Plan, required: bool) -> tuple[Plan, str]:
         """The summary, and the plan that gave it: a smaller one, if the window proves smaller."""
         try:
             reply = await self._call(plan.request)
@@ -98,17 +107,20 @@ class Speaker:
             if not overflowed or (smaller := self._plan(halved)) is None:
                 raise
             self._real_window = halved
-            return await self._summarise(smaller)
+            return await self._summarise(smaller, required)
         summary = reply.message.text.strip()
-        if not summary or reply.finish == "refusal":
-            raise ModelError("error", "The model wrote no summary.")
-        return plan, summary
+        if summary and reply.finish != "refusal":
+            return plan, summary
+        if required:
+            return plan, plan.excerpt()
+        raise ModelError("error", "The model wrote no summary.")
 
     def _estimate(self) -> int:
         return self._toolbox.tokens + self._history.tokens
 
     async def _chat(self, early: EarlyStart) -> Reply:
         toolbox, messages = self._toolbox, tuple(self._history.messages)
+        check_fits(self._gauge.size(self._estimate()), messages, self.window, self._model.name)
         request = Request(
             toolbox.system, messages, toolbox.schemas, self._profile.max_output, self.effort
         )

@@ -1,4 +1,4 @@
-"""Token counts without a tokenizer: a fair guess for compaction, and a ceiling for budgets."""
+"""Token counts without a tokenizer: an estimate for compaction, an upper bound for budgets."""
 
 from __future__ import annotations
 
@@ -17,18 +17,23 @@ _TOOL_PREAMBLE_AT_MOST = 800  # what providers add to the system prompt when too
 
 
 def estimate_tokens(message: Message) -> int:
-    """About how much of the context window a message takes."""
+    """Return about how many tokens of the context window a message takes."""
     return _count(message, _likely, _FRAME, _IMAGE)
 
 
 def estimate_request(request: Request) -> int:
-    """About how much of the context window a request takes."""
+    """Return about how many tokens of the context window a request takes."""
     tools = _likely(encode(request.tools)) if request.tools else 0
     return _likely(request.system) + tools + sum(map(estimate_tokens, request.messages))
 
 
+def estimate_images(message: Message) -> int:
+    """Return the part of `estimate_tokens` that is images, on which models differ widely."""
+    return 0 if isinstance(message, AssistantMessage) else _IMAGE * len(message.images)
+
+
 def upper_estimate(request: Request) -> int:
-    """No provider bills more input than this, since no token is shorter than a byte."""
+    """Return the most input tokens that a provider could bill: no token is shorter than a byte."""
     tools = _bytes(encode(request.tools)) + _TOOL_PREAMBLE_AT_MOST if request.tools else 0
     messages = sum(
         _count(message, _bytes, _FRAME_AT_MOST, _IMAGE_AT_MOST) for message in request.messages
@@ -51,7 +56,7 @@ def _count(message: Message, measure: Callable[[str], int], frame: int, image: i
 
 
 def _likely(text: str) -> int:
-    """Four ASCII characters to a token; other scripts take nearer a token a character."""
+    """Count a token for four ASCII characters, and about one for each other character."""
     return (len(text) + 3) // 4 + (_bytes(text) - len(text)) * 3 // 8
 
 
