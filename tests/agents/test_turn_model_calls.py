@@ -129,7 +129,7 @@ async def test_a_refusal_is_not_asked_again(bench):
 
 
 async def test_an_empty_reply_completes_the_turn_with_no_text(bench):
-    result = await bench([Say("Looking.", calls=[Call("look")]), ""]).run()
+    result = await bench([Say("Looking.", calls=[Call("look")]), "", ""]).run()
     assert (result.outcome, result.text) == ("completed", "")
 
 

@@ -12,6 +12,7 @@ from typing import Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
+from wakeful.agents.mending import mend_stream
 from wakeful.agents.progress import Progress
 from wakeful.core.clock import Clock
 from wakeful.core.codec import new_id
@@ -107,8 +108,8 @@ class Caller:
         message_id = new_id("msg")
         call = (message_id, request.purpose, attempt, model.name)
 
-        def end(usage: Usage | None, error: str | None = None) -> None:
-            cost_usd = model.cost(usage) if usage else None
+        def end(usage: Usage | None, error: str | None = None, billed: float | None = None) -> None:
+            cost_usd = model.cost(usage) if usage and billed is None else billed
             self.emit(ModelCallEnded(*call, usage, cost_usd, error))
             if usage:
                 self.spend(usage, cost_usd)
@@ -116,8 +117,11 @@ class Caller:
         self.emit(ModelCallStarted(*call))
         try:
             reply = await _stream(model, request, message_id, self.emit, early)
+        except ModelError as error:
+            end(error.usage, describe_error(error), error.billed_usd)
+            raise
         except WakefulError as error:
-            end(error.usage if isinstance(error, ModelError) else None, describe_error(error))
+            end(None, describe_error(error))
             raise
         except Exception as error:
             _log.debug("The model %s raised.", model.name, exc_info=True)
@@ -133,7 +137,8 @@ class Caller:
             input_tokens=reply.usage.input_tokens if reply.usage else 0,
         )
         # Where a provider reports no usage, an estimate keeps the limits in force.
-        end(reply.usage or Usage(estimate_request(request), estimate_tokens(message)))
+        usage = reply.usage or Usage(estimate_request(request), estimate_tokens(message))
+        end(usage, billed=reply.billed_usd)
         return Reply(message, reply.usage, reply.finish)
 
 
@@ -147,7 +152,7 @@ async def _stream(
 ) -> Reply:
     shown = request.purpose == "chat"  # a summary or a verdict is not the agent speaking
     reply = None
-    async with aclosing(model.stream(request)) as chunks:
+    async with aclosing(mend_stream(model, request)) as chunks:
         async for chunk in chunks:
             if type(chunk) is Reply:
                 reply = chunk

@@ -9,6 +9,7 @@ from hashlib import blake2b
 import msgspec
 from msgspec import Struct, field
 
+from wakeful.agents.mending import Mending
 from wakeful.core.clock import Clock
 from wakeful.core.codec import encode, new_id
 from wakeful.core.errors import StoreError
@@ -17,7 +18,7 @@ from wakeful.core.messages import AssistantMessage, ToolCall, ToolResult, Usage
 
 
 class Round(Struct, frozen=True, array_like=True):
-    """A finished step that called tools, cut down to what tells it from another."""
+    """A finished step that called tools, reduced to what loop detection compares."""
 
     names: tuple[str, ...]
     fingerprint: str  # of the names, the arguments and the results
@@ -39,6 +40,7 @@ class Progress(Struct, omit_defaults=True):
     text: str = ""  # the last reply, with the earlier parts that it continues
     unfinished: bool = False  # the next response continues `text`
     continued: int = 0  # replies in a row that the output limit cut off
+    mending: Mending = field(default_factory=Mending)
 
     step_open: bool = False  # the last response's calls are not all answered and counted
     started: tuple[str, ...] = ()  # those of its calls that may have run
@@ -74,6 +76,8 @@ class Progress(Struct, omit_defaults=True):
         # A step without calls breaks any cycle.
         self.rounds = (*self.rounds, _round(calls, results))[-keep_rounds:] if calls else ()
         self.step_open, self.started = False, ()
+        if calls:
+            self.mending.note_calls(self.text, calls, results)
 
 
 class Stopwatch:

@@ -13,9 +13,11 @@ import logging
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wakeful.agents.base import BaseTurn, HeldCall, TurnResult, TurnSetup
 from wakeful.agents.interrupts import Interrupt
+from wakeful.agents.mending import CALL_AS_TEXT, CORRECTIONS, Mending, Slip, stuck_on_memory
 from wakeful.agents.profile import Profile, check_effort
 from wakeful.agents.results import ReadResult
 from wakeful.agents.speaker import Speaker
@@ -150,16 +152,31 @@ class Turn(BaseTurn):
 
             stats = self._close_step()
             answered = not stats.last_calls and not progress.unfinished
+            if answered and finish not in _ANSWER_REASONS and (slip := self._mend_answer()):
+                answered = bool(stop.check(stats)) or not self._correct(slip)
+                if answered and slip == "call_as_text":
+                    return await self._fail_for_good(CALL_AS_TEXT)
             if answered:
                 if reason := stop.check(stats, final_answer=True):
                     return Ending("stopped", reason)
                 if not self._waiting or stop.check(stats):
                     return Ending("completed", _ANSWER_REASONS.get(finish))
             self._interruptible.check()
-            if reason := stop.check(stats):
+            reason = stop.check(stats)
+            if reason and stuck_on_memory(reason, stats.last_calls):
+                # A note that cannot be saved must not cost the answer.
+                if progress.mending.early_answer:
+                    progress.text = progress.mending.early_answer
+                    return Ending("completed")
+                if self._correct("memory_errors"):
+                    progress.error_streak, progress.rounds = 0, ()
+                    stats = replace(stats, error_streak=0, rounds=())
+                    reason = stop.check(stats)
+            if reason:
                 return Ending("stopped", reason)
 
             if answered:
+                progress.mending = Mending()
                 self._admit_waiting()  # in the answer's write, or a resumed turn would have no task
             elif finish == "length":
                 self._emit(AutoContinued(progress.continued))
@@ -190,6 +207,29 @@ class Turn(BaseTurn):
         if not message.calls:
             await self._calls.withdraw()
         return finish
+
+    def _mend_answer(self) -> Slip | None:
+        """Make `progress.text` the turn's answer. If there is no usable one, return why."""
+        progress, mending = self._progress, self._progress.mending
+        answer = mending.answer(progress.text)
+        slip = mending.find_slip(answer, self._toolbox.tools, after_calls=progress.calls > 0)
+        progress.text = "" if slip else answer
+        return slip
+
+    def _correct(self, slip: Slip) -> bool:
+        """Tell the model what went wrong. Return False if it has been told already."""
+        mending = self._progress.mending
+        if slip in mending.corrected:
+            return False
+        mending.corrected += (slip,)
+        self._history.add(UserMessage(CORRECTIONS[slip]))
+        return True
+
+    async def _fail_for_good(self, message: str) -> Ending:
+        """Fail, and record that there is no model call to try again if the turn is resumed."""
+        self._progress.ended, self._progress.ended_by = ("failed", "error"), message
+        await self._history.save_checkpoint()
+        return _failed(Failure("error", message))
 
     def _admit_waiting(self) -> None:
         if self._waiting:

@@ -61,10 +61,11 @@ class ModelError(WakefulError):
     """One attempt at a model call failed.
 
     `refused` means that the provider never began to answer, so the attempt cost nothing.
-    `usage` is set when the provider said what the failed attempt used.
+    `usage` and `billed_usd` are set when the provider said what the attempt used and cost.
     """
 
     usage: Usage | None = None
+    billed_usd: float | None = None
 
     def __init__(
         self,

@@ -87,6 +87,7 @@ class Reply(Struct, frozen=True):
     message: AssistantMessage
     usage: Usage | None = None
     finish: Literal["end", "tool_calls", "length", "pause", "refusal"] = "end"
+    billed_usd: float | None = None  # the provider's own figure, which replaces `Model.cost`
 
 
 Chunk = TextChunk | ReasoningChunk | ArgumentsChunk | CallChunk | Reply

@@ -48,7 +48,7 @@ class Metered(Model):
                     yield chunk
         except ModelError as error:
             if error.usage:
-                charge = self._charge(error.usage)
+                charge = self._charge(error.usage, error.billed_usd)
             elif error.refused:
                 charge = Charge()
             raise
@@ -63,14 +63,15 @@ class Metered(Model):
 
     def _charge_for(self, reply: Reply, request: Request) -> Charge | None:
         if reply.usage:
-            return self._charge(reply.usage)
+            return self._charge(reply.usage, reply.billed_usd)
         if self._bound:
             return None
         guess = Usage(estimate_request(request), estimate_tokens(reply.message))
         return self._charge(guess)._replace(status="estimated")
 
-    def _charge(self, usage: Usage) -> Charge:
-        return Charge("settled", self.cost(usage), usage.input_tokens, usage.output_tokens)
+    def _charge(self, usage: Usage, billed_usd: float | None = None) -> Charge:
+        usd = self.cost(usage) if billed_usd is None else billed_usd
+        return Charge("settled", usd, usage.input_tokens, usage.output_tokens)
 
     async def _reserve(self, request: Request) -> tuple[int, int]:
         """The reservation and the output cap. What others have merely reserved is waited out."""
