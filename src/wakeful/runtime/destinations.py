@@ -16,6 +16,7 @@ from wakeful.core.clock import RealWork
 from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError, WakefulError, describe_error, suggest
 from wakeful.core.proxies import proxy_problems, through
+from wakeful.core.retry_after import parse_retry_after
 from wakeful.core.text import expand_variables, mask, printable
 
 if TYPE_CHECKING:
@@ -110,7 +111,8 @@ class Sender:
             raise NotSent(_quoted(url, address, describe_error(error) + through(address))) from None
         if not 200 <= status < 300:
             cause = _about(url, f"it answered {status} {_PHRASES.get(status, '')}".rstrip())
-            raise Refused(cause) if _is_final(status) else NotSent(cause, _delay(retry_after))
+            wait = parse_retry_after(retry_after, time.time())
+            raise Refused(cause) if _is_final(status) else NotSent(cause, wait)
 
     def _headers(self, report_id: str, body: bytes) -> dict[str, str]:
         # The real time, whatever clock the runtime has: the receiver compares it with its own.
@@ -155,16 +157,6 @@ def _check_webhook(url: str, address: str) -> None:
 def _is_final(status: int) -> bool:
     """Return whether retrying is useless. Redirects count: another host could get the report."""
     return 300 <= status < 500 and status not in (408, 429)
-
-
-def _delay(retry_after: str | None) -> float | None:
-    """Return the seconds to wait, from a Retry-After header that holds seconds or a date."""
-    from email.utils import mktime_tz, parsedate_tz
-
-    if retry_after and re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", retry_after):
-        return float(retry_after)
-    date = parsedate_tz(retry_after or "")
-    return max(mktime_tz(date) - time.time(), 0) if date and date[0] <= 9999 else None
 
 
 def _open_service(url: str, address: str) -> apprise.NotifyBase:
