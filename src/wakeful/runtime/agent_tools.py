@@ -1,6 +1,7 @@
-"""The tools with which an agent acts on its own future: follow-ups, memory, reports, routines.
+"""The tools that the runtime gives an agent: follow-ups, memory, reports and routines.
 
-What they book inherits the turn's terms, so it can do and spend no more than the turn could.
+What they schedule inherits the turn's permissions and budgets, so it can do and spend no more
+than the turn could.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from wakeful.runtime import remembering, steering
 from wakeful.runtime.lease import Lease
 from wakeful.store import routines, turns
 from wakeful.store.query import Tx
-from wakeful.tools.base import Tool, ToolContext
+from wakeful.tools.base import Tool, ToolContext, ToolError
 from wakeful.tools.schema import SchemaTool
 
 _LONGEST_PROMPT = 2000
@@ -43,7 +44,7 @@ class _Call:
 
 
 def offered(names: frozenset[str], lease: Lease, terms: Terms, turn: str) -> list[Tool]:
-    if terms.routine or terms.origin:  # only a person at one of their own doors makes routines
+    if terms.routine or terms.origin:  # only for a person in a frontend of their own
         names -= {"create_routine"}
     return [_bind(name, lease, terms, turn) for name in sorted(names)]
 
@@ -64,7 +65,7 @@ def _bind(name: str, lease: Lease, terms: Terms, turn: str) -> Tool:
 
 
 def _schedule_followup(call: _Call, delay_minutes: int, prompt: str) -> str:
-    name = f"followup-{call.id[-10:]}"  # so that a replayed call finds its own booking
+    name = f"followup-{call.id[-10:]}"  # so that a replayed call finds the same follow-up
     pending = _pending(call)
     same = next((each for each in pending if each.spec.prompt == prompt), None)
     if booked := routines.get(call.tx, name) or same:
@@ -143,7 +144,13 @@ def _memory(
     if action != "add" and old is None:
         raise UsageError(f"To {action}, give `old`: a part of the entry.")
     old = None if action == "add" else old
-    entries = remembering.change(call.tx, call.terms.memory_scope, block, old=old, new=text)
+    remembering.check_block(block)
+    try:
+        entries = remembering.change(call.tx, call.terms.memory_scope, block, old=old, new=text)
+    except UsageError as error:
+        # The system prompt shows the entries as they were when the turn began.
+        present = remembering.describe_block(call.tx, call.terms.memory_scope, block)
+        raise ToolError(f"{error} {present}") from error
     return f"Saved. {sum(map(len, entries))} of {remembering.BLOCKS[block]} characters are used."
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError, suggest
 from wakeful.store import memory
 from wakeful.store.query import Tx
@@ -41,6 +42,13 @@ def for_prompt(blocks: Mapping[str, Sequence[str]]) -> str:
     )
 
 
+def describe_block(tx: Tx, scope: str, block: str) -> str:
+    """Return the block's present entries and how full it is, for an error message."""
+    entries = memory.get(tx, scope).get(block, [])
+    used = f"{sum(map(len, entries)):,} of {BLOCKS[block]:,} characters"
+    return f"The block now holds {used}, in these entries: {encode(entries)}"
+
+
 def check_block(block: str) -> None:
     if block not in BLOCKS:
         hint = suggest(block, BLOCKS) or f" The blocks are {' and '.join(BLOCKS)}."
@@ -51,6 +59,13 @@ def _only_match(entries: list[str], text: str, block: str) -> int:
     if text in entries:
         return entries.index(text)
     matches = [at for at, entry in enumerate(entries) if text and text in entry]
+    if not matches and (loose := _loosely(text)):
+        matches = [at for at, entry in enumerate(entries) if loose in _loosely(entry)]
     if len(matches) != 1:
         raise UsageError(f"{len(matches)} entries of the {block} block hold {text!r}, not one.")
     return matches[0]
+
+
+def _loosely(text: str) -> str:
+    """Normalise what a quotation often changes: case, spacing, a bullet, quotes, a full stop."""
+    return " ".join(text.casefold().split()).removeprefix("- ").strip("\"'`.… ")
