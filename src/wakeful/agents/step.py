@@ -45,15 +45,15 @@ class StepCalls:
             self._start(plan)
 
     async def withdraw(self) -> None:
-        """End whatever runs, and forget it."""
+        """Cancel the running calls, and discard their results."""
         await end_runs(self._runs.values())
         self._runs = {}
 
     async def run(self, window: int) -> tuple[HeldCall, ...]:
         """Give each call of the last response a result, unless some must wait for a person."""
         calls, limit = self._open_calls(window)
-        final = {_essence(call) for call in calls}
-        if any(_essence(run.call) not in final for run in self._runs.values()):
+        final = {_identity(call) for call in calls}
+        if any(_identity(run.call) not in final for run in self._runs.values()):
             await self.withdraw()  # the response changed a call after it had seemed whole
         ready, held = [], []
         for call in calls:
@@ -94,14 +94,14 @@ class StepCalls:
                 self._answer(call, _error(text), limit)
 
     def _open_calls(self, window: int) -> tuple[list[ToolCall], int]:
-        """The calls without a result, and how long each result may be."""
+        """Return the calls without a result, and how many bytes each result may have."""
         calls, results = self._history.last_step()
         answered = {result.call_id for result in results}
         limit = result_limit(window, max(len(calls), 1))
         return [call for call in calls if call.id not in answered], limit
 
     def _plan(self, call: ToolCall) -> ToolRun | HeldCall | ToolOutput:
-        """What to do with a call: run it, ask a person, or answer it with an error."""
+        """Decide what to do with a call: run it, ask a person, or answer it with an error."""
         plan = self._check(call)
         if call.id in self._started_before:
             repeatable = isinstance(plan, ToolRun) and (plan.only_reads or plan.tool.idempotent)
@@ -137,7 +137,7 @@ class StepCalls:
     async def _gather(self, limit: int) -> None:
         while self._runs:
             finished = self._collect_finished(limit)
-            # A result that was only read waits for the next write, unless an action delays that.
+            # A read's result waits for the next write, unless a running action would delay it.
             if finished and not all(run.only_reads for run in (*finished, *self._runs.values())):
                 await self._history.save()
             elif self._runs:
@@ -160,7 +160,7 @@ class StepCalls:
         announce_end(call, output, self._emit)
 
 
-def _essence(call: ToolCall) -> tuple[str, str, str]:
+def _identity(call: ToolCall) -> tuple[str, str, str]:
     return call.id, call.name, call.arguments
 
 

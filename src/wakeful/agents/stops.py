@@ -39,15 +39,15 @@ class StopPolicy(ABC):
     One instance serves all of an agent's turns, so it should keep no state of its own.
     """
 
-    # A limit has nothing left to stop once the model has answered, so most are not asked then.
+    # Whether to check after the final answer too. Limits do not: the turn is ending anyway.
     checks_final_answer: ClassVar[bool] = False
 
     @abstractmethod
     def check(self, stats: Statistics) -> str | None:
-        """The reason to stop now, such as `too_expensive`, or None to go on."""
+        """Return the reason to stop now, such as `too_expensive`, or None to go on."""
 
     def warning(self, stats: Statistics) -> str | None:
-        """Something to tell the model before its next step."""
+        """Return a message for the model before its next step, or None."""
         return None
 
 

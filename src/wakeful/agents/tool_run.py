@@ -22,14 +22,14 @@ from wakeful.tools.base import Reach, Tool, ToolContext, ToolOutput
 _CANCELLED = ToolOutput(
     "This call was cancelled while it ran. It may have taken effect in part.", is_error=True
 )
-_PATIENCE = 0.8  # real seconds for a cancelled tool to end, before it is cancelled again
+_CANCEL_WAIT = 0.8  # real seconds for a cancelled tool to end, before it is cancelled again
 _CANCELS = 5
 
 _log = logging.getLogger("wakeful")
 
 
 class ToolRun:
-    """A call that is cleared to run."""
+    """A call that the policy allows to run."""
 
     task: asyncio.Task[None]
 
@@ -50,7 +50,7 @@ class ToolRun:
         self.task = asyncio.create_task(self._run(context, clock))
 
     def output(self) -> ToolOutput:
-        """What the model is told. A failure of the store is not the model's to handle."""
+        """Return the result for the model. Raises instead if the store failed during the call."""
         if self._store_error:
             raise self._store_error
         return self.end(_CANCELLED)
@@ -96,7 +96,7 @@ async def end_runs(runs: Collection[ToolRun]) -> None:
                 break
             for task in running:
                 task.cancel()
-            running = (await asyncio.wait(running, timeout=_PATIENCE))[1]
+            running = (await asyncio.wait(running, timeout=_CANCEL_WAIT))[1]
     finally:
         for run in runs:
             run.end(_CANCELLED)

@@ -1,4 +1,4 @@
-"""Reading what agents and judges say: markers, sameness and verdicts.
+"""Parsing the replies of agents and judges: markers, fingerprints and verdicts.
 
 A reply can be a megabyte of anything, so every pattern here runs in linear time.
 """
@@ -20,7 +20,7 @@ from wakeful.core.durations import read_duration
 COMPLETE = "LOOP_COMPLETE"
 ALL_CLEAR = "HEARTBEAT_OK"
 
-_DRESSING = string.whitespace + "*_`.!。…"
+_EMPHASIS = string.whitespace + "*_`.!。…"
 _FENCE = re.compile(r"\s*+(`{3,}+(?!.*`)|~{3,}+)")
 _LEADING = re.compile(r"[*_`]*+HEARTBEAT\\?_OK[*_`]*+(?!\w)[*_`.!:,;]*+(?: [-\u2013—] )?", re.I)
 _TRAILING = re.compile(r"(?<!\w)[*_`]*+HEARTBEAT\\?_OK[*_`.!]*+\Z", re.I)
@@ -64,11 +64,11 @@ class Verdict(Struct, frozen=True):
 
 def is_marker(line: str, *markers: str) -> bool:
     """Whether the line is one of the markers, in any case and whatever its emphasis."""
-    return line.strip().strip(_DRESSING).replace("\\_", "_").upper() in markers
+    return line.strip().strip(_EMPHASIS).replace("\\_", "_").upper() in markers
 
 
 def _lines(text: str) -> Iterator[tuple[str, bool]]:
-    """Each line with its ending, and whether it is prose rather than fenced code."""
+    """Yield each line with its ending, and whether it is prose rather than fenced code."""
     fence = ""
     for line in text.splitlines(keepends=True):
         yield line, not fence and not line.lstrip().startswith("```")
@@ -95,7 +95,10 @@ def says_complete(text: str) -> bool:
 
 
 def read_silence(text: str) -> Literal["quiet", "unclear", "report"]:
-    """`unclear` is HEARTBEAT_OK beside a little text, which may be an all-clear or an alert."""
+    """Return whether a reply is quiet or a report.
+
+    `unclear` is HEARTBEAT_OK beside a little text, which may be an all-clear or an alert.
+    """
     text = _without_lines(text, COMPLETE)
     if is_marker(text.strip(string.punctuation + string.whitespace), ALL_CLEAR):
         return "quiet"
@@ -108,7 +111,7 @@ def read_silence(text: str) -> Literal["quiet", "unclear", "report"]:
 
 
 def without_markers(text: str) -> str:
-    """The text for a person to read. A marker that it mentions mid-sentence stays."""
+    """Return the text without its markers. One that it mentions mid-sentence stays."""
     text = _without_lines(text, COMPLETE, ALL_CLEAR)
     if found := _LEADING.match(text):
         text = text[found.end() :]
@@ -118,13 +121,13 @@ def without_markers(text: str) -> str:
 
 
 def fingerprint(text: str) -> str:
-    """Equal for replies that differ only in case, spacing, times and the tick number."""
+    """Return a hash that ignores case, spacing, times and the tick number."""
     words = _INCIDENTAL.sub(" ", " ".join(text.casefold().split())).split()
     return hashlib.blake2b(" ".join(words).encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def read_verdict(text: str) -> Verdict | None:
-    """The judge's answer, wherever it stands among fences and prose; None if there is none."""
+    """Return the judge's verdict from among any fences and prose, or None if there is none."""
     word, answer = _last_answer(text)
     reason = answer.get("reason")
     reason = " ".join(reason.split())[:1000] if isinstance(reason, str) else ""
@@ -146,7 +149,7 @@ def read_all_clear(text: str) -> bool:
 
 
 def _last_answer(text: str) -> tuple[str, dict[str, Any]]:
-    """The last JSON object with a verdict, since a judge may quote or think before it answers."""
+    """Return the last JSON object with a verdict: a judge may quote or think before it answers."""
     text = text[-_JUDGED_CHARACTERS:]
     decoder, position = json.JSONDecoder(strict=False), 0
     answer: dict[str, Any] = {"verdict": ""}
@@ -178,7 +181,7 @@ def _pid(value: object) -> int | None:
 
 def checklist_is_empty(text: str) -> bool:
     """Whether it holds only headings, comments and bullets with nothing after them."""
-    # A comment that never closes counts as text: a needless tick is better than a lost task.
+    # A comment that never closes counts as text, so that no task is skipped.
     closed, end, rest = "\n".join(text.splitlines()).rpartition("-->")
     visible = _UNDERLINED.sub("", _COMMENT.sub("", closed + end) + rest)
     return all(_NO_TASK.fullmatch(line.strip()) for line in visible.splitlines())
