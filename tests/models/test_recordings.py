@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from tests.support.provider import Provider, Raw
 from tests.support.streams import HELLO
+from wakeful import Agent, stop
 from wakeful.core.codec import encode
 from wakeful.core.errors import ModelError
 from wakeful.models.base import ArgumentsChunk, CallChunk, ReasoningChunk, TextChunk
@@ -19,6 +20,13 @@ from wakeful.models.resolve import open_model
 FOLDER = Path(__file__).parents[3] / "shared" / "streams"
 INDEX = FOLDER / "index.json"
 RECORDINGS = json.loads(INDEX.read_text()) if INDEX.exists() else []
+BILLING = FOLDER / "billing"
+BILLED = {  # in dollars, as each provider reports it
+    "billing/chat-openrouter-websearch-cost.sse": 0.0133176,
+    "billing/chat-perplexity-text.sse": 0.00501,
+    "billing/chat-vercel-gemini3-signature.sse": 0.00147,
+    "chat-xai-reasoning-tool.sse": 0.00013305,
+}
 NAMES = {"anthropic-messages": "anthropic"}
 
 pytestmark = pytest.mark.skipif(
@@ -87,3 +95,13 @@ async def test_a_recording_reads_the_same_however_its_bytes_are_split(recording,
         monkeypatch.setattr(httpx2.Response, "aiter_bytes", lambda self: read(self, 1))
         check(*await replay(model), recording["expected"])
         await model.aclose()
+
+
+@pytest.mark.parametrize(("file", "usd"), BILLED.items())
+async def test_a_turn_costs_what_the_recorded_provider_billed(file, usd, monkeypatch):
+    listed = RECORDINGS + json.loads((BILLING / "index.json").read_text())
+    (expected,) = (each["expected"] for each in listed if each["file"] == Path(file).name)
+    with Provider([Raw([(FOLDER / file).read_bytes()])]) as provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+        result = await Agent("openai-chat:gpt-4.1-mini", stop=[stop.MaxRounds(1)]).run("Go.")
+    assert (result.cost_usd, asdict(result.usage)) == (pytest.approx(usd), expected["usage"])

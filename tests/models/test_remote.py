@@ -265,3 +265,12 @@ def test_a_model_serves_one_event_loop_after_another_and_leaves_nothing_open(pro
 async def test_an_unknown_pydantic_ai_provider_is_fatal():
     error = await error_of(open_model("pydantic-ai:nobody:m"))
     assert (error.failure.kind, error.refused) == ("fatal", True)
+
+
+@pytest.mark.parametrize(
+    ("content_type", "ending"), [("text/plain", b"\n\n"), ("text/event-stream", b"\n")]
+)
+async def test_a_mislabelled_or_unterminated_stream_is_read(provider, content_type, ending):
+    body = sse(delta(content="hi"), "[DONE]").rstrip() + ending
+    provider.script = [Raw([body], headers={"Content-Type": content_type})]
+    assert (await chunks_of(open_model("openai:m")))[-1].message.text == "hi"

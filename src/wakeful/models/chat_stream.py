@@ -10,7 +10,16 @@ from msgspec import Struct
 from wakeful.core.codec import encode
 from wakeful.core.messages import Usage
 from wakeful.models.base import Chunk, ReasoningChunk, TextChunk
-from wakeful.models.decoding import Count, Decoder, Draft, Finish, TokenDetails, draft_call
+from wakeful.models.decoding import (
+    Billing,
+    Count,
+    Decoder,
+    Draft,
+    Finish,
+    TokenDetails,
+    draft_call,
+    nested,
+)
 from wakeful.models.failures import broken_stream
 from wakeful.models.vendors import Endpoint
 
@@ -41,9 +50,10 @@ class _Delta(Struct):
     reasoning: str | None = None
     reasoning_details: list[dict[str, Any]] | None = None
     tool_calls: list[_CallPiece] | None = None
+    provider_metadata: Any = None  # Vercel's gateway
 
 
-class _Usage(Struct):
+class _Usage(Billing):
     prompt_tokens: Count = None
     completion_tokens: Count = None
     total_tokens: Count = None
@@ -71,6 +81,8 @@ _FINISHES: dict[str, Finish] = {
     "model_length": "length",
     "content_filter": "refusal",
 }
+# OpenRouter's count of reasoning tokens can be a little above the completion that holds them.
+_REASONING_MARGIN = 1.25
 _FAILED = ("error", "network_error", "insufficient_system_resource")
 
 
@@ -92,7 +104,7 @@ class ChatDecoder(Decoder):
         event = self._parse(_EVENT, data)
         choice = event.choices[0] if event.choices else _Choice()
         if usage := event.usage or choice.usage:
-            self._report(_usage(usage))
+            self._record_usage(_usage(usage, choice.delta), usage.billed_usd())
         if error := event.error or choice.error:
             raise self._failure(error)
         chunks = self._delta(choice.delta) if choice.delta else []
@@ -157,7 +169,7 @@ class ChatDecoder(Decoder):
         if piece.extra_content:
             call.opaque = {"extra_content": piece.extra_content}
         if not arguments or (call.whole and arguments.strip() in ("", call.text.strip())):
-            return chunks  # a server that repeats a whole call does not mean it twice
+            return chunks  # some servers repeat a whole call, which is still one call
         chunks.append(call.add_arguments(arguments))
         closing = arguments.rstrip().endswith("}")
         if closing and call.name and not call.whole and call.has_whole_arguments():
@@ -165,7 +177,7 @@ class ChatDecoder(Decoder):
         return chunks
 
     def _continued(self, piece: _CallPiece, name: str | None, arguments: str) -> Draft | None:
-        """The call that a piece belongs to. Neither its index nor its id can be trusted alone."""
+        """Return the call that a piece continues. Its index and id are both unreliable."""
         call = self._latest if piece.index is None else self._by_index.get(piece.index)
         if call is None:
             return None if piece.id or name else self._latest
@@ -179,7 +191,7 @@ class ChatDecoder(Decoder):
 
 
 def _merge_detail(details: list[dict[str, Any]], piece: dict[str, Any]) -> None:
-    """OpenRouter streams readable reasoning in fragments, and wants it back in one piece."""
+    """Add a piece of OpenRouter's reasoning, which streams in fragments and is sent back whole."""
     field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(piece.get("type")))
     last = details[-1] if details else {}
     if field and all(last.get(key) == piece.get(key) for key in ("type", "index")):
@@ -189,15 +201,20 @@ def _merge_detail(details: list[dict[str, Any]], piece: dict[str, Any]) -> None:
         details.append(piece)
 
 
-def _usage(usage: _Usage) -> Usage:
+def _usage(usage: _Usage, delta: _Delta | None) -> Usage:
     prompt = usage.prompt_tokens or 0
+    reasoning = (usage.completion_tokens_details or TokenDetails()).reasoning_tokens or 0
     # xAI and Gemini count reasoning in the total, but not in the completion.
     output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)
+    # Vercel's gateway counts Gemini's reasoning in neither, but passes on Gemini's own counts.
+    gemini = nested(delta and delta.provider_metadata, "google", "usageMetadata")
+    if reasoning > _REASONING_MARGIN * output or nested(gemini, "candidatesTokenCount") == output:
+        output += reasoning
     cache = usage.prompt_tokens_details or TokenDetails()
     return Usage(
         input_tokens=prompt,
         output_tokens=output,
         cache_read_tokens=cache.cached_tokens or usage.prompt_cache_hit_tokens or 0,
         cache_write_tokens=cache.cache_write_tokens or 0,
-        reasoning_tokens=(usage.completion_tokens_details or TokenDetails()).reasoning_tokens or 0,
+        reasoning_tokens=reasoning,
     )

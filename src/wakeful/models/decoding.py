@@ -20,6 +20,8 @@ T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)] | None
 Finish = Literal["end", "tool_calls", "length", "pause", "refusal"]
 
+_TICKS_PER_USD = 10**10
+
 
 class TokenDetails(msgspec.Struct):
     """The breakdown of an input or output count, in both of OpenAI's protocols."""
@@ -27,6 +29,42 @@ class TokenDetails(msgspec.Struct):
     cached_tokens: Count = None
     cache_write_tokens: Count = None
     reasoning_tokens: Count = None
+
+
+class Billing(msgspec.Struct):
+    """The fields of a usage object in which providers say what a call cost.
+
+    They have any type, since a figure that cannot be read must not lose the reply.
+    """
+
+    cost: Any = None  # dollars: OpenRouter and Vercel. Perplexity sends an object.
+    is_byok: Any = None  # OpenRouter called the upstream provider with the user's own key
+    cost_details: Any = None
+    cost_in_usd_ticks: Any = None  # xAI
+
+    def billed_usd(self) -> float | None:
+        """Return what the call cost in dollars, or None if the provider does not say."""
+        if (ticks := _amount(self.cost_in_usd_ticks)) is not None:
+            return ticks / _TICKS_PER_USD
+        cost = _amount(nested(self.cost, "total_cost") if type(self.cost) is dict else self.cost)
+        if cost is None or not self.is_byok:
+            return cost
+        # `cost` is then only the gateway's fee, and the upstream provider bills the rest.
+        upstream = _amount(nested(self.cost_details, "upstream_inference_cost"))
+        return cost + upstream if upstream else None
+
+
+def nested(value: object, *keys: str) -> object:
+    """Return `value[key][key]...`, or None where the JSON has another shape."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _amount(value: object) -> float | None:
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e15:
+        return float(value)
+    return None
 
 
 @dataclass(slots=True)
@@ -65,7 +103,7 @@ def draft_call(name: str | None, wire_id: str | None) -> Draft:
 
 
 def parse_arguments(text: str) -> dict[str, Any] | None:
-    """None unless the text is one whole JSON object."""
+    """Return the JSON object that the text holds, or None if it holds anything else."""
     try:
         return msgspec.json.decode(well_formed(text), type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError):
@@ -73,9 +111,15 @@ def parse_arguments(text: str) -> dict[str, Any] | None:
 
 
 def assemble(
-    model: str, drafts: list[Draft], finish: Finish, usage: Usage | None, *, keep_order: bool
+    model: str,
+    drafts: list[Draft],
+    finish: Finish,
+    usage: Usage | None,
+    *,
+    keep_order: bool,
+    billed_usd: float | None = None,
 ) -> list[Chunk]:
-    """The calls that are not announced yet, and then the reply.
+    """Return a chunk for each call that is not announced yet, and then the reply.
 
     With `keep_order`, the message records how its parts were laid out: signed reasoning is
     valid only in its own place.
@@ -98,7 +142,8 @@ def assemble(
         opaque={"layout": layout} if keep_order and any(each.opaque for each in drafts) else None,
     )
     # Vendors end a step that has calls with any reason, or none.
-    return [*chunks, Reply(message, usage, "tool_calls" if calls and finish == "end" else finish)]
+    finish = "tool_calls" if calls and finish == "end" else finish
+    return [*chunks, Reply(message, usage, finish, billed_usd)]
 
 
 class Decoder(ABC):
@@ -112,21 +157,30 @@ class Decoder(ABC):
         self._drafts: list[Draft] = []
         self._finish: Finish | None = None
         self._usage: Usage | None = None
+        self._billed_usd: float | None = None
 
     @abstractmethod
     def feed(self, data: bytes) -> list[Chunk]:
-        """Take the data of one event."""
+        """Decode the data of one event, and return its chunks."""
 
     def close(self) -> list[Chunk]:
-        """The stream has ended. The last chunk is the `Reply`."""
+        """Return the chunks that remain once the stream has ended. The last is the `Reply`."""
         if self._finish is None and not self.done:
             raise broken_stream(self._endpoint, "the stream ended before the reply did")
         name, finish = self._endpoint.name, self._finish or "end"
-        return assemble(name, self._drafts, finish, self._usage, keep_order=self.keeps_order)
+        return assemble(
+            name,
+            self._drafts,
+            finish,
+            self._usage,
+            keep_order=self.keeps_order,
+            billed_usd=self._billed_usd,
+        )
 
-    def _report(self, usage: Usage) -> None:
-        if usage.total_tokens:  # zeros are a server that does not count, not a call that was free
+    def _record_usage(self, usage: Usage, billed_usd: float | None = None) -> None:
+        if usage.total_tokens:  # a server that does not count tokens sends zeros
             self._usage = usage
+            self._billed_usd = self._billed_usd if billed_usd is None else billed_usd
 
     def _begin(self, draft: Draft) -> Draft:
         self._drafts.append(draft)
@@ -137,7 +191,7 @@ class Decoder(ABC):
             try:
                 return shape.decode(data)
             except ValueError:
-                # Some servers cut a character in two. That costs the character, not the reply.
+                # Some servers cut a character in two. Replace it, and keep the reply.
                 mended = json.dumps(json.loads(data.decode(errors="replace")), ensure_ascii=False)
                 return shape.decode(well_formed(mended))
         except (ValueError, RecursionError) as error:
@@ -146,5 +200,5 @@ class Decoder(ABC):
     def _failure(self, body: object) -> ModelError:
         began = bool(self._drafts or self._usage)
         error = provider_error(self._endpoint, body, refused=not began)
-        error.usage = self._usage
+        error.usage, error.billed_usd = self._usage, self._billed_usd
         return error

@@ -107,7 +107,7 @@ class MessagesDecoder(Decoder):
         return _add(draft, block)
 
     def _count(self, usage: _Usage | None) -> None:
-        """The counts are running totals, and each event has only some of them."""
+        """Update the counts. They are running totals, and each event has only some of them."""
         if usage:
             present = {key: value for key, value in asdict(usage).items() if value is not None}
             self._counts = replace(self._counts, **present)
@@ -122,7 +122,7 @@ class MessagesDecoder(Decoder):
             cache_write_tokens=written,
             reasoning_tokens=(counts.output_tokens_details or _Details()).thinking_tokens or 0,
         )
-        self._report(usage)
+        self._record_usage(usage)
         if reason == "model_context_window_exceeded":
             raise self._failure("the reply exceeds the context window")
         if reason:

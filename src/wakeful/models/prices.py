@@ -52,7 +52,7 @@ class ListedModel(Model):
         return price.cost(usage) if price else None
 
     def _price_now(self, input_tokens: int) -> Price | None:
-        """Some vendors charge more for a long prompt, or by the hour of the day."""
+        """Return the price for a prompt of this size. It can also vary with the time of day."""
         if self._given_price:
             return self._given_price
         rates = _rates(*self._listing, int(time.time() // 60))
@@ -73,7 +73,7 @@ def _look_up(catalogue: str | None, model: str) -> ModelInfo | None:
 
 @lru_cache(maxsize=256)
 def _rates(catalogue: str | None, model: str, minute: int) -> list[tuple[int, Price | None]]:
-    """The price of a prompt longer than each size, longest first. Every step asks for it."""
+    """Return the price of a prompt longer than each size, longest first."""
     from genai_prices.types import TieredPrices
 
     if (listed := _look_up(catalogue, model)) is None:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     import httpx2
 
 _CONNECT_TIMEOUT = 15.0
-_KEPT_ALIVE = 5  # times the silence: a model may think long behind its server's keep-alives
+_KEPT_ALIVE = 5  # a stream of nothing but keep-alives may last this many read timeouts
 _DRAIN_TIMEOUT = 0.25
 _LONGEST_RESPONSE = 256 * 2**20
 _NO_KEY = "none"  # the SDKs insist on one, and a server that needs none ignores it
@@ -40,7 +40,7 @@ _imported: set[str] = set()
 
 
 class RemoteModel(ListedModel):
-    """Without `key`, the key is read from the vendor's variable when the model connects."""
+    """A model served over HTTP. Without `key`, it reads the vendor's variable when it connects."""
 
     sdk: ClassVar[str]
     builder: ClassVar[type[Builder]]
@@ -84,7 +84,7 @@ class RemoteModel(ListedModel):
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         if request.max_output is None and self.max_output:
             request = replace(request, max_output=self.max_output)
-        # A turn is known by its first message, which its builder keeps alive.
+        # The first message identifies the turn. The builder holds it, so its id is not reused.
         turn = id(request.messages[0]) if request.messages else 0
         builder = self._builders.take(turn) or self.builder(self._endpoint)
         decoder = self.decoder(self._endpoint)
@@ -108,7 +108,11 @@ class RemoteModel(ListedModel):
             last = decoder.close()
         except ModelError as error:
             self._hide_key(error)
+            if self._given_price:
+                error.billed_usd = None
             raise
+        if isinstance(last[-1], Reply) and self._given_price:  # the user's price counts instead
+            last[-1] = replace(last[-1], billed_usd=None)
         if isinstance(last[-1], Reply) and last[-1].message.calls:  # another step will follow
             self._builders.keep(turn, builder)
         for chunk in last:
@@ -139,7 +143,7 @@ class RemoteModel(ListedModel):
     async def _post(self, path: str, body: bytes) -> httpx2.Response:
         with RealWork():
             if self.sdk not in _imported:
-                # It takes a second or more, for which leases and cancels must not wait.
+                # The import takes a second or more, which must not block the event loop.
                 await asyncio.to_thread(import_module, self.sdk)
                 _imported.add(self.sdk)
             try:
@@ -164,7 +168,7 @@ class RemoteModel(ListedModel):
     async def _events(
         self, response: httpx2.Response, decoder: Decoder
     ) -> AsyncGenerator[list[bytes], None]:
-        """The events of each read from the socket. However this ends, the response is closed."""
+        """Yield the events of each read from the socket, and always close the response."""
         splitter, reads = EventSplitter(), response.aiter_bytes()
         opening, size = b"", 0
         try:
@@ -172,7 +176,11 @@ class RemoteModel(ListedModel):
                 opening += received[: 4096 - len(opening)]
                 size += len(received)
                 if size > _LONGEST_RESPONSE:
-                    raise failures.broken_stream(self._endpoint, "it is endless")
+                    limit = f"{_LONGEST_RESPONSE // 2**20} MB"
+                    message = (
+                        f"The response of {self.name} did not end within the limit of {limit}."
+                    )
+                    raise ModelError("error", message)
                 yield splitter.feed(received)
             if decoder.done:
                 await self._drain(reads)
@@ -193,7 +201,7 @@ class RemoteModel(ListedModel):
             raise self._explain(error) from error
 
     async def _drain(self, reads: AsyncIterator[bytes]) -> None:
-        """A connection can be used again only if its response was read to the end."""
+        """Read the response to its end, so that the connection can be used again."""
         try:
             async with asyncio.timeout(_DRAIN_TIMEOUT):
                 while await self._read(reads):
@@ -202,7 +210,7 @@ class RemoteModel(ListedModel):
             logging.getLogger("wakeful").debug("%s did not end its stream cleanly", self.name)
 
     def _explain(self, error: Exception) -> ModelError:
-        """Any failure of the SDK or of the transport under it."""
+        """Return the `ModelError` for a failure of the SDK or of the transport under it."""
         import httpx2
 
         endpoint, causes = self._endpoint, list(_causes(error))
@@ -225,7 +233,7 @@ class RemoteModel(ListedModel):
         return failures.broken_stream(endpoint, describe_error(causes[-1]))
 
     def _hide_key(self, error: ModelError) -> None:
-        """Some servers quote the key that they refuse."""
+        """Mask the key in an error's message, since some servers quote the key that they refuse."""
         key = self._key()
         if len(key) >= 8 and key in str(error):  # a shorter one is a placeholder, such as "ollama"
             error.failure = replace(error.failure, message=str(error).replace(key, "***"))

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from wakeful.core.messages import Usage
 from wakeful.models.base import Chunk, ReasoningChunk, TextChunk
-from wakeful.models.decoding import Count, Decoder, Draft, TokenDetails, draft_call
+from wakeful.models.decoding import Billing, Count, Decoder, Draft, TokenDetails, draft_call
 from wakeful.models.vendors import Endpoint
 
 
@@ -31,7 +31,7 @@ class _Item(Struct):
     arguments: Any = None  # text for a function; the provider's own tools have other forms
 
 
-class _Usage(Struct):
+class _Usage(Billing):
     input_tokens: Count = None
     output_tokens: Count = None
     input_tokens_details: TokenDetails | None = None
@@ -113,7 +113,7 @@ class ResponsesDecoder(Decoder):
         return _complete(draft, item) if done else []
 
     def _catch_up(self, output: list[_Item]) -> list[Chunk]:
-        """What a server shows only in its last event."""
+        """Return the chunks for items that the server sent only in its last event."""
         calls = {each.wire_id: each for each in self._drafts if each.kind == "call"}
         has_text = any(each.kind == "text" and each.text for each in self._drafts)
         chunks: list[Chunk] = []
@@ -137,7 +137,7 @@ class ResponsesDecoder(Decoder):
                 cache_write_tokens=cache.cache_write_tokens or 0,
                 reasoning_tokens=output.reasoning_tokens or 0,
             )
-            self._report(counted)
+            self._record_usage(counted, usage.billed_usd())
         if kind == "response.failed":
             raise self._failure(response.error)
         self.done = True
@@ -149,7 +149,7 @@ class ResponsesDecoder(Decoder):
 
 
 def _complete(draft: Draft, item: _Item) -> list[Chunk]:
-    """The finished item is the authority, and from some servers all that there is."""
+    """Replace what streamed with the finished item, which is all that some servers send."""
     draft.opaque = _opaque(item)
     whole, streamed = _text_of(item), draft.text
     chunks = _add(draft, whole[len(streamed) :]) if whole.startswith(streamed) else []
@@ -177,7 +177,7 @@ def _text_of(item: _Item) -> str:
 
 
 def _opaque(item: _Item) -> dict[str, Any] | None:
-    """What must go back with the item."""
+    """Return the fields that later requests must send back with the item."""
     kept: dict[str, Any] = {k: v for k, v in (("id", item.id), ("phase", item.phase)) if v}
     if item.type == "reasoning":
         if not item.encrypted_content:

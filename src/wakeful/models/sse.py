@@ -2,13 +2,16 @@
 
 The SDKs' own iterators swallow `[DONE]`, and without it a response that names no finish reason
 cannot be told from one that broke off.
+
+`httpx2.EventSource` refuses a stream that is labelled `text/plain`, as some proxies send it, drops
+a last event with no blank line after it, and hides the body of an error sent with status 200.
 """
 
 from __future__ import annotations
 
 
 class EventSplitter:
-    """Event names and ids are dropped: every protocol repeats in the data what matters."""
+    """Splits bytes into events. Names and ids are dropped, since the data repeats them."""
 
     def __init__(self) -> None:
         self._line = bytearray()
@@ -37,5 +40,5 @@ class EventSplitter:
         return events
 
     def close(self) -> list[bytes]:
-        """The last event, from a server that leaves out the final blank line."""
+        """Return the last event, if the server left out the final blank line."""
         return self.feed(b"\n\n\n")
