@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from wakeful.core.errors import UsageError
-from wakeful.tools.mcp.config import McpServer, needed_variables, read_mcp_file
+from wakeful.tools.mcp.config import McpServer, needed_variables, read_mcp_file, with_variables
 
 FILES = {"command": "npx", "args": ["café", "a//b,]"]}
 
@@ -61,6 +61,10 @@ def test_what_other_clients_write_is_understood_but_grants_no_trust(read):
         ({"a": "npx"}, "server 'a' must be an object"),
         ({"a": {}}, "server 'a': it needs a 'command' or a 'url'."),
         ({"a": {"comand": "x"}}, "server 'a': unknown key 'comand'. Did you mean 'command'?"),
+        ({"a": FILES | {"exclude_tools": ["rm"]}}, "Did you mean 'excludeTools'?"),
+        ({"a": FILES | {"args": ["${config:a.b}"]}}, "${config:a.b}, which only an editor can"),
+        ('{"editor": {"tabSize": 2}}', "the key 'mcpServers' is missing"),
+        ('{"a": {"command": "a"}, "b": {"comand": "b"}}', "server 'b': unknown key 'comand'"),
         ({"a": FILES | {"url": "http://x"}}, "not both"),
         ({"a": FILES | {"args": "-y x"}}, "'args' must be a list of strings"),
         ({"a": FILES | {"env": {"PORT": 80}}}, "'PORT' is not a string"),
@@ -88,6 +92,65 @@ def test_variables_are_listed_and_left_unexpanded(read, monkeypatch):
     [server] = read({"a": {"url": "${env:BASE}/${END:-mcp}", "headers": {"A": "Bearer ${TOKEN}"}}})
     assert needed_variables(server) == ["BASE", "TOKEN"]
     assert "secret" not in repr(server)
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"files": FILES},
+        {"$schema": "https://example.com/mcp.json", "files": FILES},
+        {"editor.tabSize": 2, "mcp": {"inputs": [], "servers": {"files": FILES}}},
+        {"mcpServers": {"files": FILES | {"type": "local", "tools": ["*"]}}},
+    ],
+    ids=["plugin", "plugin with a schema", "VS Code settings", "Copilot"],
+)
+def test_servers_are_found_wherever_another_client_puts_them(read, document):
+    assert read(json.dumps(document)) == read({"files": FILES})
+
+
+def test_another_clients_key_gives_one_warning_without_its_value(read, caplog):
+    entry = {"url": "https://a.example/mcp", "oauth": {"clientSecret": "s3"}, "alwaysLoad": True}
+    for _ in range(2):
+        assert read({"slack": entry}) == [
+            McpServer(name="slack", transport="http", url=entry["url"])
+        ]
+    oauth, other = caplog.messages
+    assert "'slack': the key 'oauth' is ignored" in oauth
+    assert "put a token in 'headers'" in oauth
+    assert "'alwaysLoad' is ignored" in other
+    assert "s3" not in caplog.text
+
+
+def test_folder_variables_are_filled_in_without_the_environment(read, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ann")
+    monkeypatch.delenv("CLAUDE_PLUGIN_ROOT", raising=False)
+    args = ["${workspaceFolder}${/}a", "${workspaceFolderBasename}", "${userHome}"]
+    [server] = read({"a": {"command": "${CLAUDE_PLUGIN_ROOT}/run", "args": args}})
+    filled = with_variables(server, {}, "/srv/shop")
+    assert (filled.command, filled.args) == (
+        f"{tmp_path}/run",
+        ("/srv/shop/a", "shop", "/home/ann"),
+    )
+    assert needed_variables(server) == []
+
+
+@pytest.mark.parametrize("is_global", [False, True])
+def test_the_workspace_of_an_editors_file_is_its_project(tmp_path, monkeypatch, is_global):
+    monkeypatch.setenv("HOME", str(tmp_path if is_global else tmp_path.parent))
+    path = tmp_path / ".cursor/mcp.json"
+    path.parent.mkdir()
+    path.write_text('{"mcpServers": {"a": {"command": "${workspaceFolder}"}}}')
+    [server] = read_mcp_file(path)
+    assert with_variables(server, {}, "/srv").command == ("/srv" if is_global else str(tmp_path))
+
+
+@pytest.mark.parametrize("prompted", ["${input:api-key}", "${user_config.api_key}"])
+def test_a_prompted_value_comes_from_a_variable_that_the_error_names(read, prompted):
+    [server] = read({"a": {"url": "https://a.example", "headers": {"A": f"Bearer {prompted}"}}})
+    assert needed_variables(server) == ["MCP_INPUT_API_KEY"]
+    with pytest.raises(UsageError, match="Set the environment variable MCP_INPUT_API_KEY"):
+        with_variables(server, {"API_KEY": "unrelated"}, "/")
+    assert with_variables(server, {"MCP_INPUT_API_KEY": "k"}, "/").headers == {"A": "Bearer k"}
 
 
 def test_nothing_heavy_is_imported_until_a_server_or_telemetry_is_used():

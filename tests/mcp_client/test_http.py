@@ -77,8 +77,17 @@ async def test_calls_carry_the_headers_and_report_progress(site, connect, monkey
 
 
 @pytest.mark.parametrize("site", ["sse"], indirect=True)
-async def test_the_oldest_http_transport_works(site, connect):
-    assert (await call(connect(site.entry), "add", a=1, b=2)).text == "3"
+@pytest.mark.parametrize("typed", [{"type": "sse"}, {}], ids=["typed", "with no type"])
+async def test_the_oldest_http_transport_works(site, connect, typed):
+    toolset = connect({"url": site.entry["url"], **typed})
+    assert (await call(toolset, "add", a=1, b=2)).text == "3"
+
+
+@pytest.mark.parametrize("site", ["2026"], indirect=True)
+async def test_a_wrong_path_says_that_both_transports_were_tried(site, connect):
+    with pytest.raises(WakefulError, match=r"HTTP 404 Not Found.*Over SSE: HTTP 404") as caught:
+        await connect({"url": site.entry["url"] + "/wrong?api_key=hunter2hunter2"}).tools()
+    assert "hunter2" not in str(caught.value)
 
 
 @pytest.mark.parametrize("site", ["2026"], indirect=True)

@@ -24,7 +24,7 @@ T = TypeVar("T")
 def mcp_toolsets(
     source: str | os.PathLike[str] | Mapping[str, Any], workplace: Workplace | None = None
 ) -> list[Toolset]:
-    """A toolset for each server in an `mcpServers` file, or in a mapping of the same shape."""
+    """Return a toolset for each server in an MCP file, or in a mapping of the same shape."""
     if not isinstance(source, Mapping):
         servers = read_mcp_file(source)
     else:
@@ -97,7 +97,7 @@ class _McpTool(Tool):
         self.description = listed.description or listed.title or ""
         # OpenAI refuses an object schema that has no `properties`.
         self.parameters = {"type": "object", "properties": {}, **listed.input_schema}
-        # A hint is only the server's own word, and it would waive approval and permit a replay.
+        # Hints skip approval and permit a replay, so they count only from a trusted server.
         hints = listed.annotations if server.trusted else None
         self.effect = "read" if hints and hints.read_only_hint else "external"
         self.idempotent = bool(hints and (hints.read_only_hint or hints.idempotent_hint))

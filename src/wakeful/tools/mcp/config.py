@@ -1,12 +1,16 @@
-"""The JSON that lists MCP servers, as other clients write it too. Nothing here connects."""
+"""Reading the JSON that lists MCP servers, in the forms that other clients write too."""
 
 from __future__ import annotations
 
 import json
+import logging
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -24,7 +28,7 @@ Transport = Literal["stdio", "http", "sse"]
 
 
 class McpServer(Struct, frozen=True, kw_only=True):
-    """One server as it was written: `${VAR}` stays in it until the moment of connecting."""
+    """One server's settings. `${VAR}` is filled in only when connecting."""
 
     name: str
     transport: Transport
@@ -52,7 +56,9 @@ _TRANSPORTS: dict[str, Transport] = {
     "streamable-http": "http",
     "streamable_http": "http",
     "streamableHttp": "http",
+    "streamable": "http",
     "sse": "sse",
+    "local": "stdio",  # GitHub Copilot
 }
 
 _TEXT = (str, "a string")
@@ -77,22 +83,45 @@ _KEYS: dict[str, tuple[str, Any, str]] = {
     "disabled": ("disabled", *_SWITCH),
     "enabled": ("enabled", *_SWITCH),
     "includeTools": ("include_tools", *_TEXTS),
+    "enabledTools": ("include_tools", *_TEXTS),
+    "tools": ("include_tools", *_TEXTS),
     "excludeTools": ("exclude_tools", *_TEXTS),
     "disabledTools": ("exclude_tools", *_TEXTS),
     "startTimeout": ("start_timeout", *_SECONDS),
     "callTimeout": ("call_timeout", *_SECONDS),
 }
-# What other clients keep here for themselves. Approvals given to them do not carry over, and
-# `timeout` is seconds to some and milliseconds to others.
-_FOREIGN_KEYS = frozenset(
+# Other clients' keys that are ignored without a warning. Approvals given to those clients do not
+# carry over, and `timeout` is seconds to some and milliseconds to others.
+_IGNORED_KEYS = frozenset(
     {"alwaysAllow", "autoApprove", "trust", "timeout", "description", "name", "icon", "source"}
-    | {"gallery", "version", "dev", "watchPaths", "$comment", "_comment"}
+    | {"gallery", "version", "dev", "watchPaths", "$comment", "_comment", "title", "note"}
 )
+# Other clients' keys without which the server may not work, and what to do instead.
+_USE_HEADERS = (
+    "Wakeful has no login of this kind. If the server needs one, put a token in 'headers'."
+)
+_UNSUPPORTED_KEYS = {
+    "oauth": _USE_HEADERS,
+    "auth": _USE_HEADERS,
+    "authProviderType": _USE_HEADERS,
+    "headersHelper": _USE_HEADERS,
+    "envFile": 'Name the variables in \'env\', as "KEY": "${KEY}".',
+}
+_ADDRESS_KEYS = ("command", "url", "httpUrl", "serverUrl")
+_TYPO_SIMILARITY = 0.8
 _ONLY_FOR = {"command": ("args", "env", "cwd"), "url": ("headers",)}
 
 _SHORTEST_SECRET = 6
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(:-[^{}]*)?\}")
+# VS Code and Cursor write `${env:VAR}`. VS Code prompts for `${input:ID}`, and Claude's plugins and
+# extensions for `${user_config.ID}`.
 _PREFIXED_VARIABLE = re.compile(r"\$\{env:(\w+)\}")
+_PROMPTED_VALUE = re.compile(r"\$\{(?:input:|user_config\.)([^{}]+)\}")
+_EDITOR_VARIABLE = re.compile(r"\$\{(?:config|command|workspaceFolder):(?!-)[^{}]*\}")
+_PLACE_VARIABLE = re.compile(
+    r"\$\{(workspaceFolder|workspaceRoot|workspaceFolderBasename|userHome|pathSeparator|/)\}"
+)
+_PLUGIN_ROOT = "CLAUDE_PLUGIN_ROOT"
 # VS Code allows comments and trailing commas. Strings are matched so as to be left alone.
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -100,31 +129,20 @@ _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[}\]])")
 
 
 def read_mcp_file(path: str | os.PathLike[str]) -> list[McpServer]:
-    """The servers that the file lists and does not disable."""
+    """Return the servers that the file lists and does not disable."""
     text = read_text(path, what="MCP file")
     try:
-        return parse_servers(_load(text))
+        servers = parse_servers(_load(text))
     except UsageError as error:
         raise UsageError(f"MCP file {os.fspath(path)}: {error}") from None
+    folder = Path(path).expanduser().absolute().parent
+    return [_with_folders(server, folder) for server in servers]
 
 
 def parse_servers(document: object) -> list[McpServer]:
-    """The same for JSON that is already loaded."""
-    if not isinstance(document, Mapping):
-        raise UsageError("it must be an object with the key 'mcpServers'.")
-    # The servers often share a file with another program's settings, which are none of ours.
-    sections = [key for key in _SECTIONS if key in document]
-    if not sections:
-        near = next((key for key in document if suggest(str(key), _SECTIONS)), None)
-        hint = f" It has {near!r}.{suggest(str(near), _SECTIONS)}" if near else ""
-        raise UsageError(f"the key 'mcpServers' is missing.{hint}")
-    if len(sections) > 1:
-        raise UsageError("it has both 'mcpServers' and 'servers'. Keep one.")
-    entries = document[sections[0]]
-    if not isinstance(entries, Mapping):
-        raise UsageError(f"{sections[0]!r} must be an object of servers by name.")
+    """Return the servers in JSON that is already loaded."""
     servers: dict[str, McpServer] = {}
-    for name, entry in entries.items():
+    for name, entry in _entries(document).items():
         if server := _server(str(name), entry):
             first = servers.setdefault(safe_name(server.name), server)
             if first is not server:
@@ -134,56 +152,132 @@ def parse_servers(document: object) -> list[McpServer]:
 
 
 def needed_variables(server: McpServer) -> list[str]:
-    """The variables that must be set wherever the server is connected to."""
+    """Return the environment variables that must be set to connect to the server."""
     return sorted({name for name, default in _variables(server) if not default})
 
 
 def without_values(server: McpServer, text: str, env: Mapping[str, str]) -> str:
-    """The text with `${VAR}` put back wherever one of the server's variables shows in it."""
+    """Return the text with the value of each of the server's variables replaced by `${VAR}`."""
     for name, _ in _variables(server):
         if len(value := env.get(name, "").strip()) >= _SHORTEST_SECRET:
             text = text.replace(value, f"${{{name}}}")
     return text
 
 
-def with_variables(server: McpServer, env: Mapping[str, str]) -> McpServer:
-    """The server with each `${VAR}` filled in. It may hold secrets now, so never show it."""
+def with_variables(server: McpServer, env: Mapping[str, str], directory: str) -> McpServer:
+    """Return the server with its variables filled in. It may then hold secrets: never show it.
+
+    `directory` is the routine's working directory, which `${workspaceFolder}` stands for.
+    """
+    for text in _templates(server):
+        for prompted in _PROMPTED_VALUE.finditer(text):
+            if (name := _variable_for(prompted[1])) not in env:
+                raise UsageError(
+                    f"Wakeful cannot prompt for {prompted[0]}. Set the environment variable {name}."
+                )
+    places = {"userHome": os.path.expanduser("~"), "pathSeparator": os.sep, "/": os.sep}
+    places |= _workspace_variables(directory)
 
     def fill(text: str) -> str:
-        return expand_variables(_unprefixed(text), env)
+        placed = _PLACE_VARIABLE.sub(lambda found: places[found[1]], text)
+        return expand_variables(_as_environment_variables(placed), env)
 
-    headers = {name: fill(value).strip() for name, value in server.headers.items()}
+    filled = _map_templates(server, fill)
+    headers = {name: value.strip() for name, value in filled.headers.items()}
     for name, value in headers.items():
         # The HTTP library's own complaint would quote the value.
         if not (value.isascii() and value.isprintable()):
             raise UsageError(f"The header {name!r} holds a character that HTTP does not allow.")
+    return replace(filled, url=filled.url.strip(), headers=headers)
+
+
+def _with_folders(server: McpServer, folder: Path) -> McpServer:
+    """Fill in the variables that follow from the folder that holds the MCP file."""
+    values = {_PLUGIN_ROOT: os.environ.get(_PLUGIN_ROOT) or str(folder)}
+    if folder.name in (".vscode", ".cursor") and folder.parent != Path.home():
+        values |= _workspace_variables(str(folder.parent))
+
+    def fill(text: str) -> str:
+        return _VARIABLE.sub(lambda found: values.get(found[1], found[0]), text)
+
+    return _map_templates(server, fill)
+
+
+def _workspace_variables(directory: str) -> dict[str, str]:
+    return {
+        "workspaceFolder": directory,
+        "workspaceRoot": directory,
+        "workspaceFolderBasename": os.path.basename(directory),
+    }
+
+
+def _templates(server: McpServer) -> list[str]:
+    """Return the server's texts that may hold variables."""
+    texts = [server.command, server.cwd, server.url, *server.args]
+    return [*texts, *server.env.values(), *server.headers.values()]
+
+
+def _map_templates(server: McpServer, change: Callable[[str], str]) -> McpServer:
     return replace(
         server,
-        command=fill(server.command),
-        args=tuple(map(fill, server.args)),
-        env={name: fill(value) for name, value in server.env.items()},
-        cwd=fill(server.cwd),
-        url=fill(server.url).strip(),
-        headers=headers,
+        command=change(server.command),
+        args=tuple(map(change, server.args)),
+        env={name: change(value) for name, value in server.env.items()},
+        cwd=change(server.cwd),
+        url=change(server.url),
+        headers={name: change(value) for name, value in server.headers.items()},
     )
 
 
 def _variables(server: McpServer) -> list[tuple[str, str]]:
-    texts = [server.command, server.cwd, server.url, *server.args]
-    texts += [*server.env.values(), *server.headers.values()]
-    return [found for text in texts for found in _VARIABLE.findall(_unprefixed(text))]
+    """Return the name and the default of each environment variable that the server uses."""
+    texts = (_PLACE_VARIABLE.sub("", text) for text in _templates(server))
+    return [found for text in texts for found in _VARIABLE.findall(_as_environment_variables(text))]
 
 
-def _unprefixed(text: str) -> str:
-    """VS Code and Cursor write `${env:VAR}`."""
+def _as_environment_variables(text: str) -> str:
+    """Rewrite `${env:VAR}` as `${VAR}`, and `${input:api-key}` as `${MCP_INPUT_API_KEY}`."""
+    text = _PROMPTED_VALUE.sub(lambda found: f"${{{_variable_for(found[1])}}}", text)
     return _PREFIXED_VARIABLE.sub(r"${\1}", text)
+
+
+def _variable_for(prompt_id: str) -> str:
+    """Return the environment variable that supplies a value which other clients prompt for.
+
+    The prefix keeps `${input:token}` from sending an unrelated `TOKEN` to the server.
+    """
+    return "MCP_INPUT_" + re.sub(r"[^A-Za-z0-9]", "_", prompt_id).upper()
+
+
+def _entries(document: object) -> Mapping[Any, object]:
+    """Return the servers' entries by name, from wherever the document keeps them."""
+    if not isinstance(document, Mapping):
+        raise UsageError("it must be an object with the key 'mcpServers'.")
+    # The servers often share a file with another program's settings, which are ignored.
+    sections = [key for key in _SECTIONS if key in document]
+    if len(sections) > 1:
+        raise UsageError("it has both 'mcpServers' and 'servers'. Keep one.")
+    if sections:
+        entries = document[sections[0]]
+        if not isinstance(entries, Mapping):
+            raise UsageError(f"{sections[0]!r} must be an object of servers by name.")
+        return entries
+    if isinstance(nested := document.get("mcp"), Mapping) and "servers" in nested:
+        return _entries(nested)  # VS Code's settings.json
+    # Claude Code's plugins list their servers at the top level.
+    objects = {name: each for name, each in document.items() if isinstance(each, Mapping)}
+    if any(isinstance(each.get(key), str) for each in objects.values() for key in _ADDRESS_KEYS):
+        return objects
+    near = next((key for key in document if suggest(str(key), _SECTIONS)), None)
+    hint = f" It has {near!r}.{suggest(str(near), _SECTIONS)}" if near else ""
+    raise UsageError(f"the key 'mcpServers' is missing.{hint}")
 
 
 def _load(text: str) -> object:
     if not text.strip():
         raise UsageError("it is empty.")
     for pattern in (_COMMENT, _TRAILING_COMMA):
-        # Blanks keep an error's line and column true.
+        # Replace with blanks, so that an error's line and column stay right.
         text = pattern.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
     try:
         return json.loads(text, object_pairs_hook=_without_duplicates)
@@ -215,30 +309,50 @@ def _server(name: str, entry: object) -> McpServer | None:
     if entry.get("disabled") is True or entry.get("enabled") is False:
         return None
     try:
-        fields = _fields(entry)
+        fields = _fields(name, entry)
         fields.pop("disabled", None)
         fields.pop("enabled", None)
+        if "*" in fields.get("include_tools", ()):  # GitHub Copilot's way to say "all"
+            del fields["include_tools"]
         fields["transport"] = _transport(fields)
     except UsageError as error:
         raise UsageError(f"server {name!r}: {error}") from None
     return McpServer(name=name, **fields)
 
 
-def _fields(entry: Mapping[str, object]) -> dict[str, Any]:
+def _fields(name: str, entry: Mapping[str, object]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     set_by: dict[str, str] = {}
     for key, value in entry.items():
-        if key in _FOREIGN_KEYS:
+        if key in _IGNORED_KEYS or value is None:
             continue
         if key not in _KEYS:
-            raise UsageError(f"unknown key {key!r}.{suggest(str(key), _KEYS)}")
-        if value is None:
+            _ignore_key(name, str(key))
             continue
         field = _KEYS[key][0]
         if field in fields:
             raise UsageError(f"{set_by[field]!r} and {key!r} mean the same. Keep one.")
         fields[field], set_by[field] = _value(key, value), key
     return fields
+
+
+def _ignore_key(server: str, key: str) -> None:
+    """Warn that the key has no effect, or raise if it is probably one of ours misspelt.
+
+    Ignoring a misspelt `excludeTools` would offer the tools that it was meant to withhold.
+    """
+    spellings = {known.lower(): known for known in _KEYS}
+    near = get_close_matches(key.lower(), spellings, n=1, cutoff=_TYPO_SIMILARITY)
+    if near and key not in _UNSUPPORTED_KEYS:
+        raise UsageError(f"unknown key {key!r}. Did you mean {spellings[near[0]]!r}?")
+    advice = _UNSUPPORTED_KEYS.get(key, "Wakeful does not know it.")
+    _warn_once(f"MCP server {server!r}: the key {key!r} is ignored. {advice}")
+
+
+@lru_cache(maxsize=256)
+def _warn_once(message: str) -> None:
+    """Log a warning unless it was logged already. One command reads the same file many times."""
+    logging.getLogger("wakeful").warning(message)
 
 
 def _value(key: str, value: object) -> Any:
@@ -255,6 +369,9 @@ def _value(key: str, value: object) -> Any:
         raise UsageError(f"{key!r} must be {in_words} above 0.")
     if "\0" in "".join(_texts(checked)):
         raise UsageError(f"{key!r} holds a NUL character.")
+    if found := _EDITOR_VARIABLE.search(" ".join(_texts(checked))):
+        advice = "Write the value, or an environment variable as ${NAME}."
+        raise UsageError(f"{key!r} holds {found[0]}, which only an editor can fill in. {advice}")
     return checked
 
 

@@ -1,4 +1,4 @@
-"""One life of an MCP server, from its start until it dies or is closed.
+"""One connection to an MCP server, from its start until it fails or is closed.
 
 The SDK's session must be opened and closed in one task, and a failing transport cancels that
 task. So each connection has an owner task, and turns only send requests through it.
@@ -23,6 +23,7 @@ from mcp import Client, types
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from msgspec.structs import replace
 
 from wakeful.core.clock import RealWork
 from wakeful.core.codec import plain
@@ -33,8 +34,9 @@ from wakeful.tools.base import ToolContext, ToolError
 from wakeful.tools.mcp.config import McpServer, with_variables, without_values
 from wakeful.tools.mcp.transport import HttpStatusError, Link
 
-_MOST_PAGES = 100
-_LIST_LIFE = 300.0  # when the server names none: a notice of a change can be lost
+_MAX_PAGES = 100
+_MAX_LIST_TTL = 300.0  # a tool list expires even without a change notification, which can be lost
+_NOT_STREAMABLE = (400, 404, 405)  # what a server of the older SSE transport answers to a POST
 _CLOSE_TIMEOUT = 3.0
 _LONGEST_CAUSE = 1000
 _UNKNOWN = "Its outcome is unknown: it may have taken effect. Check before trying it again."
@@ -45,16 +47,18 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class ConnectionLostError(ToolError):
-    """A request did nothing and its connection is useless, so it may go again on a new one."""
+    """The connection failed before a request had any effect, so it can be sent on a new one."""
 
 
 class Connection:
+    """A session with one server, shared by all turns on one event loop."""
+
     def __init__(self, server: McpServer, workplace: Workplace | None) -> None:
         self._server, self._workplace = server, workplace
         self._link = Link()
         self._client: Client | None = None
         self._failure = "it was closed"
-        self._settled = asyncio.Event()  # it has started, or has failed to
+        self._start_ended = asyncio.Event()  # it has started, or has failed to
         self._retired = False
         self._requests = 0
         self._tools: list[types.Tool] = []
@@ -71,7 +75,7 @@ class Connection:
 
     @property
     def usable(self) -> bool:
-        if not self._settled.is_set():
+        if not self._start_ended.is_set():
             return not self._retired
         return not (self._retired or self._link.ended.is_set())
 
@@ -80,7 +84,7 @@ class Connection:
         return self._owner.done() or self.loop.is_closed()
 
     async def tools(self) -> list[types.Tool]:
-        """The same list object, for as long as it is believed."""
+        """Return the server's tools. It is the same list object until they change."""
         if time.monotonic() < self._fresh_until:
             return self._tools
         async with self._request() as client, self._listing:
@@ -90,7 +94,7 @@ class Connection:
                         await self._list(client)
                 except (MCPError, TimeoutError, ValueError) as error:
                     self._retired = True
-                    problem = self._say(f"did not list its tools: {self._explain(error)}")
+                    problem = self._message(f"did not list its tools: {self._explain(error)}")
                     raise ConnectionLostError(problem) from None
         return self._tools
 
@@ -110,35 +114,35 @@ class Connection:
             except TimeoutError:
                 self._expire()  # the next listing shows whether the server answers at all
                 problem = f"did not answer in {limit:g} s, so the call was cancelled. {_UNKNOWN}"
-                raise ToolError(self._say(problem)) from None
+                raise ToolError(self._message(problem)) from None
             except ConnectionClosedError as error:
                 raise self._lost(error) from None
             except MCPError as error:
-                raise ToolError(self._say(f"answered with an error: {error}")) from None
+                raise ToolError(self._message(f"answered with an error: {error}")) from None
             except ValueError as error:
                 problem = f"sent a result that is not valid MCP. {_UNKNOWN} Cause: {error}"
-                raise ToolError(clip(self._say(problem), _LONGEST_CAUSE)) from None
+                raise ToolError(clip(self._message(problem), _LONGEST_CAUSE)) from None
 
     async def aclose(self) -> None:
         self._retired = True
         self._link.ended.set()
         with RealWork():
             try:
-                if self._settled.is_set():
+                if self._start_ended.is_set():
                     await asyncio.wait([self._owner], timeout=_CLOSE_TIMEOUT)
             finally:
                 self._owner.cancel()
             await asyncio.wait([self._owner])
-        self._settled.set()  # an owner that was cancelled before it began has not
+        self._start_ended.set()  # an owner that was cancelled before it began has not
 
     @asynccontextmanager
     async def _request(self) -> AsyncIterator[Client]:
         self._requests += 1
         try:
             with RealWork():
-                await self._settled.wait()
+                await self._start_ended.wait()
                 if self._client is None:
-                    raise WakefulError(self._say(f"could not start: {self._failure}"))
+                    raise WakefulError(self._message(f"could not start: {self._failure}"))
                 yield self._client
         finally:
             self._requests -= 1
@@ -147,21 +151,21 @@ class Connection:
                 self._link.ended.set()
 
     async def _list(self, client: Client) -> None:
-        changes, tools, cursor, life = self._changes, [], None, _LIST_LIFE
-        for _ in range(_MOST_PAGES):
+        changes, tools, cursor, ttl = self._changes, [], None, _MAX_LIST_TTL
+        for _ in range(_MAX_PAGES):
             if client.server_capabilities.tools is None:
                 break
             page = await client.list_tools(cursor=cursor)
             tools += page.tools
-            life = min(life, page.ttl_ms / 1000 or life)
+            ttl = min(ttl, page.ttl_ms / 1000 or ttl)
             if (cursor := page.next_cursor) is None:  # an empty string is a cursor too
                 break
         else:
-            raise WakefulError(self._say(f"lists more than {_MOST_PAGES} pages of tools."))
+            raise WakefulError(self._message(f"lists more than {_MAX_PAGES} pages of tools."))
         if tools != self._tools:
             self._tools = tools
         if changes == self._changes:
-            self._fresh_until = time.monotonic() + life
+            self._fresh_until = time.monotonic() + ttl
         self._listed.set()
 
     def _expire(self) -> None:
@@ -174,34 +178,51 @@ class Connection:
         answer = cause if isinstance(cause, HttpStatusError) else None
         unreachable = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
         if unreachable or (answer and answer.session_lost):
-            return ConnectionLostError(self._say(f"did not get the call: {why}"))
+            return ConnectionLostError(self._message(f"did not get the call: {why}"))
         if answer and answer.status < 500:
-            return ToolError(self._say(f"refused the call: {why}"))
-        return ToolError(self._say(f"was lost during the call. {_UNKNOWN} Cause: {why}"))
+            return ToolError(self._message(f"refused the call: {why}"))
+        return ToolError(self._message(f"was lost during the call. {_UNKNOWN} Cause: {why}"))
 
     async def _own(self) -> None:
+        """Run the session until it ends, and keep the cause if it fails."""
         try:
-            try:
-                await self._serve("legacy" if self._server.transport == "sse" else "auto")
-            except Exception:
-                if self._client or not self._link.cause:
-                    raise
-                # Some older servers exit when the first message is not `initialize`.
-                self._link = Link()
-                await self._serve("legacy")
+            await self._serve_with_fallback()
         except Exception as error:
             self._failure = self._explain(error)
-            _log.debug(self._say(f"ended: {self._failure}"))
+            _log.debug(self._message(f"ended: {self._failure}"))
         finally:
             self._retired = True
-            self._settled.set()
+            self._start_ended.set()
 
-    async def _serve(self, mode: str) -> None:
+    async def _serve_with_fallback(self) -> None:
+        """Run the session, trying an older protocol or transport if the server needs one."""
+        directory = self._workplace.directory if self._workplace else os.getcwd()
+        server = with_variables(self._server, os.environ, directory)
+        try:
+            await self._serve(server, "legacy" if server.transport == "sse" else "auto")
+        except Exception as error:
+            cause = _root_cause(error)
+            may_be_sse = isinstance(cause, HttpStatusError) and cause.status in _NOT_STREAMABLE
+            # Some older stdio servers exit, which the link notes, unless `initialize` comes first.
+            if self._client or not (may_be_sse or self._link.cause):
+                raise
+            self._link = Link()
+            try:
+                await self._serve(
+                    replace(server, transport="sse") if may_be_sse else server, "legacy"
+                )
+            except Exception as second:
+                if self._client or not may_be_sse:
+                    raise
+                over_sse = self._cause_text(second)
+                raise WakefulError(f"{self._cause_text(error)}. Over SSE: {over_sse}") from second
+
+    async def _serve(self, server: McpServer, mode: str) -> None:
         client = Client(
-            self._link.open(with_variables(self._server, os.environ), self._workplace),
+            self._link.open(server, self._workplace),
             mode=mode,
             client_info=types.Implementation(name="wakeful", version=version("wakeful")),
-            message_handler=self._notice,
+            message_handler=self._on_notification,
             # The call has had its effect by then, so an ill-formed result is better than none.
             validate_tool_results=False,
             cache=None,
@@ -218,54 +239,64 @@ class Connection:
             starting.reschedule(None)
             self.instructions = client.instructions or ""
             self._client = client
-            self._settled.set()
+            self._start_ended.set()
             await self._link.ended.wait()
             listeners.cancel_scope.cancel()
 
-    async def _notice(self, message: object) -> None:
+    async def _on_notification(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification | Exception):
             self._expire()
 
     async def _listen(self, client: Client, *, task_status: TaskStatus[None]) -> None:
-        """The newer protocol tells of changes only while a subscription is open."""
+        """Keep a subscription open, since the newer protocol reports changes only through one."""
         waiting = [task_status]
 
-        def mark() -> None:
-            self._expire()  # whatever changed between two subscriptions went untold
+        def on_subscription_change() -> None:
+            self._expire()  # a change between two subscriptions is not reported
             if waiting:
                 waiting.pop().started()
 
         while True:
             try:
                 async with client.listen(tools_list_changed=True) as changes:
-                    mark()
+                    on_subscription_change()
                     async for _ in changes:
                         self._expire()
             except (MCPError, SubscriptionLost) as error:
-                _log.debug(self._say(f"stopped telling of changes: {self._explain(error)}"))
-            mark()
+                _log.debug(self._message(f"stopped reporting changes: {self._explain(error)}"))
+            on_subscription_change()
             # Subscribe again only when the tools are wanted: an idle connection does nothing.
             self._listed.clear()
             await self._listed.wait()
 
-    def _explain(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, ConnectionClosedError) and error.__cause__:
-            error = error.__cause__
+    def _cause_text(self, error: BaseException) -> str:
+        error = _root_cause(error)
         if isinstance(error, TimeoutError):
             cause = f"no answer in {self._server.start_timeout:g} s"
         elif isinstance(error, MCPError | HttpStatusError):
             cause = self._link.cause or str(error)
+        elif isinstance(error, httpx2.HTTPStatusError):  # from the SSE transport
+            cause = f"HTTP {error.response.status_code} {error.response.reason_phrase}"
         else:
             cause = describe_error(error)
-        cause = cause.strip().rstrip(".")
+        return cause.strip().rstrip(".")
+
+    def _explain(self, error: BaseException) -> str:
+        """Return the error's cause, with the server's address or its last output."""
+        cause = self._cause_text(error)
         if self._server.url:
             return f"{cause} ({self._server.url})."
         output = self._link.output.decode(errors="replace").strip()
         return f"{cause}. Its last output: {output}" if output else f"{cause}."
 
-    def _say(self, problem: str) -> str:
-        """One line about this server, without the values that its variables had."""
+    def _message(self, problem: str) -> str:
+        """Return one line about this server, with the values of its variables hidden."""
         problem = without_values(self._server, problem, os.environ)
         return " ".join(mask(printable(f"MCP server {self._server.name!r} {problem}")).split())
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """Return the error inside the task groups' and the SDK's wrappers."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return (error.__cause__ or error) if isinstance(error, ConnectionClosedError) else error

@@ -56,7 +56,7 @@ def _binary(data: str, media_type: str) -> str | Image:
 
 
 def _repeats(structured: Any, texts: list[str], blocks: list[types.ContentBlock]) -> bool:
-    """Most servers send the same thing twice, bare or under one key such as `result`."""
+    """Return whether the structured content repeats the text, bare or under a key like `result`."""
     forms = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         forms += structured.values()

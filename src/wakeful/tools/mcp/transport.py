@@ -82,7 +82,7 @@ class Link:
                 pumps.start_soon(self._read, child, received)
                 pumps.start_soon(self._drain, child.stderr)
                 yield incoming, outgoing
-                # The end of its input asks a server to leave. The guard insists.
+                # A server should exit when its input ends. If it does not, `guarded` kills it.
                 outgoing.close()
                 await _exit_status(child)
                 pumps.cancel_scope.cancel()
@@ -132,9 +132,9 @@ async def _exit_status(child: asyncio.subprocess.Process) -> int | None:
 
 
 def _parse(line: bytes) -> SessionMessage | None:
-    """None for the banners and logs that many servers print among their messages."""
+    """Parse a message, or return None for the banners and logs that many servers also print."""
     try:
-        # By way of `json`, which accepts the half characters that JavaScript's `slice` leaves.
+        # Parsed with `json`, which accepts the lone surrogates that JavaScript's `slice` leaves.
         text = encode(json.loads(line.decode(errors="replace")))
         return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
     except (ValueError, RecursionError):
@@ -173,7 +173,10 @@ async def _http(server: McpServer) -> AsyncIterator[Streams]:
 
 
 async def _raise_for_status(response: httpx2.Response) -> None:
-    """The SDK drops the status, which tells a bad token from a call that may have run."""
+    """Raise `HttpStatusError` for a request that got an error status.
+
+    The SDK drops the status, which distinguishes a bad token from a call that may have run.
+    """
     request = response.request
     if request.method != "POST" or not response.is_error:
         return
