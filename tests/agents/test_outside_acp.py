@@ -62,6 +62,26 @@ async def test_the_policy_answers_each_request_and_every_rejection_is_visible(be
     assert open_calls(session.history) == []
 
 
+def titled(*commands):
+    """A script of shell calls as Gemini CLI sends them: a title, and no `rawInput`."""
+    return {"calls": [("execute", None, [], command) for command in commands]}
+
+
+async def test_patterns_bind_gemini_clis_shell_calls_by_their_title(bench):
+    script = titled("touch a", "touch a; rm b", "make")
+    session = bench(script, command=f"{AGENT} gemini-cli", allow=["shell(touch*)"])
+    assert (await session.run()).text.split() == ["allow_once", "reject_once", "reject_once"]
+    errors = [event.text for event in session.events if event.type == "tool_error"]
+    assert "--allow 'shell(make)'" in errors[1]
+
+
+async def test_another_agents_title_is_not_taken_for_its_command(bench):
+    session = bench(titled("touch up the docs"), command=f"{AGENT} x", allow=["shell(touch*)"])
+    assert (await session.run()).text == "reject_once"
+    [error] = [event.text for event in session.events if event.type == "tool_error"]
+    assert "did not name the command, so no pattern can be checked" in error
+
+
 async def test_a_turn_that_may_not_act_only_reads_whatever_is_allowed(bench):
     calls = [(kind, {}) for kind in ("search", "delete", "execute", "switch_mode", None)]
     script = {"calls": calls, "stop": "max_turn_requests"}
@@ -95,6 +115,7 @@ def replying(*replies):
     [
         ({"error": {"code": -32000, "message": "Log in"}}, "fatal"),
         ({"error": {"code": -32603, "message": "You've hit your limit"}}, "wait"),
+        ({"error": {"code": 429, "message": "Rate limit exceeded. Try again later."}}, "wait"),
         ({"result": {"protocolVersion": 99}}, "fatal"),
         ({"result": "nonsense"}, "error"),
     ],

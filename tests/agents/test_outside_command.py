@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.manual.pages import blocks
 from tests.support.outside import Bench, is_gone, process_named_in
 from wakeful.agents.outside.command import CommandAgent
 from wakeful.core.errors import UsageError
@@ -109,6 +110,16 @@ def machine_in_tokyo(monkeypatch):
         ("Claude usage limit reached. Your limit will reset at 5pm (Europe/Oslo).", 7),
         ("You\u2019ve hit your limit · resets 1:30am (Europe/Oslo)", 15.5),
         ("You've hit your weekly limit · resets Jan 7 at 12pm (UTC)", 51),
+        ("You've hit your 5-hour limit · resets 10:02am (UTC)", 62 / 60),
+        ("You've hit your channel's monthly spend limit.", 0.25),
+        ("You're out of extra usage", 0.25),
+        ("You\u2019re out of extra usage · resets 11am (UTC)", 2),
+        ("You're out of usage credits. /model to switch models.", 0.25),
+        ("TerminalQuotaError: You have exhausted your daily quota on this model.", 0.25),
+        (
+            "You have exhausted your capacity on this model. Your quota will reset after 2h30m0s.",
+            2.5,
+        ),
         ("You've hit your limit · resets 10am (Europe/Oslo)", 0.25),
         ("You've hit your limit · resets 4pm (No/Where)", 0.25),
         ("You've hit your usage limit. Upgrade, or try again in 1 day 2 hours 30 minutes.", 26.5),
@@ -119,7 +130,79 @@ def machine_in_tokyo(monkeypatch):
 )
 async def test_a_quota_message_waits_until_the_reset(bench, machine_in_tokyo, said, hours):
     result = await bench("cat; exit 1", said).run()
-    assert (result.error.kind, result.error.retry_after) == ("wait", hours * 3600)
+    assert (result.error.kind, result.error.retry_after) == ("wait", round(hours * 3600))
+
+
+def claude_fails(message):
+    return lines(CLAUDE | {"is_error": True, "result": message})
+
+
+def codex_fails(message):
+    return lines(CODEX_START, {"type": "turn.failed", "error": {"message": message}})
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        "Not logged in",
+        claude_fails("Not logged in · Please run /login"),
+        claude_fails("Invalid API key · Fix external API key"),
+        claude_fails("Failed to authenticate. API Error: 401 invalid x-api-key"),
+        codex_fails("unexpected status 401 Unauthorized: Missing bearer authentication"),
+        codex_fails("exceeded retry limit, last status: 401 Unauthorized"),
+        "Please set an Auth method in your settings.json or specify GEMINI_API_KEY",
+    ],
+)
+async def test_a_missing_login_is_fatal_and_says_what_to_do(bench, printed):
+    error = (await bench("cat; exit 1", printed).run()).error
+    assert error.kind == "fatal"
+    assert "Run it by hand once, and log in." in error.message
+
+
+@pytest.mark.parametrize(
+    ("command", "printed"),
+    [
+        ("cat; exit 1", "curl: (22) The requested URL returned error: 401"),
+        ("cat; exit 1", "FAILED test_redirect: the user is not logged in"),
+        ("cat; echo mcp: unexpected status 401 >&2; exit 1", codex_fails("stream disconnected")),
+    ],
+)
+async def test_a_401_from_something_else_is_an_ordinary_failure(bench, command, printed):
+    assert (await bench(command, printed).run()).error.kind == "error"
+
+
+def claude_denied(*calls):
+    denials = [{"tool_name": name, "tool_input": arguments} for name, arguments in calls]
+    return lines(CLAUDE | {"permission_denials": denials})
+
+
+async def test_a_denied_edit_fails_and_names_the_flag_that_allows_it(bench, tmp_path):
+    path = str(tmp_path / "calc.py")
+    result = await bench("cat", claude_denied(("Edit", {"file_path": path}))).run()
+    assert (result.outcome, result.error.kind, result.cost_usd) == ("failed", "error", 0.25)
+    assert result.error.message == (
+        f"Claude Code was denied permission for Edit({path}). To let it edit, add "
+        "--permission-mode acceptEdits to its command. It said: Tests pass."
+    )
+
+
+def test_the_manuals_examples_let_their_coding_agent_edit():
+    """benchmarks/coding_agents.py shows, with the real programs, that these flags are enough."""
+    typed = [line for block in blocks("sh") for line in block.text.splitlines()]
+    for program, flag in [("claude -p", "acceptEdits"), ("codex exec", "workspace-write")]:
+        example = next(line for line in typed if program in line)
+        assert flag in example
+
+
+async def test_other_denials_are_listed_before_the_answer(bench):
+    push = ("Bash", {"command": "git push"})
+    printed = claude_denied(push, push, ("Write", {"file_path": "/etc/motd"}), ("WebSearch", {}))
+    result = await bench("cat", printed).run()
+    assert (result.outcome, result.text) == (
+        "completed",
+        "Claude Code was denied permission for Bash(git push), Write(/etc/motd), WebSearch.\n\n"
+        "Tests pass.",
+    )
 
 
 async def test_a_quota_message_in_a_good_answer_is_only_text(bench):

@@ -1,4 +1,7 @@
-"""A small ACP agent. Its prompt is a JSON script: the calls to ask about, and how to end."""
+"""A small ACP agent. Its prompt is a JSON script: the calls to ask about, and how to end.
+
+Its argument, if any, is the name under which it introduces itself.
+"""
 
 import asyncio
 import json
@@ -23,9 +26,9 @@ def say(words):
     return schema.AgentMessageChunk(session_update="agent_message_chunk", content=text(words))
 
 
-def start(call_id, **fields):
+def start(call_id, title="A call", **fields):
     return schema.ToolCallStart(
-        session_update="tool_call", tool_call_id=call_id, title="A call", **fields
+        session_update="tool_call", tool_call_id=call_id, title=title, **fields
     )
 
 
@@ -34,7 +37,8 @@ class ScriptedAgent:
         self.client = client
 
     async def initialize(self, protocol_version, **_):
-        return schema.InitializeResponse(protocol_version=protocol_version)
+        info = schema.Implementation(name=sys.argv[1], version="1") if sys.argv[1:] else None
+        return schema.InitializeResponse(protocol_version=protocol_version, agent_info=info)
 
     async def new_session(self, cwd, **_):
         return schema.NewSessionResponse(session_id="s1")
@@ -42,8 +46,8 @@ class ScriptedAgent:
     async def tell(self, update):
         await self.client.session_update(session_id="s1", update=update)
 
-    async def call(self, call_id, kind, arguments, paths=()):
-        await self.tell(start(call_id, kind=kind, status="pending", raw_input=arguments))
+    async def call(self, call_id, kind, arguments, paths=(), title="A call"):
+        await self.tell(start(call_id, title, kind=kind, status="pending", raw_input=arguments))
         locations = [schema.ToolCallLocation(path=path) for path in paths]
         update = schema.ToolCallUpdate(tool_call_id=call_id, locations=locations)
         answer = await self.client.request_permission(

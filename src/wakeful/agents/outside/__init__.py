@@ -1,1 +1,1 @@
-"""Agents that Wakeful cannot see into: commands, ACP agents and callables."""
+"""Agents whose steps Wakeful does not control: commands, ACP agents and callables."""

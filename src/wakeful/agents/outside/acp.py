@@ -16,7 +16,7 @@ _SESSION_MODULE = "wakeful.agents.outside.acp_session"
 
 
 class AcpAgent(ProgramAgent):
-    """Each turn is a new process and session. The policy answers its requests for permission."""
+    """An ACP agent, started anew for each turn. The policy decides its permission requests."""
 
     def __init__(
         self,

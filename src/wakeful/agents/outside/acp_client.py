@@ -1,4 +1,4 @@
-"""Our end of an ACP session: updates become events, and the policy answers for the person."""
+"""The client side of an ACP session: it turns updates into events, and decides permissions."""
 
 from __future__ import annotations
 
@@ -27,15 +27,19 @@ from wakeful.tools.policy import Policy, decide
 
 _SHELLS = {where + name for where in ("", "/bin/", "/usr/bin/") for name in ("sh", "bash", "zsh")}
 _RESULT_LIMIT = 4000
+# These send no `rawInput`, and use the command line as a shell call's title. Another agent's title
+# may be a model's description of the command, which no rule should be matched against.
+_TITLE_IS_COMMAND = ("gemini-cli",)
 
 _Update = schema.ToolCallStart | schema.ToolCallUpdate
 
 
 @dataclass
 class _Call:
-    """All that has been said of one call. Each update carries only what changed."""
+    """One tool call's state, merged from its updates. Each update carries only what changed."""
 
     directory: str
+    title_is_command: bool
     id: str = field(default_factory=lambda: new_id("call"))
     kind: str = "other"
     title: str = ""
@@ -46,7 +50,7 @@ class _Call:
     started: bool = False
     ended: bool = False
 
-    def absorb(self, update: _Update) -> None:
+    def merge(self, update: _Update) -> None:
         self.kind = update.kind or self.kind
         if update.locations:
             self.paths = [location.path for location in update.locations]
@@ -62,6 +66,8 @@ class _Call:
     @property
     def arguments(self) -> dict[str, Any]:
         known = {"title": self.title, "path": next(iter(self.paths), None)}
+        if self.title_is_command and self.kind == "execute":
+            known["command"] = self.title
         arguments = {key: value for key, value in known.items() if value} | self.given
         if isinstance(words := arguments.get("command"), list):
             arguments["command"] = _command_line([str(word) for word in words])
@@ -72,6 +78,7 @@ class TurnClient:
     """The two methods of `acp.Client` that every agent needs."""
 
     def __init__(self, turn: OutsideTurn, policy: Policy, directory: str) -> None:
+        self.agent_name = ""  # set once the agent has introduced itself
         self._directory = directory
         self._turn, self._policy, self._emit = turn, policy, turn.setup.emit
         self._calls: dict[str, _Call] = {}
@@ -125,22 +132,27 @@ class TurnClient:
         self._turn.record(text="".join(self._pieces).strip() or self._last_said)
 
     def _objection(self, call: _Call) -> str | None:
+        """Return why the call may not run, or None if it may."""
         may_act = self._turn.setup.may_act
         # One call can touch many files, and each must pass.
         views = [call.arguments, *(call.arguments | {"path": path} for path in call.paths)]
         decisions = [decide([self._policy], call.tool, view, may_act=may_act) for view in views]
         reasons = {decision.verdict: decision.reason for decision in decisions}
+        argument, unnamed = call.tool.argument, ""
+        could_run = may_act and self._policy.standing(call.tool) != "deny"
+        if could_run and argument and argument not in call.arguments:
+            unnamed = f" The agent did not name the {argument}, so no pattern can be checked."
         if "deny" in reasons:
-            return f"Rejected: {reasons['deny']}."
+            return f"Rejected: {reasons['deny']}.{unnamed}"
         if "ask" in reasons:
             return (
-                "This needs approval, which an outside agent cannot wait for. "
+                f"This needs approval, which an outside agent cannot wait for.{unnamed} "
                 f"To let it run, add --allow {shlex.quote(self._rule_for(call))}."
             )
         return None
 
     def _rule_for(self, call: _Call) -> str:
-        """The narrowest rule that would allow the call."""
+        """Return the narrowest rule that would allow the call."""
         command = call.arguments.get("command")
         if call.tool.name == "shell" and isinstance(command, str) and command.strip():
             rule = f"shell({command})"
@@ -151,14 +163,16 @@ class TurnClient:
 
     def _call(self, update: _Update) -> _Call:
         if update.tool_call_id not in self._calls:
-            self._calls[update.tool_call_id] = _Call(self._directory)
+            self._calls[update.tool_call_id] = _Call(
+                self._directory, self.agent_name in _TITLE_IS_COMMAND
+            )
             self._close_message()
         call = self._calls[update.tool_call_id]
-        call.absorb(update)
+        call.merge(update)
         return call
 
     def _close_message(self) -> None:
-        """What the agent says on its way to a call is part of the transcript, not of the answer."""
+        """Move the text that came before a call to the transcript, out of the answer."""
         if said := "".join(self._pieces).strip():
             self._turn.evidence.append(AssistantMessage(said, id=self._turn.message_id))
             self._last_said = said
@@ -176,7 +190,7 @@ class TurnClient:
             self._end(call, call.output, failed=status == "failed")
 
     def _announce(self, call: _Call) -> None:
-        """Not at first sight, since the arguments of a pending call may still be on their way."""
+        """Emit `ToolCalled` once. A pending call is not announced: its arguments may come later."""
         if not call.announced:
             call.announced = True
             self._emit(ToolCalled(call.id, call.tool.name, call.arguments))
@@ -210,7 +224,7 @@ def _output(update: _Update) -> str:
 
 
 def _command_line(words: list[str]) -> str:
-    """Codex sends a command as the arguments of a shell; rules are about the command itself."""
+    """Return the command line, without the `bash -lc` that Codex wraps it in."""
     match words:
         case [shell, "-c" | "-lc", command] if shell in _SHELLS:
             return command

@@ -1,4 +1,4 @@
-"""ACP's kinds of tool under the names of our own, so that the same rules serve every agent."""
+"""ACP's tool kinds mapped to Wakeful's tool names, so that the same rules apply to both."""
 
 from __future__ import annotations
 
@@ -25,12 +25,13 @@ ACP_TOOLS = tuple(name for name, _, _ in _KINDS.values())
 
 
 class AcpTool(Tool):
-    """One of an ACP agent's own tools, as far as a policy needs to know it."""
+    """The name, effect and main argument of an ACP agent's tool, for a policy to decide on."""
 
     def __init__(self, kind: str, directory: str) -> None:
-        self.name, self.effect, argument = _KINDS.get(kind, _KINDS["other"])
+        self.name, self.effect, self.argument = _KINDS.get(kind, _KINDS["other"])
         self.description = f"A tool of the kind {kind}."
-        self.parameters = {"properties": {argument: {"type": "string"}} if argument else {}}
+        properties = {self.argument: {"type": "string"}} if self.argument else {}
+        self.parameters = {"properties": properties}
         self.directory = directory
 
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> NoReturn:

@@ -11,7 +11,8 @@ from acp import schema
 
 from wakeful.agents.outside.acp_client import TurnClient
 from wakeful.agents.outside.base import OutsideTurn
-from wakeful.agents.outside.program import TAIL, program_failure
+from wakeful.agents.outside.program import LOG_IN, TAIL, program_failure
+from wakeful.agents.outside.quota import DEFAULT_WAIT
 from wakeful.core.codec import well_formed
 from wakeful.core.errors import Failure
 from wakeful.core.messages import Usage
@@ -19,6 +20,7 @@ from wakeful.core.process import guarded
 from wakeful.tools.policy import Policy
 
 _AUTH_REQUIRED = acp.RequestError.auth_required().code
+_RATE_LIMITED = 429  # Gemini CLI uses the HTTP status as the error's code
 _STOPS = {"max_tokens": "token_budget_exceeded", "max_turn_requests": "max_rounds_reached"}
 _EXIT_WAIT = 2.0
 
@@ -34,7 +36,7 @@ async def run_session(
         # Only what the client implements is offered: the agent uses its own files and terminals.
         connection = acp.connect_to_agent(cast(acp.Client, client), process.stdin, process.stdout)
         try:
-            await _prompt(connection, cwd, prompt, turn)
+            await _prompt(connection, client, cwd, prompt, turn)
         except acp.RequestError as error:
             turn.fail(_refusal(error, turn.setup.clock.now()))
         except ConnectionError:
@@ -48,9 +50,15 @@ async def run_session(
 
 
 async def _prompt(
-    agent: acp.core.ClientSideConnection, cwd: str, prompt: str, turn: OutsideTurn
+    agent: acp.core.ClientSideConnection,
+    client: TurnClient,
+    cwd: str,
+    prompt: str,
+    turn: OutsideTurn,
 ) -> None:
-    version = (await agent.initialize(acp.PROTOCOL_VERSION)).protocol_version
+    introduction = await agent.initialize(acp.PROTOCOL_VERSION)
+    client.agent_name = introduction.agent_info.name if introduction.agent_info else ""
+    version = introduction.protocol_version
     if version != acp.PROTOCOL_VERSION:
         mismatch = f"The agent speaks ACP version {version}, not {acp.PROTOCOL_VERSION}."
         turn.fail(Failure("fatal", mismatch))
@@ -67,7 +75,10 @@ async def _prompt(
 
 
 def _usage(reported: schema.Usage) -> Usage:
-    """Agents differ on whether input and output include their parts. The total tells."""
+    """Convert the reported usage so that input includes cached tokens, and output reasoning.
+
+    Some agents include them already and some do not. The total shows which.
+    """
     read, written = reported.cached_read_tokens or 0, reported.cached_write_tokens or 0
     thought = reported.thought_tokens or 0
     inputs, outputs = reported.input_tokens, reported.output_tokens
@@ -80,12 +91,15 @@ def _usage(reported: schema.Usage) -> Usage:
 
 def _refusal(error: acp.RequestError, now: float) -> Failure:
     if error.code == _AUTH_REQUIRED:
-        return Failure("fatal", "The agent is not logged in. Run it by hand once, and log in.")
-    return program_failure(None, f"{error} {error.data or ''}", now)
+        return Failure("fatal", LOG_IN)
+    failure = program_failure(None, f"{error} {error.data or ''}", now)
+    if error.code == _RATE_LIMITED and failure.kind == "error":
+        return Failure("wait", failure.message, DEFAULT_WAIT)
+    return failure
 
 
 async def _keep_tail(stream: asyncio.StreamReader, tail: bytearray) -> None:
-    """An agent that logs would block once the pipe was full."""
+    """Read the stream and keep its end. Unread, a full pipe would block the agent."""
     while chunk := await stream.read(2**16):
         tail += chunk
         del tail[:-TAIL]
@@ -94,7 +108,7 @@ async def _keep_tail(stream: asyncio.StreamReader, tail: bytearray) -> None:
 async def _exit_status(
     process: asyncio.subprocess.Process, reading: asyncio.Task[None]
 ) -> int | None:
-    """None when the agent closed its output but lives on."""
+    """Return the exit status, or None if the agent closed its output but is still running."""
     try:
         async with asyncio.timeout(_EXIT_WAIT):
             await reading

@@ -1,6 +1,6 @@
-"""The turn of an agent that Wakeful cannot see into: a program or a callable.
+"""The turn of an outside agent: a program or a callable whose steps Wakeful does not control.
 
-Nobody knows what such an agent did before it was cut off, so it is never run again. Its start is
+What such an agent did before a crash is unknown, so the turn is never run again. Its start is
 journalled first, and a turn that finds a start without an end fails as `interrupted`.
 """
 
@@ -55,7 +55,7 @@ class OutsideAgent(BaseAgent):
 
     @abstractmethod
     async def answer(self, prompt: str, turn: OutsideTurn) -> None:
-        """Run once, and tell the turn what is learnt. When cancelled, leave nothing running."""
+        """Run once, and record the answer and usage on `turn`. If cancelled, end all its work."""
 
 
 class OutsideTurn(BaseTurn):
@@ -174,7 +174,7 @@ def _read_checkpoint(text: str | None) -> _Checkpoint | None:
 
 
 def _added(earlier: TurnResult, latest: TurnResult) -> TurnResult:
-    """The latest result, with counts that cover every attempt."""
+    """Return the latest result, with counts that cover every attempt."""
     costs = [each.cost_usd for each in (earlier, latest) if each.cost_usd is not None]
     return replace(
         latest,

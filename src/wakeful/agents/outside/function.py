@@ -92,7 +92,7 @@ class FunctionAgent(OutsideAgent):
 
 
 def _caller(function: AgentFunction) -> Callable[[str, ToolContext], Awaitable[str | Response]]:
-    """Read the signature once, so that a tick pays nothing for it."""
+    """Return a wrapper that passes the prompt and context as the function's signature asks."""
     try:
         signature = inspect.signature(function)
         # Matched as text, since the annotation may be a string that cannot be resolved here.
@@ -108,7 +108,7 @@ def _caller(function: AgentFunction) -> Callable[[str, ToolContext], Awaitable[s
 
 
 def _is_unreachable(error: BaseException | None) -> bool:
-    """Whether no connection could be had. Agent frameworks wrap that error in their own."""
+    """Return whether the error, or a cause that a framework wrapped, is a failure to connect."""
     seen: list[BaseException] = []
     while error is not None and error not in seen:
         if (

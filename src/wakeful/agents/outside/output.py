@@ -1,4 +1,4 @@
-"""What a command printed, read as Claude Code's or Codex's JSON where it is that."""
+"""Parsing a command's output: Claude Code's JSON, Codex's JSON, or plain text."""
 
 from __future__ import annotations
 
@@ -12,17 +12,25 @@ from wakeful.core.messages import Usage
 _Record = dict[str, Any]
 
 
+class Denial(Struct, frozen=True):
+    """A tool call that Claude Code's own permission settings refused."""
+
+    tool: str
+    arguments: _Record
+
+
 class Output(Struct, frozen=True):
     text: str = ""
     usage: Usage = Usage()
     cost_usd: float | None = None
-    error: str | None = None  # the agent's own word that it failed, whatever its exit status
+    error: str | None = None  # set when the JSON reports a failure, whatever the exit status
+    denials: tuple[Denial, ...] = ()
 
 
 def read_output(stdout: str) -> Output:
-    """The answer in a command's output. What is in no known format is the answer as it stands."""
+    """Parse a command's output. Output in no known format is itself the answer."""
     records = _records(stdout) if '"type"' in stdout else []
-    # A known format is known by how it opens, so that a script may quote one in its answer.
+    # Only the first record decides the format, so that a script may quote such JSON in its answer.
     first = records[0] if records else {}
     if first.get("type") == "thread.started" and "thread_id" in first:
         return _codex(records)
@@ -32,7 +40,7 @@ def read_output(stdout: str) -> Output:
 
 
 def _records(stdout: str) -> list[_Record]:
-    """The objects of one JSON document, or of JSON lines. A cut line in the middle is left out."""
+    """Return the objects of one JSON document or of JSON lines, skipping a truncated line."""
     whole = _decoded(stdout)
     if whole is None:
         lines = stdout.strip().split("\n")
@@ -48,7 +56,7 @@ def _decoded(text: str) -> object:
 
 
 def _claude_code(records: list[_Record]) -> Output:
-    """`--output-format json` is the result record alone; `stream-json` ends with it."""
+    """Parse Claude Code's result record: all of `json` output, and the end of `stream-json`."""
     result = next((each for each in reversed(records) if each.get("type") == "result"), None)
     if result is None:
         return Output(error="Claude Code ended without a result.")
@@ -57,15 +65,25 @@ def _claude_code(records: list[_Record]) -> Output:
         text = msgspec.json.encode(result["structured_output"]).decode()
     cost = result.get("total_cost_usd")
     cost = float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e9 else None
+    error = None
     if result.get("is_error") or result.get("subtype") != "success":
         errors = result.get("errors")
         listed = " ".join(map(str, errors)) if isinstance(errors, list) else ""
-        return Output("", _claude_usage(result), cost, text or listed or str(result.get("subtype")))
-    return Output(text, _claude_usage(result), cost)
+        text, error = "", text or listed or str(result.get("subtype"))
+    return Output(text, _claude_usage(result), cost, error, _claude_denials(result))
+
+
+def _claude_denials(result: _Record) -> tuple[Denial, ...]:
+    listed = result.get("permission_denials")
+    return tuple(
+        Denial(str(each.get("tool_name") or "a tool"), _table(each, "tool_input"))
+        for each in (listed if isinstance(listed, list) else ())
+        if isinstance(each, dict)
+    )
 
 
 def _claude_usage(result: _Record) -> Usage:
-    """`modelUsage` also covers sub-agents, which `usage` leaves out."""
+    """Return the tokens used, from `modelUsage` if present: `usage` leaves out sub-agents."""
     if models := _table(result, "modelUsage"):
         parts = [_table(models, name) for name in models]
         keys = "inputTokens outputTokens cacheReadInputTokens cacheCreationInputTokens"
@@ -77,7 +95,7 @@ def _claude_usage(result: _Record) -> Usage:
 
 
 def _codex(records: list[_Record]) -> Output:
-    """`codex exec --json`. It reports no cost, and an `error` record may be followed by a retry."""
+    """Parse `codex exec --json`. It has no cost, and a retry may follow an `error` record."""
     text, usage = "", Usage()
     error: str | None = "Codex ended without a result."
     for record in records:

@@ -7,7 +7,7 @@ import os
 from abc import abstractmethod
 
 from wakeful.agents.outside.base import OutsideAgent, OutsideTurn
-from wakeful.agents.outside.quota import DEFAULT_WAIT, quota_wait
+from wakeful.agents.outside.quota import DEFAULT_WAIT, needs_login, quota_wait
 from wakeful.core.errors import Failure, UsageError
 from wakeful.core.process import CANNOT_RUN, child_environment
 from wakeful.core.text import mask, printable
@@ -18,6 +18,7 @@ TAIL = 2000  # how much of what a failing program said is kept, in characters
 
 _TRY_LATER = 75  # EX_TEMPFAIL in sysexits.h
 _ONE_LOGIN = ("claude", "codex")
+LOG_IN = "The agent is not logged in, or its key was refused. Run it by hand once, and log in."
 
 
 class ProgramAgent(OutsideAgent):
@@ -41,7 +42,10 @@ class ProgramAgent(OutsideAgent):
 
     @property
     def account(self) -> str:
-        """Known programs have one quota whatever their flags; `python a.py` and `b.py` do not."""
+        """The key of the quota that the command uses.
+
+        A known program has one quota whatever its flags. `python a.py` and `python b.py` have two.
+        """
         program = os.path.basename(self.command.split()[0])
         if program in _ONE_LOGIN:
             return f"command:{program}"
@@ -59,9 +63,20 @@ class ProgramAgent(OutsideAgent):
         """Start the program, give it the prompt, and end its whole process tree."""
 
 
-def program_failure(status: int | None, said: str, now: float) -> Failure:
-    """Why a program failed, from its exit status, if it has one, and its last words."""
-    said = " ".join(mask(printable(said[-2 * TAIL :])).split())[-TAIL:]
+def excerpt(output: str) -> str:
+    """Return the end of a program's output as one line, with secrets in URLs masked."""
+    return " ".join(mask(printable(output[-2 * TAIL :])).split())[-TAIL:]
+
+
+def program_failure(
+    status: int | None, output: str, now: float, *, stated_error: str | None = None
+) -> Failure:
+    """Classify a program's failure by its exit status, if it has one, and the end of its output.
+
+    `stated_error` is the error in the program's JSON. If there is one, only it can show a missing
+    login, because the program's log may also hold a 401 from one of its MCP servers.
+    """
+    said = excerpt(output)
     if not status:
         summary = "The agent failed"
     elif status < 0:
@@ -74,4 +89,6 @@ def program_failure(status: int | None, said: str, now: float) -> Failure:
     wait = quota_wait(said, now)
     if wait or status == _TRY_LATER:
         return Failure("wait", message, wait or DEFAULT_WAIT)
+    if needs_login(stated_error or output):
+        return Failure("fatal", f"{LOG_IN} {message}")
     return Failure("error", message)

@@ -1,4 +1,4 @@
-"""The words in which coding agents say that a quota is spent, and when it comes back."""
+"""Recognising the messages of coding agents for a used-up quota and for a missing login."""
 
 from __future__ import annotations
 
@@ -12,13 +12,22 @@ DEFAULT_WAIT = 15 * 60.0
 _LONGEST_WAIT = 32 * 86400.0
 
 _SPENT = re.compile(
-    r"you.ve hit your (?:\w+ ){0,2}limit"  # Claude Code and Codex
+    r"you.ve hit your (?:[\w'\u2019-]+ ){0,3}limit"  # Claude Code and Codex
+    r"|you.re out of (?:extra )?usage"  # Claude Code
+    r"|you have exhausted your (?:\w+ )?(?:quota|capacity)"  # Gemini CLI
     r"|\b(?:usage|session|weekly|5-hour) limit reached"  # older Claude Code
     r"|\busage_limit_reached\b",  # the error type behind Codex's message
     re.IGNORECASE,
 )
+# Each is a coding agent's own wording. A bare "401" could come from anything that a script calls.
+_NO_LOGIN = re.compile(
+    r"^\s*not logged in\b|please run /login|\bAPI Error: 401\b|invalid api key ·"  # Claude Code
+    r"|(?:unexpected status|last status:) 401\b|access token could not be refreshed"  # Codex
+    r"|please set an auth method",  # Gemini CLI
+    re.IGNORECASE | re.MULTILINE,
+)
 _EPOCH = re.compile(r"limit reached\|([0-9]{10})\b")
-_SPAN = re.compile(r"try again in ((?:[0-9]+ [a-z]+ ?)+)", re.IGNORECASE)
+_SPAN = re.compile(r"(?:try again in|reset after) ((?:[0-9]+ ?[a-z]+ ?)+)", re.IGNORECASE)
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 # "resets 4pm (Europe/Oslo)", "resets May 5 at 9pm", "try again at Feb 27th, 2026 11:03 AM"
 _MOMENT = re.compile(
@@ -30,8 +39,13 @@ _MOMENT = re.compile(
 )
 
 
+def needs_login(text: str) -> bool:
+    """Return whether the text says that the agent has no login, or that its key was refused."""
+    return bool(_NO_LOGIN.search(text))
+
+
 def quota_wait(text: str, now: float) -> float | None:
-    """Seconds until the quota returns, or None when the text says nothing of a spent one."""
+    """Return the seconds until the quota resets, or None if the text names no used-up quota."""
     spent = _SPENT.search(text)
     if not spent:
         return None
@@ -53,7 +67,7 @@ def _stated_wait(text: str, now: float) -> float | None:
 
 
 def _instant(moment: re.Match[str], now: float) -> float:
-    """The next time that the clock reads so: in the zone named, or else the machine's."""
+    """Return the next such time of day, in the zone that it names or else in the machine's."""
     today = datetime.fromtimestamp(now, ZoneInfo(moment["zone"]) if moment["zone"] else None)
     hour = int(moment["hour"]) % 12 + (12 if moment["half"].lower() == "pm" else 0)
     reset = today.replace(hour=hour, minute=int(moment["minute"] or 0), second=0, microsecond=0)
@@ -61,6 +75,6 @@ def _instant(moment: re.Match[str], now: float) -> float:
         month = _MONTHS.index(moment["month"].lower()) + 1
         year = today.year + (month < today.month)
         reset = reset.replace(year=year, month=month, day=int(moment["day"]))
-    elif reset < today - timedelta(hours=1):  # one just past is late, not tomorrow's
+    elif reset < today - timedelta(hours=1):  # a reset under an hour ago is today's
         reset += timedelta(days=1)
     return reset.timestamp()
