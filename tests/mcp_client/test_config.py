@@ -50,6 +50,7 @@ def test_what_other_clients_write_is_understood_but_grants_no_trust(read):
     ("content", "message"),
     [
         ("", "it is empty"),
+        ('```json\n{"mcpServers": {}}\n```', "it starts with a Markdown code fence"),
         ("[]", "must be an object with the key 'mcpServers'"),
         ('{\n/* */ "mcpServers": {]}', "not JSON at line 2, column 22"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
@@ -125,7 +126,7 @@ def test_folder_variables_are_filled_in_without_the_environment(read, tmp_path, 
     monkeypatch.setenv("HOME", "/home/ann")
     monkeypatch.delenv("CLAUDE_PLUGIN_ROOT", raising=False)
     args = ["${workspaceFolder}${/}a", "${workspaceFolderBasename}", "${userHome}"]
-    [server] = read({"a": {"command": "${CLAUDE_PLUGIN_ROOT}/run", "args": args}})
+    [server] = read({"a": {"command": " ${CLAUDE_PLUGIN_ROOT}/run ", "args": args}})
     filled = with_variables(server, {}, "/srv/shop")
     assert (filled.command, filled.args) == (
         f"{tmp_path}/run",

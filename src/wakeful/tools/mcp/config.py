@@ -188,7 +188,7 @@ def with_variables(server: McpServer, env: Mapping[str, str], directory: str) ->
         # The HTTP library's own complaint would quote the value.
         if not (value.isascii() and value.isprintable()):
             raise UsageError(f"The header {name!r} holds a character that HTTP does not allow.")
-    return replace(filled, url=filled.url.strip(), headers=headers)
+    return replace(filled, command=filled.command.strip(), url=filled.url.strip(), headers=headers)
 
 
 def _with_folders(server: McpServer, folder: Path) -> McpServer:
@@ -276,6 +276,8 @@ def _entries(document: object) -> Mapping[Any, object]:
 def _load(text: str) -> object:
     if not text.strip():
         raise UsageError("it is empty.")
+    if text.lstrip().startswith("```"):
+        raise UsageError("it starts with a Markdown code fence. Remove the lines with ```.")
     for pattern in (_COMMENT, _TRAILING_COMMA):
         # Replace with blanks, so that an error's line and column stay right.
         text = pattern.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
