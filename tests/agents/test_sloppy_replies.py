@@ -78,6 +78,13 @@ async def test_inline_reasoning_is_not_reported_or_read_for_markers(clock):
     assert (await one_tick(agent, clock))[1] == [BRIEF]
 
 
+async def test_an_outside_agents_inline_reasoning_is_not_reported(clock):
+    async def agent(prompt):
+        return f"<think>Hm.</think>\n{BRIEF}"
+
+    assert (await one_tick(agent, clock))[1] == [BRIEF]
+
+
 async def test_inline_reasoning_is_not_a_summary(bench):
     history = [UserMessage("word " * 7000), AssistantMessage("Read.")]
     talk = bench(["<think>Hm.</think>The notes.", "Done."], history=history, window=10_000)

@@ -155,15 +155,21 @@ class _ReasoningSplitter:
         return text[:at]
 
 
-def _separate_reasoning(message: AssistantMessage) -> AssistantMessage:
+def split_reasoning(text: str) -> tuple[str, str]:
+    """Return the inline reasoning that a whole reply starts with, and the answer after it."""
     splitter = _ReasoningSplitter()
-    pieces = splitter.feed(message.text) + splitter.flush()
+    pieces = splitter.feed(text) + splitter.flush()
     thought = "".join(each.text for each in pieces if isinstance(each, ReasoningChunk))
     answer = "".join(each.text for each in pieces if isinstance(each, TextChunk))
-    if answer == message.text and (found := _LONE_CLOSING_TAG.search(answer)):
+    if answer == text and (found := _LONE_CLOSING_TAG.search(answer)):
         before = answer[: found.start()]
         if "<think>" not in before and not _in_fence(before):
-            thought, answer = before, answer[found.end() :].lstrip()
+            return before, answer[found.end() :].lstrip()
+    return thought, answer
+
+
+def _separate_reasoning(message: AssistantMessage) -> AssistantMessage:
+    thought, answer = split_reasoning(message.text)
     if answer == message.text:
         return message
     blocks = (Reasoning(thought),) if thought.strip() else ()

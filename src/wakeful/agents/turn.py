@@ -79,7 +79,7 @@ class Turn(BaseTurn):
 
     @property
     def messages(self) -> list[Message]:
-        """The history as the model would see it now."""
+        """The history, as the next request would hold it."""
         return in_request_order(self._history.messages)
 
     # Commands
@@ -155,7 +155,7 @@ class Turn(BaseTurn):
             if answered and finish not in _ANSWER_REASONS and (slip := self._mend_answer()):
                 answered = bool(stop.check(stats)) or not self._correct(slip)
                 if answered and slip == "call_as_text":
-                    return await self._fail_for_good(CALL_AS_TEXT)
+                    return await self._fail_finally(CALL_AS_TEXT)
             if answered:
                 if reason := stop.check(stats, final_answer=True):
                     return Ending("stopped", reason)
@@ -164,7 +164,7 @@ class Turn(BaseTurn):
             self._interruptible.check()
             reason = stop.check(stats)
             if reason and stuck_on_memory(reason, stats.last_calls):
-                # A note that cannot be saved must not cost the answer.
+                # The answer matters more than the note that could not be saved.
                 if progress.mending.early_answer:
                     progress.text = progress.mending.early_answer
                     return Ending("completed")
@@ -177,7 +177,7 @@ class Turn(BaseTurn):
 
             if answered:
                 progress.mending = Mending()
-                self._admit_waiting()  # in the answer's write, or a resumed turn would have no task
+                self._admit_waiting()  # saved with the answer, so a resumed turn has a task
             elif finish == "length":
                 self._emit(AutoContinued(progress.continued))
                 self._history.add(UserMessage(_CONTINUE))
@@ -190,7 +190,7 @@ class Turn(BaseTurn):
             await self._toolbox.refresh([self._read_result] if self._history.long_results else [])
 
     async def _ask_model(self) -> str:
-        """Open a step with the model's response, and say how that response finished."""
+        """Open a step with the model's response, and return its finish reason."""
         await self._speaker.make_room(sum(map(estimate_tokens, self._waiting)))
         self._admit_waiting()
         await self._history.save()
@@ -225,7 +225,7 @@ class Turn(BaseTurn):
         self._history.add(UserMessage(CORRECTIONS[slip]))
         return True
 
-    async def _fail_for_good(self, message: str) -> Ending:
+    async def _fail_finally(self, message: str) -> Ending:
         """Fail, and record that there is no model call to try again if the turn is resumed."""
         self._progress.ended, self._progress.ended_by = ("failed", "error"), message
         await self._history.save_checkpoint()
@@ -258,7 +258,7 @@ class Turn(BaseTurn):
     # Endings
 
     async def _run_guarded(self) -> Ending:
-        """Work against the time limit, and turn whatever ends the work into an ending."""
+        """Run the loop under the time limit, and return an `Ending` for whatever ends it."""
         timer = None
         if limit := self._stop.time_limit:
             timer = self._setup.clock.call_later(
@@ -290,7 +290,7 @@ class Turn(BaseTurn):
         return Ending(*ended, Failure("error", message) if message else None) if ended else None
 
     async def _finish(self, ending: Ending) -> Ending:
-        """Leave a valid history, and a checkpoint that says whether there is more to do."""
+        """Close the open calls, and save a checkpoint that says whether the turn can be resumed."""
         progress = self._progress
         if not progress.ended:
             # A failed turn keeps an open step for its next try; a new turn would close it.

@@ -16,6 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wakeful.agents.base import BaseAgent, BaseTurn, TurnResult, TurnSetup
+from wakeful.agents.mending import split_reasoning
 from wakeful.agents.observers import emitter
 from wakeful.core.clock import Clock
 from wakeful.core.codec import encode, new_id
@@ -113,6 +114,7 @@ class OutsideTurn(BaseTurn):
             started = encode(_Checkpoint("started", earlier)) if earlier else _STARTED
             await self.setup.journal.append((), started)
             await self._attempt(prompt)
+            self.record(text=split_reasoning(self.result.text)[1])
         return await self._finish(_added(earlier, self.result) if earlier else self.result)
 
     def _prompt(self) -> str:
