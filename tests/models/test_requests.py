@@ -80,7 +80,7 @@ def test_a_responses_request():
         "include": ["reasoning.encrypted_content"],
         "instructions": "Be brief.",
         "max_output_tokens": 99,
-        "reasoning": {"effort": "low", "summary": "auto"},
+        "reasoning": {"effort": "low"},
         "tools": [{"type": "function", "strict": False, **tool}],
         "input": [
             {"role": "user", "content": "Look"},
@@ -118,10 +118,10 @@ def test_a_messages_request():
 @pytest.mark.parametrize(
     ("name", "fields"),
     [
-        ("groq:m", {"stream_options", "max_tokens", "reasoning_effort"}),
+        ("groq:openai/gpt-oss-20b", {"stream_options", "max_tokens", "reasoning_effort"}),
         ("gemini:m", {"stream_options", "max_tokens", "reasoning_effort"}),
         ("ollama:m", {"stream_options", "max_tokens", "reasoning_effort"}),
-        ("mistral:m", {"max_tokens", "reasoning_effort"}),
+        ("mistral:mistral-small-latest", {"max_tokens", "reasoning_effort"}),
         ("openrouter:openai/m", {"stream_options", "max_tokens", "reasoning"}),
         ("openrouter:anthropic/m", {"stream_options", "max_tokens", "reasoning", "cache_control"}),
     ],

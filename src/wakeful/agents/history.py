@@ -28,7 +28,7 @@ class History:
     ) -> None:
         self._journal, self._checkpoint = journal, checkpoint
         self._unsaved: list[Message] = []
-        self.broken = False  # a write failed, so nothing more may happen
+        self.broken = False  # a write failed, so the turn must not go on
         self._load(messages)
 
     def add(self, message: Message) -> None:
@@ -46,7 +46,7 @@ class History:
         await self._write(self._journal.append(messages, self._checkpoint()))
 
     async def replace(self, messages: Sequence[Message]) -> None:
-        """Start again from these messages. Save first, or the transcript misses what was added."""
+        """Replace the history. Call `save` first, or the transcript misses what was added."""
         self._load(messages)
         await self._write(self._journal.replace(tuple(self.messages), self._checkpoint()))
 
@@ -58,7 +58,7 @@ class History:
             self.messages = in_request_order(self.messages)
 
     def last_report(self) -> tuple[int, int]:
-        """Our estimate of the history that the last response saw, and its provider's count."""
+        """Return the input size of the last response: our estimate, and the provider's count."""
         estimate = self.tokens
         for message in reversed(self.messages):
             estimate -= estimate_tokens(message)
@@ -67,7 +67,7 @@ class History:
         return 0, 0
 
     def last_step(self) -> tuple[tuple[ToolCall, ...], list[ToolResult]]:
-        """The calls of the last response and the results so far, which it puts in order."""
+        """Return the last response's calls and their results so far, sorting those in place."""
         for start in range(len(self.messages) - 1, -1, -1):
             if isinstance(response := self.messages[start], AssistantMessage):
                 self.messages[start:] = step = in_request_order(self.messages[start:])

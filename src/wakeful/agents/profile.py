@@ -11,12 +11,12 @@ from wakeful.agents.stops import check_count
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.events import Event
 from wakeful.models.base import Model
+from wakeful.models.profiles import EFFORTS
 from wakeful.tools.base import Tool, Toolset
 from wakeful.tools.policy import Policy
 
 Observer = Callable[[Event], object]
 
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _SMALLEST_WINDOW = 256
 
 

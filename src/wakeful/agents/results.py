@@ -16,7 +16,7 @@ _BYTES_PER_WINDOW_TOKEN = 1.2  # so that one step's results fill under half of t
 
 
 def result_limit(window: int, calls: int) -> int:
-    """How many bytes each result of a step may have."""
+    """Return how many bytes each result of a step may have."""
     return max(_SHORTEST, min(_LONGEST, int(window * _BYTES_PER_WINDOW_TOKEN) // calls))
 
 
@@ -44,7 +44,10 @@ def _head(text: str, size: int) -> str:
 
 
 class ReadResult(Tool):
-    """Offered only once a result has been cut, since every tool costs tokens and attention."""
+    """Reads the part of a result that was cut.
+
+    Most models are offered it only once a result has been cut, since every tool costs tokens.
+    """
 
     name = "read_result"
     description = "Read the part of a long tool result that was left out."
@@ -60,6 +63,10 @@ class ReadResult(Tool):
             },
             "required": ["id", "offset"],
         }
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self._history.long_results)
 
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
         text = self._history.long_results.get(str(arguments.get("id")))

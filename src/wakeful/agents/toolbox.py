@@ -12,27 +12,35 @@ from wakeful.agents.results import ReadResult
 from wakeful.core.errors import WakefulError, describe_error
 from wakeful.core.events import Emit, ToolsChanged
 from wakeful.models.base import Request, ToolSchema
+from wakeful.models.profiles import profile_named
 from wakeful.models.tokens import estimate_request
 from wakeful.tools.base import Decision, Reach, Tool, Toolset
 from wakeful.tools.policy import decide, reach, standing
 
 
 class Toolbox:
-    """Changes only in `refresh`, so a step's calls meet the tools that the model was shown."""
+    """The tools and system prompt of a turn.
+
+    They change only in `refresh`, so a step's calls run the tools that the model was shown.
+    """
 
     def __init__(self, profile: Profile, setup: TurnSetup, emit: Emit) -> None:
         self._profile, self._setup, self._emit = profile, setup, emit
+        # Adding a tool later would make such a model lose its reasoning so far.
+        self._needs_fixed_tools = profile_named((setup.model or profile.model).name).binds_reasoning
         self.own: Sequence[Tool] = profile.tools
-        self.server_instructions: dict[str, str] = {}  # instead of what a server itself says
+        self.server_instructions: dict[str, str] = {}  # these replace a server's own instructions
         self._sources: tuple[list[Tool], list[str]] | None = None
-        self.tools: dict[str, Tool] = {}  # those that are withheld too
+        self.tools: dict[str, Tool] = {}  # including those that the policy keeps from the model
         self.schemas: tuple[ToolSchema, ...] = ()
         self.system = ""
         self.tokens = 0  # an estimate, of the schemas and the system prompt
 
-    async def refresh(self, extra: Sequence[Tool]) -> None:
+    async def refresh(self, read_result: ReadResult) -> None:
         profile = self._profile
-        tools = [*await served_tools(profile.toolsets), *extra, *self._setup.tools, *self.own]
+        tools = [*await served_tools(profile.toolsets), *self._setup.tools, *self.own]
+        if read_result.has_results or (self._needs_fixed_tools and tools):
+            tools.insert(0, read_result)
         servers = {each.name: each.instructions() for each in profile.toolsets}
         servers |= self.server_instructions
         sections = [
@@ -74,7 +82,7 @@ class Toolbox:
 
 
 async def served_tools(toolsets: Sequence[Toolset]) -> list[Tool]:
-    """The present tools of all the toolsets, which start side by side."""
+    """Return the current tools of all the toolsets, starting them concurrently."""
     if not toolsets:
         return []
     answers = await asyncio.gather(*(each.tools() for each in toolsets), return_exceptions=True)

@@ -187,7 +187,7 @@ class Turn(BaseTurn):
 
     async def _refresh_tools(self) -> None:
         async with self._interruptible:
-            await self._toolbox.refresh([self._read_result] if self._history.long_results else [])
+            await self._toolbox.refresh(self._read_result)
 
     async def _ask_model(self) -> str:
         """Open a step with the model's response, and return its finish reason."""

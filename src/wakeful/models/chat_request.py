@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from wakeful.core.messages import AssistantMessage, Image, ToolCall, ToolResult, UserMessage
@@ -14,30 +13,31 @@ from wakeful.models.requests import (
     call_arguments,
     call_name,
     data_url,
+    openai_format,
     text_of,
 )
-
-# OpenAI's reasoning models refuse `max_tokens` wherever they are hosted.
-_OPENAI_REASONER = re.compile(r"gpt-[5-9]|o\d")
 
 
 class ChatBuilder(Builder):
     path = "/chat/completions"
 
     def _fields(self, request: Request) -> Json:
-        vendor, model = self._vendor, self._endpoint.model
+        vendor, profile, model = self._vendor, self._profile, self._endpoint.model
         fields: Json = {}
         if vendor.asks_for_usage:
             fields["stream_options"] = {"include_usage": True}
         if request.tools:
             fields["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
         if request.max_output:
-            cap = "max_completion_tokens" if _OPENAI_REASONER.match(model) else vendor.cap_field
+            cap = "max_completion_tokens" if profile.needs_completion_cap else vendor.cap_field
             fields[cap] = request.max_output
-        if request.effort and vendor.nests_effort:
-            fields["reasoning"] = {"effort": request.effort}
-        elif request.effort:
-            fields["reasoning_effort"] = request.effort
+        effort = profile.nearest_effort(request.effort)
+        if effort and vendor.nests_effort:
+            fields["reasoning"] = {"effort": effort}
+        elif effort:
+            fields["reasoning_effort"] = effort
+        if described := openai_format(request, profile):
+            fields["response_format"] = {"type": "json_schema", "json_schema": described}
         if vendor.takes_cache_key:
             fields["prompt_cache_key"] = self._cache_key(request)
         if request.purpose == "chat" and model.startswith(vendor.cache_marks_for):
@@ -54,14 +54,14 @@ class ChatBuilder(Builder):
         opaque = {key: value for each in reasoning for key, value in (each.opaque or {}).items()}
         if "reasoning_details" in opaque:
             item["reasoning_details"] = opaque["reasoning_details"]
+        replay = self._profile.replays_reasoning
+        if replay == "always" or (replay == "as_sent" and "reasoning_content" in opaque):
+            item["reasoning_content"] = "".join(each.text for each in reasoning)
         if not message.calls:
             return [item]
         calls = item["tool_calls"] = [self._call(call, own) for call in message.calls]
         if signature := self._vendor.unsigned_call:  # only a step's first call is signed
             calls[0].setdefault("extra_content", {"google": {"thought_signature": signature}})
-        replay = self._vendor.replays_reasoning
-        if replay == "always" or (replay == "as_sent" and "reasoning_content" in opaque):
-            item["reasoning_content"] = "".join(each.text for each in reasoning)
         return [item]
 
     def _call(self, call: ToolCall, own: bool) -> Json:
@@ -77,7 +77,7 @@ class ChatBuilder(Builder):
             {"role": "tool", "tool_call_id": self._ids.of(result), "content": text_of(result)}
             for result in results
         ]
-        # A result holds only text here, so its images follow as the user's.
+        # A result holds only text here, so its images follow in a user message.
         said = [
             _user(f"Images from the result of {result.name}:", result.images)
             for result in results

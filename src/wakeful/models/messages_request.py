@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from wakeful.core.messages import AssistantMessage, ToolCall, ToolResult
@@ -15,25 +14,28 @@ from wakeful.models.requests import (
     call_input,
     call_name,
     in_base64,
+    output_schema,
     parts_for,
     text_of,
 )
 
 _MARK = {"cache_control": {"type": "ephemeral"}}
 
-# Up to 4.5, thinking takes a budget. Later models refuse one, and take the effort itself.
-_TAKES_BUDGET = re.compile(r"claude-(3|[a-z]+-4(-[0-5])?(-\d{8}|-latest)?$)")
 _LEAST_BUDGET = 1024
 _BUDGETS = {"minimal": _LEAST_BUDGET, "low": 2048, "medium": 8192, "high": 16_384}
-_MOST_BUDGET = 24_576
+_LARGEST_BUDGET = 24_576
 
 
 class MessagesBuilder(Builder):
     path = "/v1/messages"
 
     def _fields(self, request: Request) -> Json:
-        cap = request.max_output or self._vendor.max_output or _MOST_BUDGET
+        cap = request.max_output or self._vendor.max_output or _LARGEST_BUDGET
         fields: Json = {"max_tokens": cap, **self._thinking(request.effort, cap)}
+        schema, is_closed = output_schema(request, self._profile) or (None, False)
+        if is_closed:  # any other is refused
+            config = fields.setdefault("output_config", {})
+            config["format"] = {"type": "json_schema", "schema": schema}
         if request.tools:
             fields["tools"] = [
                 {"name": t.name, "description": t.description, "input_schema": t.parameters}
@@ -48,14 +50,17 @@ class MessagesBuilder(Builder):
         return fields
 
     def _thinking(self, effort: str | None, cap: int) -> Json:
-        if effort is None or effort == "none":
+        profile = self._profile
+        if (effort := profile.nearest_effort(effort)) is None:
             return {}
-        if not _TAKES_BUDGET.search(self._endpoint.model):
+        if effort == "none":
+            return {"thinking": {"type": profile.thinking_off}} if profile.thinking_off else {}
+        if not profile.thinking_budget:
             return {
                 "thinking": {"type": "adaptive", "display": "summarized"},
-                "output_config": {"effort": "low" if effort == "minimal" else effort},
+                "output_config": {"effort": effort},
             }
-        budget = min(_BUDGETS.get(effort, _MOST_BUDGET), cap - _LEAST_BUDGET)
+        budget = min(_BUDGETS.get(effort, _LARGEST_BUDGET), cap - _LEAST_BUDGET)
         if budget < _LEAST_BUDGET:
             return {}  # the cap leaves no room both to think and to answer
         return {"thinking": {"type": "enabled", "budget_tokens": budget}}

@@ -145,16 +145,15 @@ PROFILES: dict[str, dict[str, ModelProfile]] = {
         "": _GROK,
     },
 }
-_LLAMA_CPP = ModelProfile(replays_reasoning="as_sent")
 _OLLAMA = ModelProfile(efforts=("none", *_span("low", "high")))
 
 
 def profile_of(endpoint: Endpoint) -> ModelProfile:
     """Return the profile of the endpoint's model."""
     vendor = endpoint.vendor
-    if vendor.catalogue is None:
-        return _OLLAMA if vendor == VENDORS["ollama"] else _LLAMA_CPP
-    return _look_up(vendor.catalogue, vendor.protocol, endpoint.model)
+    if vendor == VENDORS["ollama"]:
+        return _OLLAMA
+    return _look_up(vendor.catalogue or "openai", vendor.protocol, endpoint.model)
 
 
 def profile_named(name: str) -> ModelProfile:
@@ -186,8 +185,8 @@ def _without_max(profile: ModelProfile) -> ModelProfile:
     return replace(profile, efforts=tuple(each for each in profile.efforts if each != "max"))
 
 
-# By vendor: the day of retirement, the successor that the vendor names, and the models. Gemini is absent
-# because its API answers a retired name with the successor.
+# By vendor: the day of retirement, the successor that the vendor names, and the models.
+# Gemini is absent because its API answers a retired name with the successor.
 RETIREMENTS: dict[str, tuple[tuple[str, str, str], ...]] = {
     "openai": (
         ("2025-06-06", "gpt-4o", "gpt-4-32k gpt-4-32k-0314 gpt-4-32k-0613"),

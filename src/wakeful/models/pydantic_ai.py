@@ -8,12 +8,16 @@ from collections.abc import AsyncGenerator, Awaitable
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, TypeVar
 
+from msgspec.structs import replace
+
 from wakeful.core.clock import RealWork
 from wakeful.core.errors import ModelError, describe_error
 from wakeful.models import failures
 from wakeful.models.base import Chunk, Price, Request
 from wakeful.models.connections import PerLoop
+from wakeful.models.offered_tools import OfferedTools
 from wakeful.models.prices import ListedModel
+from wakeful.models.profiles import profile_named
 from wakeful.models.vendors import COMPATIBLE, Endpoint
 
 if TYPE_CHECKING:
@@ -40,13 +44,15 @@ class PydanticAiModel(ListedModel):
         from wakeful.models import pydantic_ai_parts as parts
 
         reader = parts.Reader(self.name)
+        tools = OfferedTools(self.name, profile_named(self.name), request.tools)
+        request = replace(request, tools=tools.schemas)
         try:
             inner = await self._wait(self._inner.get(self._connect))
             attempt = model_request_stream(
                 inner,
                 parts.history(self.name, request),
                 model_settings=parts.settings(request),
-                model_request_parameters=parts.parameters(request),
+                model_request_parameters=parts.parameters(request, inner.profile),
                 instrument=False,  # the turn's own events make the spans
             )
             async with AsyncExitStack() as stack:
@@ -54,7 +60,7 @@ class PydanticAiModel(ListedModel):
                 events = aiter(response)
                 while event := await self._wait(anext(events, None)):
                     for chunk in reader.feed(event):
-                        yield chunk
+                        yield tools.with_real_names(chunk)
             final = response.get()
         except ModelError:
             raise
@@ -63,7 +69,7 @@ class PydanticAiModel(ListedModel):
         if final.finish_reason == "error":
             raise failures.broken_stream(self._endpoint, "it finished with an error")
         for chunk in reader.close(final):
-            yield chunk
+            yield tools.with_real_names(chunk)
 
     async def aclose(self) -> None:
         with RealWork():
@@ -79,7 +85,7 @@ class PydanticAiModel(ListedModel):
             raise ModelError("fatal", f"Cannot use {self.name}: {cause}", refused=True) from error
         client = getattr(inner, "client", None)
         if client is not None and hasattr(client, "max_retries"):
-            client.max_retries = 0  # the turn retries, where it can be seen and charged for
+            client.max_retries = 0  # the turn retries, so that each attempt is logged and priced
         return inner
 
     async def _wait(self, step: Awaitable[T]) -> T:

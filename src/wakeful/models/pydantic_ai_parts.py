@@ -6,6 +6,8 @@ from typing import Any, cast
 
 from pydantic_ai import messages as ai
 from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.settings import ModelSettings, ThinkingEffort
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import to_jsonable_python
@@ -23,6 +25,7 @@ from wakeful.models.requests import (
     sendable,
     text_of,
 )
+from wakeful.models.schemas import with_plain_root
 
 _CALL_IDS = r"[A-Za-z0-9_-]{1,40}"
 _OPAQUE_FIELDS = ("id", "signature", "provider_name", "provider_details")
@@ -38,12 +41,17 @@ def settings(request: Request) -> ModelSettings:
     return chosen
 
 
-def parameters(request: Request) -> ModelRequestParameters:
+def parameters(request: Request, profile: ModelProfile) -> ModelRequestParameters:
+    """Return the tools and the output schema. Pydantic AI fits schemas to its own providers."""
     tools = [
         ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.parameters)
         for t in request.tools
     ]
-    return ModelRequestParameters(function_tools=tools)
+    # Many providers refuse a schema beside tools, and its profiles do not say which.
+    if request.output_schema is None or tools or not profile.get("supports_json_schema_output"):
+        return ModelRequestParameters(function_tools=tools)
+    output = OutputObjectDefinition(with_plain_root(request.output_schema), name="output")
+    return ModelRequestParameters(output_mode="native", output_object=output)
 
 
 def history(model: str, request: Request) -> list[ai.ModelMessage]:
@@ -85,7 +93,7 @@ def _output(
 
 
 class Reader:
-    """Reads one response. The final message is the authority; events only show its progress."""
+    """Reads one response. The reply is built from the final message, not from the events."""
 
     def __init__(self, model: str) -> None:
         self._model = model

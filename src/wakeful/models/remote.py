@@ -98,14 +98,14 @@ class RemoteModel(ListedModel):
                     for data in events:
                         for chunk in decoder.feed(data):
                             spoke = True
-                            yield chunk
+                            yield builder.received(chunk)
                         if decoder.done:
                             break
                     if spoke or decoder.done:
                         deadline = time.monotonic() + patience
                     elif time.monotonic() > deadline:
                         raise failures.silent_stream(self._endpoint, patience)
-            last = decoder.close()
+            last = [builder.received(chunk) for chunk in decoder.close()]
         except ModelError as error:
             self._hide_key(error)
             if self._given_price:

@@ -14,6 +14,7 @@ from wakeful.core.errors import UsageError, suggest
 from wakeful.core.text import expand_variables
 from wakeful.models.base import Model, ModelSpec, Price
 from wakeful.models.failures import one_line
+from wakeful.models.profiles import profile_named
 from wakeful.models.vendors import (
     CHAT,
     MESSAGES,
@@ -41,12 +42,19 @@ _FAMILIES = {
 }
 
 
+def full_name(name: str) -> str:
+    """Return the name as `PROVIDER:MODEL`. A provider alone means its default model."""
+    name = name.strip()
+    default = VENDORS[name].default_model if name in VENDORS else None
+    return f"{name}:{default}" if default else name
+
+
 def pin_model(name: str, *, price: Price | None = None, base_url: str | None = None) -> ModelSpec:
     """Check a name, and fix the protocol and the address that it means at present.
 
-    `base_url` stands in for the vendor's variable.
+    `base_url` is used instead of the vendor's variable.
     """
-    name = name.strip()
+    name = full_name(name)
     _check_price(price)
     prefix, _, model = name.partition(":")
     if prefix == _LOCAL:
@@ -66,16 +74,18 @@ def pin_model(name: str, *, price: Price | None = None, base_url: str | None = N
             raise UsageError("A base_url that may hold a secret is not stored. Write ${VARIABLE}.")
     else:
         url = _base_url(os.environ[variable], variable) if variable else row.base_url
-    protocol = CHAT if prefix == "openai" and not same_host(url, row.base_url) else row.protocol
+    # Most other servers have only Chat Completions, but current GPT models use no tools there.
+    elsewhere = prefix == "openai" and not same_host(url, row.base_url)
+    protocol = CHAT if elsewhere and not profile_named(name).needs_responses else row.protocol
     if "@" in url or "?" in url:
         url = f"${{{variable}}}"  # it may hold a secret, which must not be stored
     return ModelSpec(name, protocol, url, price)
 
 
 def open_model(spec: ModelSpec | str, *, silence: float | None = None) -> Model:
-    """The model for a name or a pinned spec. It connects when it is first used.
+    """Return the model for a name or a pinned spec. It connects when it is first used.
 
-    `silence` is how long it may send nothing, if not as long as is usual for its vendor.
+    `silence` is how many seconds it may send nothing. The default depends on the vendor.
     """
     spec = _pinned(spec)
     if spec.protocol == _LOCAL:
@@ -97,7 +107,7 @@ def open_model(spec: ModelSpec | str, *, silence: float | None = None) -> Model:
 
 
 def default_model() -> str:
-    """A model of the first provider whose key is set, else the local one if it is installed."""
+    """Return the default model of the first provider whose key is set, else the local one."""
     offers = {prefix: row for prefix, row in VENDORS.items() if row.default_model}
     for prefix, row in offers.items():
         if first_set(row.key_variables):
@@ -115,13 +125,13 @@ def default_model() -> str:
 
 
 def key_variable(spec: ModelSpec | str) -> str | None:
-    """The variable that the model's key is read from, if Wakeful reads one."""
+    """Return the variable that the model's key is read from, if Wakeful reads one."""
     row = VENDORS.get((spec if isinstance(spec, str) else spec.name).partition(":")[0])
     return row.key_variable() if row else None
 
 
 def missing_key(spec: ModelSpec | str) -> str | None:
-    """The variable that the model needs and that is not set."""
+    """Return the variable that the model needs and that is not set."""
     return _endpoint(_pinned(spec)).missing_key() if key_variable(spec) else None
 
 

@@ -14,6 +14,7 @@ from wakeful.models.requests import (
     call_arguments,
     call_name,
     data_url,
+    openai_format,
     parts_for,
     text_of,
 )
@@ -26,8 +27,11 @@ class ResponsesBuilder(Builder):
     history_field = "input"
 
     def _fields(self, request: Request) -> Json:
-        fields: Json = {"store": False, "include": ["reasoning.encrypted_content"]}
-        if request.system:
+        profile = self._profile
+        fields: Json = {"store": False}
+        if profile.efforts:  # a model that does not reason refuses this
+            fields["include"] = ["reasoning.encrypted_content"]
+        if request.system and profile.caches_instructions:
             fields["instructions"] = request.system
         if request.tools:
             fields["tools"] = [
@@ -42,15 +46,21 @@ class ResponsesBuilder(Builder):
             ]
         if request.max_output:
             fields["max_output_tokens"] = max(request.max_output, _LEAST_CAP)
-        if request.effort:
-            fields["reasoning"] = {"effort": request.effort, "summary": "auto"}
+        if effort := profile.nearest_effort(request.effort):
+            fields["reasoning"] = {"effort": effort}  # a summary needs a verified organisation
+        if described := openai_format(request, profile):
+            fields["text"] = {"format": {"type": "json_schema", **described}}
         if self._vendor.takes_cache_key:
             fields["prompt_cache_key"] = self._cache_key(request)
         return fields
 
+    def _opening(self, request: Request) -> list[Json]:
+        as_input = request.system and not self._profile.caches_instructions
+        return [{"role": "developer", "content": request.system}] if as_input else []
+
     def _response(self, message: AssistantMessage) -> list[Json]:
         parts = parts_for(self._endpoint.name, message)
-        # An item's id ties it to the reasoning before it, so ids go only where all of that does.
+        # An item's id refers to the reasoning before it, so ids are sent only if all of that is.
         replayable = [each for each in parts if isinstance(each, Reasoning) and _item(each)]
         with_ids = len(replayable) == len(message.reasoning)
         items = []
@@ -82,7 +92,7 @@ class ResponsesBuilder(Builder):
 
 
 def _item(part: Text | Reasoning | ToolCall) -> Json:
-    """What the decoder kept of the item that this part came in."""
+    """Return what the decoder kept of the item that this part came in."""
     return dict((part.opaque or {}).get("item", {}))
 
 

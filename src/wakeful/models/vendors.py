@@ -1,9 +1,8 @@
-"""Everything that differs between vendors, as rows of one table."""
+"""Where each vendor is found and what its API accepts. For single models, see `profiles.py`."""
 
 from __future__ import annotations
 
 import os
-from typing import Literal
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -21,33 +20,31 @@ class Vendor(Struct, frozen=True, kw_only=True):
     base_url: str = ""
     url_variables: tuple[str, ...] = ()
     key_variables: tuple[str, ...] = ()
-    needs_key: bool = True  # at `base_url`; a server elsewhere decides for itself
+    needs_key: bool = True  # at `base_url`; at another address a key is optional
     default_model: str | None = None
     catalogue: str | None = None  # the vendor's id in genai-prices
 
     context_window: int = 128_000  # for a model that the catalogue does not know
     max_output: int | None = None
-    silence: float = 120.0
+    silence: float = 120.0  # seconds that a stream may send nothing
 
     call_ids: str = r"[!-~]{1,40}"
     cap_field: str = "max_tokens"
     asks_for_usage: bool = True
     takes_cache_key: bool = False
     cache_marks_for: tuple[str, ...] = ()  # prefixes of the models that cache only when asked
-    nests_effort: bool = False
-    replays_reasoning: Literal["never", "as_sent", "always"] = "never"
+    nests_effort: bool = False  # as `reasoning.effort`, not `reasoning_effort`
     unsigned_call: str | None = None  # the signature for a call that another model made
     user_may_follow_result: bool = True
 
     def key_variable(self) -> str | None:
-        """The variable that holds the key: the first that is set, else the usual one."""
+        """Return the variable that holds the key: the first that is set, else the usual one."""
         return first_set(self.key_variables) or next(iter(self.key_variables), None)
 
 
 _PLAIN_IDS = r"[A-Za-z0-9_-]{1,64}"
 
-# A server of unknown make. One that streams `reasoning_content` takes it back, and some insist.
-COMPATIBLE = Vendor(needs_key=False, replays_reasoning="as_sent")
+COMPATIBLE = Vendor(needs_key=False)  # an unknown server that speaks Chat Completions
 
 _OPENAI = Vendor(
     base_url="https://api.openai.com/v1",
@@ -61,7 +58,7 @@ _OPENAI_RESPONSES = replace(_OPENAI, protocol=RESPONSES, call_ids=_PLAIN_IDS)
 
 # In the order in which a default model is chosen.
 VENDORS: dict[str, Vendor] = {
-    "openai": replace(_OPENAI_RESPONSES, default_model="gpt-5"),
+    "openai": replace(_OPENAI_RESPONSES, default_model="gpt-6.1-sol"),
     "openai-chat": _OPENAI,
     "openai-responses": _OPENAI_RESPONSES,
     "anthropic": Vendor(
@@ -88,8 +85,9 @@ VENDORS: dict[str, Vendor] = {
         base_url="https://openrouter.ai/api/v1",
         url_variables=("OPENROUTER_BASE_URL",),
         key_variables=("OPENROUTER_API_KEY",),
-        default_model="openai/gpt-5",
+        default_model="openai/gpt-6.1-sol",
         catalogue="openrouter",
+        max_output=16_384,  # with no cap, it wants credit for the model's longest possible reply
         cache_marks_for=("anthropic/",),
         nests_effort=True,
     ),
@@ -106,7 +104,6 @@ VENDORS: dict[str, Vendor] = {
         key_variables=("DEEPSEEK_API_KEY",),
         default_model="deepseek-flash",
         catalogue="deepseek",
-        replays_reasoning="always",
     ),
     "mistral": Vendor(
         base_url="https://api.mistral.ai/v1",
@@ -115,7 +112,7 @@ VENDORS: dict[str, Vendor] = {
         default_model="mistral-medium-latest",
         catalogue="mistral",
         call_ids=r"[A-Za-z0-9]{9}",
-        asks_for_usage=False,  # it comes unasked, and unknown fields are refused
+        asks_for_usage=False,  # it always sends usage, and refuses unknown fields
         user_may_follow_result=False,
     ),
     "xai": Vendor(
@@ -130,7 +127,7 @@ VENDORS: dict[str, Vendor] = {
         url_variables=("OLLAMA_BASE_URL", "OLLAMA_HOST"),
         key_variables=("OLLAMA_API_KEY",),
         needs_key=False,
-        context_window=4096,  # Ollama's default, past which it truncates without a word
+        context_window=4096,  # Ollama's default, past which it truncates with no error
         silence=600.0,
     ),
 }
@@ -145,7 +142,7 @@ def same_host(one: str, other: str) -> bool:
 
 
 def vendor_at(prefix: str, protocol: str, base_url: str) -> Vendor:
-    """The row for a prefix. OpenAI's variables may lead to anyone, so there the host decides."""
+    """Return the vendor for a prefix. OPENAI_BASE_URL may name any vendor, so its host decides."""
     row = VENDORS[prefix]
     if row.catalogue != "openai" or same_host(base_url, row.base_url):
         return row
@@ -170,7 +167,7 @@ class Endpoint(Struct, frozen=True):
     vendor: Vendor = COMPATIBLE
 
     def missing_key(self) -> str | None:
-        """The variable that is needed and unset."""
+        """Return the name of the key's variable if a key is needed and none is set."""
         vendor = self.vendor
         needed = vendor.needs_key and same_host(self.base_url, vendor.base_url)
         return vendor.key_variable() if needed and not first_set(vendor.key_variables) else None

@@ -41,9 +41,9 @@ class Prepared(NamedTuple):
 
 def pin(settings: Settings, model: str | None) -> ModelSpec:
     """The named model, or else the default one, with the user's price for it."""
-    from wakeful.models.resolve import default_model, pin_model
+    from wakeful.models.resolve import default_model, full_name, pin_model
 
-    name = model or settings.model or default_model()
+    name = full_name(model or settings.model or default_model())
     price = settings.prices.get(name)
     return pin_model(name, price=Price(**price) if price else None)
 

@@ -10,8 +10,8 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
-from wakeful.agents.profile import EFFORTS
 from wakeful.core.errors import describe_error
+from wakeful.models.profiles import EFFORTS
 from wakeful.runtime.host import log
 from wakeful.runtime.slash.status import Standing
 from wakeful.runtime.slash.words import COMMANDS, KINDS, SINGLE, VERBS

@@ -38,7 +38,7 @@ class LocalModel(Model):
                 yield chunk
 
     async def aclose(self) -> None:
-        """The server stays: others may share it, and it remembers the prompts it has read."""
+        """Close the connection. The server keeps running, since it is shared and caches prompts."""
         if self._connected:
             await self._connected[1].aclose()
 
@@ -73,6 +73,6 @@ class _OneCallAtATime(ChatBuilder):
 
 
 class _SmolChatModel(_DirectChatModel):
-    """Left free, SmolLM2 adds a call with a made-up argument, and then repeats that one."""
+    """One call a step, or else SmolLM2 adds one with a made-up argument, and repeats it."""
 
     builder = _OneCallAtATime

@@ -1,7 +1,7 @@
 """The process that serves one local model: `python -m wakeful.models.local.child NAME`.
 
-It tells its news on standard output and lives until standard input closes, so it cannot outlast
-its parent, however that ends.
+It writes its status to standard output, and exits when standard input closes, so it ends with
+its parent even if that is killed.
 """
 
 from __future__ import annotations
@@ -57,13 +57,13 @@ def _configure(params: Any, source: Source, file: Path, key: str) -> None:
 
 
 def _threads() -> int:
-    """xllamacpp takes four on any machine. On a large one, half the CPUs are hyperthreads."""
+    """Return the number of threads. xllamacpp's default is four, whatever the machine has."""
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(min(cpus, 4), cpus // 2)
+    return max(min(cpus, 4), cpus // 2)  # on a large machine, half the CPUs are hyperthreads
 
 
 def _granted_window(address: str, key: str) -> int:
-    """llama.cpp gives less than was asked for if the model was trained on less."""
+    """Return the server's window, which is at most the one that the model was trained on."""
     with closing(HTTPConnection(address.removeprefix("http://"))) as connection:
         connection.request("GET", "/props", headers={"Authorization": f"Bearer {key}"})
         properties = msgspec.json.decode(connection.getresponse().read())

@@ -1,4 +1,4 @@
-"""MCP allows names that model providers do not: dots, any script, 128 characters."""
+"""Names for MCP tools. MCP allows dots, any script and 128 characters; providers do not."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def safe_name(name: str) -> str:
 
 
 def tool_names(server: str, tools: Iterable[str]) -> dict[str, str]:
-    """The model's name for each of a server's tools, whatever order they were listed in."""
+    """Return our name for each of a server's tools. It does not depend on their order."""
     names = {tool: safe_name(f"{server}__{tool}") for tool in tools}
     uses = Counter(names.values())
     for tool, name in names.items():
