@@ -37,6 +37,8 @@ class Agent(BaseAgent):
 
     Args:
         model: A name such as `openai:gpt-5`, or a `Model`.
+        fallback: Models to try, in order, when `model` is overloaded, down, out of quota or
+            credit, or retired.
         instructions: The system prompt.
         tools: Functions, tools, and the names of built-in tools such as `read_file` or `memory`.
         mcp: The path of an MCP file, its content as a mapping, or several of those.
@@ -60,6 +62,7 @@ class Agent(BaseAgent):
         self,
         model: str | Model,
         *,
+        fallback: str | Model | Iterable[str | Model] = (),
         instructions: str = "",
         tools: Iterable[ToolSpec] = (),
         mcp: McpSource | Iterable[McpSource] | None = None,
@@ -77,10 +80,15 @@ class Agent(BaseAgent):
         compact_at: float = 0.85,
     ) -> None:
         self.model = to_model(model, price, model_timeout)
+        self.fallback = tuple(
+            to_model(each, timeout=model_timeout if isinstance(each, str) else None)
+            for each in ([fallback] if isinstance(fallback, str | Model) else fallback or ())
+        )
         self.judge_model = None if judge_model is None else to_model(judge_model)
         own_tools, self.runtime_tools = to_tools(tools)
         self.profile = Profile(
             model=self.model,
+            fallback=self.fallback,
             instructions=instructions,
             tools=own_tools,
             toolsets=to_toolsets(mcp),
@@ -167,8 +175,7 @@ class Agent(BaseAgent):
         self._runtime_hold = self._runtime_hold or Hold(*self._connections())
 
     def _connections(self) -> list[Model | Toolset]:
-        judge = [self.judge_model] if self.judge_model else []
-        return [self.model, *judge, *self.profile.toolsets]
+        return [*self.models, *self.profile.toolsets]
 
     def _unstored_turn(
         self,

@@ -106,6 +106,7 @@ class BaseAgent(ABC):
     # An outside agent keeps no history and cannot be resumed, so it is never run again.
     outside: bool = False
     model: Model | None = None
+    fallback: tuple[Model, ...] = ()  # tried in order when `model` cannot answer
     judge_model: Model | None = None
     runtime_tools: frozenset[str] = frozenset()  # which of RUNTIME_TOOLS it is offered
 
@@ -113,6 +114,11 @@ class BaseAgent(ABC):
     def account(self) -> str | None:
         """What its quota belongs to, if that can be known."""
         return self.model.account if self.model else None
+
+    @property
+    def models(self) -> list[Model]:
+        """Every model that the agent may call."""
+        return [each for each in (self.model, *self.fallback, self.judge_model) if each]
 
     @abstractmethod
     def begin(self, setup: TurnSetup) -> BaseTurn: ...

@@ -37,7 +37,8 @@ def build_agent(spec: AgentSpec, *, home: Path, silence: float | None = None) ->
     workplace = spec.workplace or Workplace.here()
     judge = open_model(spec.judge_model, silence=silence) if spec.judge_model else None
     if spec.model:
-        return _model_agent(spec, open_model(spec.model, silence=silence), judge, workplace, home)
+        chain = [open_model(each, silence=silence) for each in (spec.model, *spec.fallback)]
+        return _model_agent(spec, chain, judge, workplace, home)
     if spec.exec is not None:
         from wakeful.agents.outside.command import CommandAgent
 
@@ -67,7 +68,7 @@ async def tool_standings(agent: BaseAgent, *, may_act: bool) -> dict[str, Verdic
 
 
 def _model_agent(
-    spec: AgentSpec, model: Model, judge: Model | None, workplace: Workplace, home: Path
+    spec: AgentSpec, chain: list[Model], judge: Model | None, workplace: Workplace, home: Path
 ) -> Agent:
     toolsets = to_toolsets(spec.mcp, workplace)
     rules = (*spec.allow, *spec.read_only)
@@ -81,7 +82,8 @@ def _model_agent(
     # An MCP file names commands to run, so writing it would be as good as a shell.
     builtin = builtin_tools(workplace, home=home, guarded=(*spec.guarded, *spec.mcp), rules=rules)
     return Agent(
-        model,
+        chain[0],
+        fallback=chain[1:],
         instructions=spec.instructions or _INSTRUCTIONS,
         tools=[
             *(tool for tool in builtin if _chosen(tool.name, patterns)),
@@ -141,6 +143,7 @@ def _time_limit(spec: AgentSpec) -> float:
 def _refuse(spec: AgentSpec, kind: str, **also: object) -> None:
     """A setting that an outside agent would ignore must not look as if it were in force."""
     settings = {
+        "fallback": spec.fallback,
         "tools": spec.tools is not None,
         "mcp": spec.mcp,
         "instructions": spec.instructions,

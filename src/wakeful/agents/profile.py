@@ -23,6 +23,7 @@ _SMALLEST_WINDOW = 256
 @dataclass(frozen=True, kw_only=True)
 class Profile:
     model: Model
+    fallback: tuple[Model, ...]
     instructions: str
     tools: tuple[Tool, ...]
     toolsets: tuple[Toolset, ...]

@@ -28,6 +28,7 @@ class AgentSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     exec: str | None = None
     acp: str | None = None
 
+    fallback: tuple[ModelSpec, ...] = ()  # tried in order when `model` cannot answer
     judge_model: ModelSpec | None = None
     instructions: str = ""
     effort: str | None = None
@@ -42,3 +43,8 @@ class AgentSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     guarded: tuple[str, ...] = ()  # files that the agent must ask before writing: its checklist
 
     workplace: Workplace | None = None
+
+    @property
+    def models(self) -> list[ModelSpec]:
+        """Every model that the agent may call."""
+        return [each for each in (self.model, *self.fallback, self.judge_model) if each]

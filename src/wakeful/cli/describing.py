@@ -46,6 +46,7 @@ def settings_of(routine: Routine, now: float, *, brief: bool = False) -> list[tu
         ("budgets", ", ".join(filter(None, [*info.budgets, shared]))),
         ("reports", f"{_SENDS[spec.notify_on]}, to {', '.join(info.notify) or 'the log'}"),
         ("agent", info.agent),
+        ("fallback", ", ".join(each.name for each in agent.fallback)),
         ("judge", agent.judge_model and agent.judge_model.name),
         ("folder", agent.workplace and agent.workplace.directory),
         ("conversation", None if spec.conversation == spec.name else spec.conversation),

@@ -72,7 +72,7 @@ def _noun(spec: RoutineSpec) -> str:
 
 
 def variables_needed(spec: RoutineSpec) -> set[str]:
-    models = [model for model in (spec.agent.model, spec.agent.judge_model) if model]
+    models = spec.agent.models
     texts = [*spec.notify, *(model.base_url or "" for model in models)]
     names = variables_in(" ".join(texts)) | set(filter(None, map(key_variable, models)))
     servers = (server for path in spec.agent.mcp for server in read_mcp_file(path))

@@ -119,7 +119,7 @@ def _changed(agent: AgentSpec, flags: Flags, settings: Settings) -> AgentSpec:
     only_said = not agent_needs(agent)
     base = None if only_said and "prompt" in flags else agent
     new = agent_spec(flags, settings, base=base, judged=bool(flags.keys() & {"until", "criteria"}))
-    if "model" in flags or "judge_model" in flags:
+    if flags.keys() & {"model", "fallback", "judge_model"}:
         require_keys(new)
     workplace = Workplace.here() if "here" in flags else agent.workplace or new.workplace
     return replace(new, workplace=workplace)

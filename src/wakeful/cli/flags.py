@@ -87,6 +87,7 @@ AGENT = FlagGroup(
     *_under(
         "Agent",
         ("--model MODEL", "Such as openai:gpt-5, ollama:qwen3 or local."),
+        ("--fallback MODEL", "Try this model when those before it fail. Repeatable.", "several"),
         ("--instructions TEXT", "The system prompt."),
         ("--effort LEVEL", "How hard the model reasons: low, medium, high and so on."),
         ("--price IN,OUT", "The model's price, in dollars per million tokens."),
@@ -205,6 +206,14 @@ def agent_spec(
         spec = replace(spec, given=None, model=model, exec=None, acp=None)
 
     is_program = spec.exec is not None or spec.acp is not None
+    if "fallback" in flags:
+        names = [name for name in flags["fallback"] if name != "none"]
+        spec = replace(spec, fallback=tuple(_pin(settings, name) for name in names))
+    elif is_program:
+        spec = replace(spec, fallback=())
+    elif base is None:
+        spec = replace(spec, fallback=tuple(_pin(settings, name) for name in settings.fallback))
+
     judge = flags.get("judge_model", flags.get("model") if is_program else None)
     if judge is None and spec.judge_model is None:
         judge = settings.judge_model if base is None else None
@@ -225,7 +234,7 @@ def require_keys(spec: AgentSpec) -> None:
     from wakeful.core.settings import home_folder
     from wakeful.models.resolve import missing_key
 
-    for model in filter(None, (spec.model, spec.judge_model)):
+    for model in spec.models:
         if variable := missing_key(model):
             raise UsageError(
                 f"{model.name} needs a key, and {variable} is not set. "

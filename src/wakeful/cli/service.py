@@ -78,7 +78,7 @@ def _variables(settings: Settings) -> dict[str, str]:
 
 def _needed(spec: RoutineSpec) -> set[str]:
     """The variables that the routine cannot do without, or that it would get in this shell."""
-    models = filter(None, (spec.agent.model, spec.agent.judge_model))
+    models = spec.agent.models
     try:
         spare_keys = {key_variable(model) for model in models if not missing_key(model)}
         names = variables_needed(spec)

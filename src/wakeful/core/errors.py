@@ -48,6 +48,14 @@ FailureKind = Literal[
     "error",  # anything else
 ]
 
+# What a provider named as the cause, where that decides who else could serve the call.
+FailureCause = Literal[
+    "rate_limit",  # the account sends too fast
+    "key",  # the key is missing, is refused, or may not use the model
+    "credit",  # the account's credit is used up
+    "model",  # the model is retired or unknown
+]
+
 
 class Failure(Struct, frozen=True, omit_defaults=True):
     """Why a turn failed, in a form that can be stored."""
@@ -55,6 +63,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     kind: FailureKind
     message: str
     retry_after: float | None = None
+    cause: FailureCause | None = None
 
 
 class ModelError(WakefulError):
@@ -74,9 +83,10 @@ class ModelError(WakefulError):
         *,
         retry_after: float | None = None,
         refused: bool = False,
+        cause: FailureCause | None = None,
     ) -> None:
         super().__init__(message)
-        self.failure = Failure(kind, message, retry_after)
+        self.failure = Failure(kind, message, retry_after, cause)
         self.refused = refused
 
 

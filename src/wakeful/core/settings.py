@@ -50,6 +50,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     home: Annotated[Path, _about("The folder of the store, `wakeful.toml` and the `env` file.")]
     db: Annotated[str, _about("The store, as a path or a URL. By default `wakeful.db` at home.")]
     model: Annotated[str | None, _about("The model to use when none is named.")] = None
+    fallback: Annotated[
+        tuple[str, ...], _about("Models to try in order when an agent's own cannot answer.")
+    ] = ()
     judge_model: Annotated[str | None, _about("The judge's model, if not the agent's own.")] = None
     model_timeout: Annotated[
         float, _about("How long a model may send nothing; 0 is 2 minutes, or more for a local one.")
@@ -183,6 +186,8 @@ def _unpacked(key: str, value: object) -> object:
         if key == "notify":
             # One Apprise URL can hold commas, so a comma parts two only before a new scheme.
             return re.sub(r",\s*(?=[\w+.-]+://)|,\s+|(?<=}),(?=\$\{)", " ", value).split()
+        if key == "fallback":
+            return [name.strip() for name in value.split(",") if name.strip()]
         if key == "temporal_tls":
             return {"yes": True, "on": True, "no": False, "off": False}.get(value.lower(), value)
         if key in ("prices", "destinations"):

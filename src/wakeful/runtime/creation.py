@@ -54,7 +54,12 @@ def default_agent(host: Host, name: str | None = None) -> AgentSpec:
     if host.catalog.given or name:
         return AgentSpec(given=host.catalog.given_name(name))
     judge = pin(settings, settings.judge_model) if settings.judge_model else None
-    return AgentSpec(model=pin(settings, None), judge_model=judge, workplace=Workplace.here())
+    return AgentSpec(
+        model=pin(settings, None),
+        fallback=tuple(pin(settings, name) for name in settings.fallback),
+        judge_model=judge,
+        workplace=Workplace.here(),
+    )
 
 
 def name_destinations(host: Host, given: Sequence[Destination], owner: str) -> tuple[str, ...]:
@@ -199,12 +204,12 @@ async def _check_agent(
     budgets = [budget for account, budget in stored if account not in coming]
     budgets += [budget for limits in coming.values() for budget in limits]
     if any(budget.unit == "usd" for budget in budgets):
-        for model in filter(None, (agent.model, agent.judge_model)):
+        for model in agent.models:
             if model.cost(Usage(1, 1)) is None:
+                how = "in the `prices` setting," if model in agent.fallback else "--price INPUT,OUTPUT"
                 raise UsageError(
                     f"A cost budget applies, but the price of {model.name} is unknown. "
-                    "Give its price (--price INPUT,OUTPUT in dollars per million tokens), "
-                    "or use a token budget."
+                    f"Give its price ({how} in dollars per million tokens), or use a token budget."
                 )
     if agent.outside and any(budget.unit != "ticks" for budget in budgets):
         return ["An outside agent is charged only what it reports, after each tick."]

@@ -49,9 +49,13 @@ def to_agent(table: Mapping[str, Any], settings: Settings, folder: str, *, say: 
             raise UsageError("`price` has no effect without a model.")
         model = replace(model, price=table["price"])
     judge = table.get("judge_model", None if say else settings.judge_model)
-    others = table.keys() - {"model", "judge_model", "price", "mcp", *WORKPLACE_KEYS}
+    fallback = table.get("fallback", settings.fallback if model else ())
+    if fallback and model is None:
+        raise UsageError("`fallback` has no effect without a model.")
+    others = table.keys() - {"model", "fallback", "judge_model", "price", "mcp", *WORKPLACE_KEYS}
     return AgentSpec(
         model=model,
+        fallback=tuple(_pin(each, settings, folder) for each in fallback),
         judge_model=_pin(judge, settings, folder) if judge else None,
         mcp=tuple(_absolute(path, folder) for path in table.get("mcp", ())),
         **{key: table[key] for key in others},
@@ -161,8 +165,14 @@ def _model(value: object) -> Any:
     return _convert(value, ModelSpec, "a name, or a table with name, base_url, protocol and price")
 
 
+def _models(value: object) -> list[Any]:
+    several = value if isinstance(value, list) else [value]
+    return [_model(each) for each in several if each != "none"]
+
+
 AGENT_KEYS: dict[str, Callable[[object], object]] = {
     "model": _model,
+    "fallback": _models,
     "judge_model": lambda value: value if value is False else _model(value),
     "price": _price,
     **dict.fromkeys(("exec", "acp", "instructions", "effort", *WORKPLACE_KEYS), _text),

@@ -11,6 +11,7 @@ import tomli_w
 
 from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
+from wakeful.core.settings import Settings
 from wakeful.routines.spec import Budget
 from wakeful.routines.state import Routine
 from wakeful.runtime import steering
@@ -45,7 +46,7 @@ async def export(host: Host, names: Sequence[str] = (), *, secrets: bool = False
         if cause := _unfit(routine):
             notes.append(f"{name} is left out: {cause}.")
             continue
-        full = _routine_table(routine, has_default_judge=bool(host.settings.judge_model))
+        full = _routine_table(routine, host.settings)
         tables[name] = full if secrets else hide_secrets(full)
         if tables[name] != full:
             notes.append(f"{name} has a secret masked. For another store, export with --secrets.")
@@ -83,9 +84,11 @@ def _unfit(routine: Routine) -> str | None:
     return None
 
 
-def _routine_table(routine: Routine, *, has_default_judge: bool) -> Table:
+def _routine_table(routine: Routine, settings: Settings) -> Table:
     table = flat_settings(routine.spec)
-    if has_default_judge and not routine.spec.say:
+    if settings.fallback and routine.spec.agent.model:
+        table.setdefault("fallback", [])
+    if settings.judge_model and not routine.spec.say:
         table.setdefault("judge_model", False)
     if _holds_null(table.get("data", {})):
         table["data"] = json.dumps(table["data"], ensure_ascii=False)

@@ -221,5 +221,5 @@ async def check_prices(host: Host, account: str, *, besides: Container[str] = ()
 def _models(host: Host, agent: AgentSpec) -> list[Model]:
     """Another program's agents cannot be seen from here. The meter refuses their first call."""
     if given := host.catalog.given.get(agent.given or ""):
-        return [model for model in (given.model, given.judge_model) if model]
-    return [host.catalog.model(spec) for spec in (agent.model, agent.judge_model) if spec]
+        return given.models
+    return [host.catalog.model(spec) for spec in agent.models]

@@ -123,6 +123,10 @@ def _new_agent(host: Host, preset: Preset, keys: Mapping[str, Any]) -> AgentSpec
 def _agent(host: Host, old: AgentSpec, changes: Mapping[str, Any], *, say: bool) -> AgentSpec:
     replaced = _ANSWERERS if any(changes.get(key) for key in _ANSWERERS) else set()
     kept = {key: value for key, value in agent_table(old).items() if key not in replaced}
+    if changes.get("exec") or changes.get("acp"):
+        kept.pop("fallback", None)
+    elif old.model:
+        kept.setdefault("fallback", [])  # an edit of another key does not bring in the setting
     table = {k: check_agent_key(k, v) for k, v in (kept | dict(changes)).items() if v is not None}
     workplace = to_workplace(table, os.getcwd(), old.workplace)
     if old.given is None:
