@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from datetime import UTC
 from typing import Any
 
-from wakeful.core.errors import FailureKind, ModelError
+from wakeful.core.errors import FailureCause, FailureKind, ModelError
 from wakeful.core.text import mask, printable
 from wakeful.models.vendors import Endpoint, first_set
 
@@ -37,6 +37,14 @@ _MODEL_SLIPPED = re.compile(r"tool_use_failed|output_parse_failed")
 _UNSTREAMED = re.compile(
     r'(?!.*"error":\s*[{"])\s*\{.*?("choices"|"role":\s*"assistant"|"object":\s*"response")', re.S
 )
+
+_CAUSES: dict[str, FailureCause] = {
+    "is out of credit": "credit",
+    "refused the key": "key",
+    "denied access": "key",
+    "was not found": "model",
+    "is rate limited": "rate_limit",
+}
 
 # An error inside a stream has no status of its own.
 _STATUS_OF_TYPE = {
@@ -72,7 +80,8 @@ def provider_error(
     detail = ": ".join(filter(None, [f"HTTP {status}" if status else "", one_line(cause)]))
     message = f"{endpoint.name} {problem} ({detail or 'no reason given'}). {fix}".rstrip()
     wait = _retry_after(headers, error, now) if kind == "transient" else None
-    return ModelError(kind, message, retry_after=wait, refused=refused)
+    named = _CAUSES.get(problem)
+    return ModelError(kind, message, retry_after=wait, refused=refused, cause=named)
 
 
 def broken_stream(endpoint: Endpoint, cause: str) -> ModelError:

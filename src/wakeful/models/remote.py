@@ -132,10 +132,11 @@ class RemoteModel(ListedModel):
     def _connect(self) -> Any:
         key, variable = self._key(), self._endpoint.vendor.key_variable()
         if not key and self._endpoint.missing_key():
-            raise ModelError("fatal", f"{self.name} needs a key: set {variable}.", refused=True)
+            message = f"{self.name} needs a key: set {variable}."
+            raise ModelError("fatal", message, refused=True, cause="key")
         if not (key.isascii() and key.isprintable()):
             message = f"{variable} holds characters that no key has. Copy the key again."
-            raise ModelError("fatal", message, refused=True)
+            raise ModelError("fatal", message, refused=True, cause="key")
         import httpx2
 
         return self._client(key or _NO_KEY, httpx2.Timeout(self._silence, connect=_CONNECT_TIMEOUT))

@@ -206,7 +206,7 @@ async def _check_agent(
     if any(budget.unit == "usd" for budget in budgets):
         for model in agent.models:
             if model.cost(Usage(1, 1)) is None:
-                how = "in the `prices` setting," if model in agent.fallback else "--price INPUT,OUTPUT"
+                how = "the `prices` setting," if model in agent.fallback else "--price INPUT,OUTPUT"
                 raise UsageError(
                     f"A cost budget applies, but the price of {model.name} is unknown. "
                     f"Give its price ({how} in dollars per million tokens), or use a token budget."
