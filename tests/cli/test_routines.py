@@ -173,6 +173,12 @@ def test_creation_warns_when_the_agent_has_the_users_full_rights(flags, warns):
     assert ("full rights" in detach("loop", "x", *flags, *MODEL)) == warns
 
 
+def test_creation_says_what_happens_to_an_acp_agents_requests():
+    said = detach("loop", "x", "--acp", "true", "--allow", "shell(touch*)")
+    assert "a call that no --allow covers is rejected" in said
+    assert "wakeful approvals" not in said
+
+
 def test_detaching_warns_of_what_would_keep_it_from_working(home):
     shell = {"OPENAI_API_KEY": "sk-test", "HOOK": "http://127.0.0.1:9/hook"}
     words = ("loop", "x", "--model", "openai:gpt-5")

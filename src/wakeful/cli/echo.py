@@ -42,7 +42,12 @@ def warn_of_rights(spec: RoutineSpec, rights: Rights) -> None:
 
 def warn_of_unheard_asks(spec: RoutineSpec, rights: Rights) -> None:
     """For a routine with nobody at its terminal."""
-    if not spec.notify and ("ask" in rights.tools.values() or spec.agent.acp):
+    if spec.agent.acp:
+        warn(
+            "An ACP agent cannot wait for approval, so a call that no --allow covers is rejected. "
+            "A pattern can cover only a call whose command, path or URL the agent names."
+        )
+    elif not spec.notify and "ask" in rights.tools.values():
         warn(
             "A call that asks would reach nobody, and wait in `wakeful approvals`. "
             "Give --notify, or settle it now with --allow, --deny or --tools."
