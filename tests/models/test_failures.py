@@ -1,6 +1,11 @@
+import json
+
 import pytest
 
 from tests.support.protocols import endpoint
+from tests.support.provider import Provider, Refuse
+from tests.support.runtimes import serving
+from wakeful import Agent, Loop
 from wakeful.models.failures import provider_error
 
 NOW = 1_700_000_000  # 2023-11-14 22:13:20 UTC
@@ -47,7 +52,7 @@ def says(message="", **fields):
         (422, {"detail": [{"msg": "Extra inputs"}]}, "error"),
     ],
 )
-def test_an_error_is_classified_by_what_would_mend_it(status, body, kind):
+def test_an_error_is_classified_by_what_would_fix_it(status, body, kind):
     failure = classify(status, body)
     assert failure.kind == kind
     assert failure.message.startswith("groq:m ")
@@ -102,3 +107,65 @@ def test_a_server_that_does_not_stream_is_named_and_not_paid_again(opening):
 def test_an_error_in_the_shape_of_a_reply_is_still_that_error():
     failure = classify(None, '{"choices": [], "error": {"code": 502, "message": "Upstream."}}')
     assert (failure.kind, "Upstream." in failure.message) == ("transient", True)
+
+
+def relayed(raw, **metadata):
+    """An upstream provider's error, as OpenRouter passes it on."""
+    return says("Provider returned error", metadata={"raw": raw, **metadata})
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind", "shown"),
+    [
+        (400, relayed(json.dumps(says("prompt is too long"))), "overflow", "too long"),
+        (400, relayed(says("Too much.", code="context_length_exceeded")), "overflow", "Too much."),
+        (400, relayed('{"message": "Bad tool schema"}'), "error", "Bad tool schema"),
+        (429, relayed("m is rate-limited upstream"), "transient", "rate-limited upstream"),
+        (429, relayed(says("Pay.", code="insufficient_quota")), "transient", "Pay."),
+        (429, relayed(says("Pay.", code="insufficient_quota"), is_byok=True), "fatal", "credit"),
+        (500, says("Down.", metadata=["odd"]), "transient", "Down."),
+    ],
+)
+def test_the_cause_that_openrouter_passes_on_is_read_and_shown(status, body, kind, shown):
+    failure = classify(status, body)
+    assert (failure.kind, shown in failure.message) == (kind, True)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Your prepayment credits are depleted.",
+        "Your project has exceeded its monthly spending cap.",
+        "Your team has either used all available credits or reached its monthly spending limit.",
+    ],
+)
+def test_geminis_and_xais_used_up_credit_is_no_rate_limit(message):
+    for body in ([says(message, code=429)], {"code": "Exhausted", "error": message}):
+        failure = classify(429, body)
+        assert (failure.kind, "is out of credit" in failure.message) == ("fatal", True)
+
+
+LIMIT = "You have reached your specified API usage limits. You will regain access on {} UTC."
+
+
+@pytest.mark.parametrize(
+    ("date", "seconds"),
+    [("2023-11-15 at 01:00", 10_000), ("2023-11-01 at 00:00", 60), ("2023-13-45 at 00:00", None)],
+)
+def test_anthropics_usage_limit_is_a_wait_until_its_date(date, seconds):
+    failure = classify(400, says(LIMIT.format(date)), x_should_retry="false")
+    assert (failure.kind, failure.retry_after) == ("wait", seconds)
+    assert date in failure.message
+
+
+async def test_input_that_openrouter_flags_fails_one_tick_and_pauses_nothing(clock, monkeypatch):
+    flagged = Refuse(403, 'm requires moderation on OpenAI. Your input was flagged for "violence".')
+    with Provider([flagged, "All well."]) as provider:
+        monkeypatch.setenv("OPENROUTER_BASE_URL", provider.url)
+        async with serving(Agent("openrouter:m"), clock) as runtime:
+            await runtime.add(Loop("Go.", name="a", every="1m", times=2))
+            await clock.advance("1h")
+            first, second = await runtime.log("a")
+    assert (first.outcome, second.outcome) == ("failed", "reported")
+    assert "flagged" in first.detail
+    assert "API_KEY" not in first.detail

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from collections.abc import Mapping
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 from wakeful.core.errors import FailureCause, FailureKind, ModelError
+from wakeful.core.retry_after import bounded_wait, parse_retry_after
 from wakeful.core.text import mask, printable
 from wakeful.models.vendors import Endpoint, first_set
 
 _LONGEST_CAUSE = 400
-_LONGEST_WAIT = 31 * 86400.0
+_SHORTEST_LIMIT_WAIT = 60.0  # when the date that a usage limit names has already passed
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceeds? the context window|maximum context length is"
@@ -27,12 +27,21 @@ _OVERFLOW = re.compile(
 _NO_CREDIT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded|billing_error"
     r"|billing_hard_limit_reached|credit balance is too low"
+    r"|prepayment credits are depleted|exceeded its (?:monthly )?spending cap"  # Gemini
+    r"|used all available credits"  # xAI
 )
+# Anthropic, with status 400, when the limit that the account's owner set is reached.
+_USAGE_LIMIT = re.compile(r"reached your specified (?:workspace )?api usage limits?")
+_ACCESS_RETURNS = re.compile(r"regain access on (\d{4}-\d\d-\d\d)(?: at (\d\d:\d\d) utc)?")
+# OpenRouter, with status 403. It concerns this request only.
+_FLAGGED = re.compile(r"requires moderation|input was flagged")
 # Gemini and xAI refuse a key with status 400.
 _BAD_KEY = re.compile(r"invalid_api_key|api key not valid|incorrect api key|valid api key")
 _NO_MODEL = re.compile(r"model_not_found|model not exist|invalid model|not a valid model")
 # Groq reports a malformed call as a bad request, but the next sample may be sound.
 _MODEL_SLIPPED = re.compile(r"tool_use_failed|output_parse_failed")
+_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
+_RETRY_DELAY = re.compile(rf"'retryDelay': '({_NUMBER.pattern})s'")  # Gemini
 # How a whole reply opens, in any of the protocols, unless it carries an error.
 _UNSTREAMED = re.compile(
     r'(?!.*"error":\s*[{"])\s*\{.*?("choices"|"role":\s*"assistant"|"object":\s*"response")', re.S
@@ -74,7 +83,16 @@ def provider_error(
         fix = "Turn streaming on in the server, and in any proxy before it."
         return ModelError("fatal", f"{endpoint.name} answered without streaming. {fix}")
     words = f"{error.get('type')} {error.get('code')} {cause[:4000]}".lower()
-    kind, problem, fix = _judge(endpoint, status or _status_within(error), words)
+    if _USAGE_LIMIT.search(words):
+        message = f"{endpoint.name} has reached a usage limit ({one_line(cause)})"
+        return ModelError(
+            "wait", f"{message}.", retry_after=_limit_wait(words, now), refused=refused
+        )
+    upstream = _upstream_cause(error)
+    if upstream and _concerns_the_user(error, upstream.lower()):
+        words += f" {upstream.lower()}"
+    cause = ": ".join(filter(None, [cause, upstream]))
+    kind, problem, fix = _classify(endpoint, status or _status_within(error), words)
     if kind in ("transient", "error") and "x-should-retry" in headers:
         kind = "transient" if headers["x-should-retry"] == "true" else "error"
     detail = ": ".join(filter(None, [f"HTTP {status}" if status else "", one_line(cause)]))
@@ -102,13 +120,13 @@ def unreachable(endpoint: Endpoint, cause: str) -> ModelError:
 
 
 def one_line(text: str) -> str:
-    """Someone else's words, fit to show and to store."""
+    """Return a server's text as one short line, with secrets and control characters removed."""
     line = " ".join(printable(mask(text[: 10 * _LONGEST_CAUSE])).split())
     return line if len(line) <= _LONGEST_CAUSE else f"{line[:_LONGEST_CAUSE]}…"
 
 
-def _judge(endpoint: Endpoint, status: int | None, words: str) -> tuple[FailureKind, str, str]:
-    """The kind of failure, the problem and its fix."""
+def _classify(endpoint: Endpoint, status: int | None, words: str) -> tuple[FailureKind, str, str]:
+    """Return the kind of failure, the problem and its fix."""
     key = endpoint.vendor.key_variable() or "the provider's key"
     if status == 402 or _NO_CREDIT.search(words):
         return "fatal", "is out of credit", f"Add credit to the account of {key}."
@@ -116,6 +134,8 @@ def _judge(endpoint: Endpoint, status: int | None, words: str) -> tuple[FailureK
         return "overflow", "cannot take a request this long", ""
     if status == 401 or (status in (400, None) and _BAD_KEY.search(words)):
         return "fatal", "refused the key", f"Set {key} to a valid key."
+    if status == 403 and _FLAGGED.search(words):
+        return "error", "refused the input, which moderation flagged", ""
     if status == 403:
         return "fatal", "denied access", f"Check that {key} may use this model."
     if status == 404 or (status in (400, None) and _NO_MODEL.search(words)):
@@ -129,7 +149,7 @@ def _judge(endpoint: Endpoint, status: int | None, words: str) -> tuple[FailureK
 
 
 def _unwrap(body: object) -> dict[str, Any]:
-    """The innermost error object. It may be JSON text, in an array (Gemini), or a bare string."""
+    """Return the error object of a body: JSON text, an array (Gemini), or a bare string."""
     if isinstance(body, str):
         try:
             body = json.loads(body)
@@ -142,6 +162,23 @@ def _unwrap(body: object) -> dict[str, Any]:
     return body if isinstance(body, dict) else {"message": body}
 
 
+def _upstream_cause(error: Mapping[str, Any]) -> str:
+    """Return the upstream provider's own words, which OpenRouter passes on in `metadata.raw`."""
+    metadata = error.get("metadata")
+    if not isinstance(metadata, dict) or not metadata.get("raw"):
+        return ""
+    raw = _unwrap(metadata["raw"])
+    said = raw.get("message") or raw.get("detail") or metadata["raw"]
+    code = raw.get("code") if isinstance(raw.get("code"), str) else None
+    return f"{said} ({code})"[:4000] if code else str(said)[:4000]
+
+
+def _concerns_the_user(error: Mapping[str, Any], upstream: str) -> bool:
+    """Return False for trouble with a gateway's own upstream account, which the user cannot fix."""
+    about_an_account = _NO_CREDIT.search(upstream) or _BAD_KEY.search(upstream)
+    return not about_an_account or bool(error["metadata"].get("is_byok"))
+
+
 def _status_within(error: Mapping[str, Any]) -> int | None:
     for value in (error.get("status_code"), error.get("code"), error.get("type")):
         if re.fullmatch(r"[45][0-9][0-9]", str(value)):
@@ -152,29 +189,21 @@ def _status_within(error: Mapping[str, Any]) -> int | None:
 
 
 def _retry_after(headers: Mapping[str, str], error: Mapping[str, Any], now: float) -> float | None:
-    header = headers.get("retry-after", "")
-    in_body = re.search(r"'retryDelay': '([\d.]+)s'", str(error.get("details")))  # Gemini
-    waits = (
-        _number(headers.get("retry-after-ms", "")) / 1000,
-        _number(header),
-        _instant(header) - now,
-        _number(in_body[1] if in_body else ""),
-    )
-    return next((min(max(wait, 0.0), _LONGEST_WAIT) for wait in waits if math.isfinite(wait)), None)
+    """Return the wait that a provider asks for, from the most exact form in which it gives one."""
+    if _NUMBER.fullmatch(milliseconds := headers.get("retry-after-ms", "")):
+        return bounded_wait(float(milliseconds) / 1000)
+    if (wait := parse_retry_after(headers.get("retry-after"), now)) is not None:
+        return wait
+    in_body = _RETRY_DELAY.search(str(error.get("details")))
+    return bounded_wait(float(in_body[1])) if in_body else None
 
 
-def _number(text: str) -> float:
+def _limit_wait(words: str, now: float) -> float | None:
+    """Return the seconds until the date that a usage limit names, or None if that is not known."""
+    if not now or not (found := _ACCESS_RETURNS.search(words)):
+        return None
     try:
-        return float(text)
+        date = datetime.fromisoformat(f"{found[1]}T{found[2] or '00:00'}").replace(tzinfo=UTC)
     except ValueError:
-        return math.nan
-
-
-def _instant(text: str) -> float:
-    from email.utils import parsedate_to_datetime
-
-    try:
-        date = parsedate_to_datetime(text)
-    except (ValueError, OverflowError):
-        return math.nan
-    return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+        return None
+    return bounded_wait(max(date.timestamp() - now, _SHORTEST_LIMIT_WAIT))
