@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
+from tests.support.proxies import SocksProxy, set_proxies
 from wakeful.core.errors import ModelError, UsageError
 from wakeful.core.messages import UserMessage
 from wakeful.models.base import Request, TextChunk, ToolSchema
@@ -134,6 +135,16 @@ async def test_a_repository_is_downloaded_once_and_only_its_model_is_kept(hub, c
     assert all(f.kind == "fatal" and "llama.cpp cannot load" in f.message for f in failures)
     shown = capsys.readouterr()
     assert (shown.out, shown.err.count("100%\n"), "\x1b" in shown.err) == ("", 1, False)
+
+
+async def test_the_download_follows_the_proxy_variables(hub, monkeypatch):
+    set_proxies(monkeypatch, ALL_PROXY="socks://127.0.0.1:9")
+    assert "ALL_PROXY starts with socks://" in (await failure_of("local:acme/tiny")).message
+    with SocksProxy() as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        await failure_of("local:acme/tiny")  # the file has no weights
+    assert hub.downloads == ["tiny-Q4_K_M.gguf"]
+    assert set(proxy.targets) == {f"127.0.0.1:{hub.server_port}"}
 
 
 async def test_an_unknown_repository_is_a_fatal_error_that_names_it(hub):

@@ -1,5 +1,6 @@
 import json
 
+from tests.support.proxies import set_proxies
 from tests.support.rows import execute
 from tests.support.runtimes import scripted, serving
 from tests.support.shell import wakeful
@@ -95,6 +96,31 @@ def test_a_key_or_a_destinations_variable_must_be_where_a_worker_finds_it(home):
         "ok"
     ] * 2
     assert "hunter2" not in wakeful("doctor").out
+
+
+def test_routines_pinned_to_a_retired_model_are_named():
+    key = {"OPENAI_API_KEY": "sk-test"}
+    wakeful("heartbeat", "--name", "old", "--model", "openai:gpt-5", "--detach", env=key)
+    judged = ("--model", "ollama:x", "--judge-model", "openai:gpt-5", "--until", "done")
+    wakeful("loop", "1h", "go", "--name", "judged", *judged, "--detach", env=key)
+    wakeful("heartbeat", "--name", "new", "--detach", env=key)
+    ((level, text),) = findings("models")
+    assert level == "problem"
+    assert "openai:gpt-5 was retired on 2026-12-11: use" in text
+    assert "old" in text and "judged" in text and "new" not in text
+
+    for name in ("old", "judged"):
+        wakeful("remove", name)
+    assert findings("models") == []
+    assert [level for level, _ in findings("models", WAKEFUL_MODEL="openai:gpt-5")] == ["warning"]
+
+
+def test_an_unusable_proxy_variable_is_a_problem_unless_nothing_would_use_it(monkeypatch):
+    set_proxies(monkeypatch, ALL_PROXY="socks://me:hunter2@127.0.0.1:9")
+    ((level, text),) = findings("proxy")
+    assert (level, "ALL_PROXY" in text, "hunter2" in text) == ("problem", True, False)
+    both = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), "127.0.0.1:9")
+    assert [level for level, _ in findings("proxy", **both)] == ["ok"]
 
 
 def test_a_store_that_others_can_read_or_that_is_damaged_is_a_problem(home, monkeypatch):

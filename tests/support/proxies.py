@@ -1,7 +1,7 @@
 """Real HTTP and SOCKS 5 proxies on loopback, which connect only to loopback.
 
     with HttpProxy() as proxy:
-        monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        set_proxies(monkeypatch, HTTP_PROXY=proxy.url)
         ...
         assert proxy.targets == ["127.0.0.1:8080"]
 
@@ -9,12 +9,21 @@ Whatever host a client asks for is recorded, and 127.0.0.1 is connected to at th
 """
 
 import base64
+import os
 import select
 import socket
 import threading
 from contextlib import suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 from urllib.parse import quote, urlsplit
+
+
+def set_proxies(monkeypatch, **variables):
+    """Make these the only proxy variables."""
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
 
 
 class _Proxy:

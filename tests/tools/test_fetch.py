@@ -2,12 +2,16 @@
 
 import asyncio
 import gzip
+import socket
+import ssl
+import subprocess
 from contextlib import AsyncExitStack
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from tests.support.proxies import HttpProxy, SocksProxy, set_proxies
 from wakeful import Agent, Policy
 from wakeful.core.workplace import Workplace
 from wakeful.testing import Call, ScriptedModel
@@ -24,6 +28,8 @@ async def answer(request):
             return web.Response(status=302, headers={"Location": request.query.get("to", "/go")})
         case "/page":
             return web.Response(text=PAGE, content_type="text/html")
+        case "/host":
+            return web.Response(text=request.host)
         case "/huge":
             body = gzip.compress(b"x" * 5_000_000, 1)
             return web.Response(body=body, headers={"Content-Encoding": "gzip"})
@@ -35,18 +41,21 @@ async def answer(request):
 
 
 @pytest.fixture
-async def serve():
+async def serve(monkeypatch):
     """Starts a server, and gives its host and port with the list of paths that it was asked for."""
+    set_proxies(monkeypatch)
     async with AsyncExitStack() as stack:
 
-        async def start():
+        async def start(tls=None):
             asked = []
 
             async def handle(request):
                 asked.append(request.path)
                 return await answer(request)
 
-            server = await stack.enter_async_context(RawTestServer(handle))
+            server = RawTestServer(handle)
+            await server.start_server(ssl=tls)
+            stack.push_async_callback(server.close)
             return f"127.0.0.1:{server.port}", asked
 
         yield start
@@ -128,3 +137,82 @@ async def test_failures_name_their_cause(serve, path, timeout, cause):
 async def test_the_users_own_url_needs_no_rule_and_keeps_its_status(serve):
     address, _ = await serve()
     assert await get_text(f"http://{address}/go?to=/down", timeout=30) == (503, "back soon")
+
+
+# Through a proxy
+
+
+@pytest.fixture(params=[HttpProxy, SocksProxy])
+def proxy(request, serve, monkeypatch):
+    with request.param(login=("me", "p@ss")) as proxy:
+        set_proxies(monkeypatch, ALL_PROXY=proxy.url)
+        yield proxy
+
+
+@pytest.fixture
+def tls(tmp_path, monkeypatch):
+    """A server's context, with a trusted certificate for the name localhost and no address."""
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
+    names = "-subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), *names.split(), *files], check=True, capture_output=True)
+    trusting = ssl.create_default_context(cafile=certificate)
+    monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", trusting)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_a_proxy_is_no_way_around_the_guard(serve, proxy, host):
+    address, asked = await serve()
+    address = address.replace("127.0.0.1", host)
+    with pytest.raises(ToolError, match="private or local"):
+        await fetch(f"http://{address}/", [])
+    assert (asked, proxy.targets) == ([], [])
+
+    assert await fetch(f"http://{address}/", [address]) == "hello"
+    assert proxy.targets == [address]
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_proxy_is_given_the_address_that_was_checked(
+    serve, proxy, tls, scheme, monkeypatch
+):
+    monkeypatch.setattr("wakeful.tools.fetch.is_public", lambda address: address == "127.0.0.1")
+    address, _ = await serve(tls if scheme == "https" else None)
+    by_name = address.replace("127.0.0.1", "localhost")
+    assert await fetch(f"{scheme}://{by_name}/host", []) == by_name
+    assert proxy.targets == [address]
+
+
+async def test_a_certificate_is_checked_through_a_proxy(serve, proxy, tls):
+    address, asked = await serve(tls)
+    with pytest.raises(ToolError, match="certificate"):
+        await fetch(f"https://{address}/", [address])
+    assert (asked, proxy.targets) == ([], [address])
+
+
+async def test_a_name_that_only_the_proxy_can_look_up_needs_a_rule(serve, proxy, monkeypatch):
+    look_up = socket.getaddrinfo
+
+    def only_loopback(host, *rest, **options):
+        if host != "127.0.0.1":
+            raise socket.gaierror
+        return look_up(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+    address = (await serve())[0].replace("127.0.0.1", "wiki.test")
+    with pytest.raises(ToolError, match=rf"cannot be looked up here.*'fetch\({address}\)'"):
+        await fetch(f"http://{address}/", [])
+    assert await fetch(f"http://{address}/", [address]) == "hello"
+    assert proxy.targets == [address]
+
+
+async def test_each_redirect_of_a_watch_chooses_its_own_proxy(serve, proxy, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.0/8")
+    address, _ = await serve()
+    by_name = address.replace("127.0.0.1", "localhost")
+    assert await get_text(f"http://{address}/go?to=http://{by_name}/", timeout=30) == (200, "hello")
+    assert proxy.targets == [by_name]

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from wakeful.cli.common import FAILED, FINISHED, open_runtime, show, show_json
+from typing import Annotated
+
+import typer
+
+from wakeful.cli.common import FAILED, FINISHED, note, open_runtime, show, show_json
 from wakeful.cli.flags import AsJson, Name
 from wakeful.core.errors import StoreError
 from wakeful.runtime.upkeep.doctor import Finding
 
 _STYLES = {"ok": None, "warning": "yellow", "problem": "red"}
+
+_Live = Annotated[
+    bool,
+    typer.Option(
+        "--live", help="Also have each model call a tool, and send each destination a test report."
+    ),
+]
 
 
 async def why(name: Name, as_json: AsJson = False) -> None:
@@ -20,14 +31,14 @@ async def why(name: Name, as_json: AsJson = False) -> None:
         show(found.text)
 
 
-async def doctor(as_json: AsJson = False) -> int:
+async def doctor(live: _Live = False, as_json: AsJson = False) -> int:
     """Check the store, workers, keys, destinations, and all that is overdue or waits.
 
-    It contacts no model or destination. The exit code is 1 if there is a problem.
+    Without --live it contacts no model or destination. The exit code is 1 if there is a problem.
     """
     try:
-        async with open_runtime(looking=True) as runtime:
-            findings = await runtime.doctor()
+        async with open_runtime(looking=not live) as runtime:
+            findings = await runtime.doctor(live=live, announce=note)
     except StoreError as error:
         findings = [Finding("store", "problem", str(error))]
     if as_json:

@@ -27,7 +27,9 @@ def configured() -> dict[str, str]:
     """Return the proxies that are set, unchecked, under the keys `http`, `https` and `all`."""
     from urllib.request import getproxies
 
-    return {key: value for key, value in getproxies().items() if key in ("http", "https", "all")}
+    found = getproxies()
+    keys = () if found.get("no") == "*" else ("http", "https", "all")
+    return {key: found[key] for key in keys if key in found}
 
 
 def proxy_for(url: str) -> Proxy | None:

@@ -68,7 +68,7 @@ class Outbox:
         store = self._host.store
         try:
             if send := await store.write(lambda tx: _lease(tx, row)):
-                error = await self._deliver(sender, send)
+                error = await self.deliver(sender, send.destination, send.report)
                 await store.write(lambda tx: self._record(tx, send, error))
         except Exception as error:  # the row is still there, and its lease will lapse
             log.error("Sending to %s failed: %s", mask(destination), describe_error(error))
@@ -77,8 +77,10 @@ class Outbox:
             self._sending.discard(destination)
             self.wanted.set()
 
-    async def _deliver(self, sender: Sender, send: Send) -> NotSent | Refused | None:
-        destination, report = send.destination, send.report
+    async def deliver(
+        self, sender: Sender, destination: str, report: Report
+    ) -> NotSent | Refused | None:
+        """Make one attempt, storing nothing. Return the error, or None if the report arrived."""
         try:
             if destination.startswith(FUNCTION_PREFIX):
                 function = self._host.catalog.functions[destination.removeprefix(FUNCTION_PREFIX)]

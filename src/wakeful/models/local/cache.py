@@ -14,7 +14,6 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from wakeful.core.errors import ModelError, UsageError, describe_error
-from wakeful.core.proxies import configured
 from wakeful.models.local.names import Source, choose_files
 from wakeful.models.local.news import Advanced, Note, tell
 
@@ -52,10 +51,9 @@ def _fetch(source: Source, folder: Path) -> None:
     """The folder appears by one rename, so what is in the cache is always whole."""
     from huggingface_hub import close_session, list_repo_files
 
-    if configured():  # otherwise a client that the application gave the hub stays in place
-        from wakeful.models.local.hub_client import use_proxy_rule
+    from wakeful.models.local.hub_client import use_proxy_rule
 
-        use_proxy_rule()
+    use_proxy_rule()
     scratch = Path(f"{folder}.partial")
     shutil.rmtree(scratch, ignore_errors=True)  # left by a process that was killed
     downloads, finished = scratch / "downloads", scratch / "finished"

@@ -10,7 +10,7 @@ from wakeful.core.proxies import Proxy, httpx_options, proxy_for
 
 
 def use_proxy_rule() -> None:
-    """Replace the hub's client, for the whole process, with one that differs only in transport."""
+    """Replace the hub's client in this process, which is the local model's server."""
     set_client_factory(
         lambda: httpx2.Client(
             transport=_Transport(),

@@ -1,4 +1,4 @@
-"""Is anything wrong? It looks at the store and at this process's settings, and contacts nothing."""
+"""Check the store and this process's settings. Only `live_checks.py` contacts anything."""
 
 from __future__ import annotations
 
@@ -11,31 +11,39 @@ from typing import Literal
 
 from msgspec import Struct
 
+from wakeful.core.clock import to_datetime
 from wakeful.core.errors import StoreError, UsageError
+from wakeful.core.proxies import configured, proxy_problems
 from wakeful.core.settings import env_file_names
 from wakeful.core.text import mask, some
 from wakeful.core.threads import in_thread
 from wakeful.models.base import ModelSpec
+from wakeful.models.profiles import retired
+from wakeful.models.resolve import default_model, key_variable, missing_key
+from wakeful.models.vendors import VENDORS, same_host
+from wakeful.routines.settle import FUNCTION_PREFIX
 from wakeful.routines.state import Routine
+from wakeful.runtime.destinations import check_destination, variables_in
 from wakeful.runtime.host import Host
 from wakeful.runtime.housekeeping import can_run, live_routines, live_workers, overdue
+from wakeful.runtime.outbox import DOOR_PREFIX
 from wakeful.store import approvals, files, outbox, routines
 from wakeful.store.query import Tx
 from wakeful.store.sqlite import Sqlite
 from wakeful.store.workers import WorkerInfo
 
-_NAMED = 5  # counting the rest would make a health probe dear in an outage
+_NAMED = 5  # overdue routines to name; counting them all would slow a health probe in an outage
 
 
 class Finding(Struct, frozen=True):
-    check: str  # store, workers, keys, destinations, overdue, dead_letters, approvals or routines
+    check: str  # such as store, keys or live_model; docs/operations.md lists them
     level: Literal["ok", "warning", "problem"]
     text: str
     fix: str | None = None  # a command
 
 
 async def health(host: Host) -> list[str]:
-    """What is wrong, cheaply enough for a probe every few seconds. Empty is healthy."""
+    """Return what is wrong, or an empty list. It is cheap enough to call every few seconds."""
     try:
         found = await host.store.read(_overdue)
     except StoreError as error:
@@ -43,23 +51,27 @@ async def health(host: Host) -> list[str]:
     return [] if found.level == "ok" else [found.text]
 
 
-async def doctor(host: Host) -> list[Finding]:
+async def doctor(host: Host) -> tuple[list[Finding], Census | None]:
+    """Return the findings, and the routines that were counted if the store could be read."""
     findings = await _store(host)
     try:
-        census = _Census(await host.store.read(lambda tx: live_workers(tx, host.settings.lease)))
+        census = Census(await host.store.read(lambda tx: live_workers(tx, host.settings.lease)))
         async for routine in live_routines(host):
             census.count(routine)
         waiting = await host.store.read(lambda tx: [_overdue(tx), _outbox(tx), _approvals(tx)])
     except StoreError as error:
-        return [*findings, Finding("store", "problem", str(error))]
+        return [*findings, Finding("store", "problem", str(error))], None
     findings += _workers(census)
     findings += _keys(host, census)
+    findings += _retired_models(host, census)
+    findings += _proxies()
     findings += _destinations(host, census)
-    return [*findings, *waiting, *_routines(census)]
+    findings += [*waiting, *_routines(census)]
+    return findings, census
 
 
-class _Census:
-    """The names of the live routines, by what they have in common."""
+class Census:
+    """The names of the unfinished routines, grouped by model, destination and trouble."""
 
     def __init__(self, workers: list[WorkerInfo]) -> None:
         self.workers = workers
@@ -68,9 +80,20 @@ class _Census:
         self.by_model: defaultdict[ModelSpec, list[str]] = defaultdict(list)
         self.by_destination: defaultdict[str | None, list[str]] = defaultdict(list)
         self.by_trouble: defaultdict[str, list[str]] = defaultdict(list)
+        # These three also cover routines that an error or a limit paused, which may be resumed.
+        self.models_in_use: defaultdict[ModelSpec, list[str]] = defaultdict(list)
+        self.destinations_in_use: dict[str, None] = {}
+        self.outside: list[str] = []  # those that an outside agent answers
 
     def count(self, routine: Routine) -> None:
         spec, state = routine.spec, routine.state
+        models = dict.fromkeys(spec.agent.models)
+        if state.status == "active" or state.reason not in ("external_pause", routines.DAMAGED):
+            for model in models:
+                self.models_in_use[model].append(spec.name)
+            self.destinations_in_use |= dict.fromkeys(spec.notify)
+            if spec.agent.exec or spec.agent.acp:
+                self.outside.append(spec.name)
         if state.status != "active":
             self.paused += 1
             if state.reason != "external_pause":
@@ -78,9 +101,8 @@ class _Census:
                 self.by_trouble[trouble].append(spec.name)
             return
         self.active += 1
-        for model in {spec.agent.model, spec.agent.judge_model}:
-            if model:
-                self.by_model[model].append(spec.name)
+        for model in models:
+            self.by_model[model].append(spec.name)
         for destination in spec.notify or [None]:
             self.by_destination[destination].append(spec.name)
         if not (spec.notify or spec.replica or spec.kind == "follow_up"):
@@ -114,7 +136,7 @@ def _file(path: Path) -> Iterator[Finding]:
         yield Finding("store", "problem", text, f"chmod 600 {shlex.join(exposed)}")
 
 
-def _workers(census: _Census) -> Iterator[Finding]:
+def _workers(census: Census) -> Iterator[Finding]:
     for worker in census.workers:
         only = f", only for {worker.conversation}" if worker.conversation else ""
         where = f"process {worker.pid} on {worker.host}, {worker.driver} driver{only}"
@@ -127,9 +149,7 @@ def _workers(census: _Census) -> Iterator[Finding]:
         yield Finding("workers", "ok", "No worker is running, and no routine needs one.")
 
 
-def _keys(host: Host, census: _Census) -> Iterator[Finding]:
-    from wakeful.models.resolve import default_model, key_variable, missing_key
-
+def _keys(host: Host, census: Census) -> Iterator[Finding]:
     if not census.by_model:
         yield Finding("keys", "ok", "No active routine needs a key from this environment.")
         if not (census.active or host.catalog.given or host.settings.model):
@@ -151,11 +171,30 @@ def _keys(host: Host, census: _Census) -> Iterator[Finding]:
             yield Finding("keys", "ok", f"{model.name} needs no key from Wakeful.")
 
 
-def _destinations(host: Host, census: _Census) -> Iterator[Finding]:
-    from wakeful.routines.settle import FUNCTION_PREFIX
-    from wakeful.runtime.destinations import check_destination, variables_in
-    from wakeful.runtime.outbox import DOOR_PREFIX
+def _retired_models(host: Host, census: Census) -> Iterator[Finding]:
+    settings, today = host.settings, to_datetime(host.clock.now()).date()
+    for model, names in census.models_in_use.items():
+        if not (sentence := retired(model, today)):
+            continue
+        text = f"{sentence} Pinned to it: {some(names)}. Change each with `wakeful edit`."
+        vendor = VENDORS.get(model.name.partition(":")[0])
+        if vendor and model.base_url and not same_host(model.base_url, vendor.base_url):
+            yield Finding("models", "warning", f"{text} {mask(model.base_url)} may still serve it.")
+        else:
+            yield Finding("models", "problem", text)
+    for name in dict.fromkeys([settings.model, *settings.fallback, settings.judge_model]):
+        if name and (sentence := retired(name, today)):
+            yield Finding("models", "warning", f"{sentence} The settings give it to new routines.")
 
+
+def _proxies() -> Iterator[Finding]:
+    if problems := proxy_problems():
+        yield from (Finding("proxy", "problem", text) for text in problems)
+    elif configured():
+        yield Finding("proxy", "ok", "Requests use the proxy that is set, unless NO_PROXY matches.")
+
+
+def _destinations(host: Host, census: Census) -> Iterator[Finding]:
     every = dict.fromkeys([*host.settings.notify, *filter(None, census.by_destination)])
     sound, needed = [], set()
     for url in every:
@@ -171,7 +210,7 @@ def _destinations(host: Host, census: _Census) -> Iterator[Finding]:
             sound.append(mask(url))
             needed |= variables_in(url)
     if sound:
-        yield _set("destinations", host, needed, f"Well formed, though not tried: {some(sound)}.")
+        yield _set("destinations", host, needed, f"Well formed: {some(sound)}.")
     if silent := census.by_destination[None]:
         text = f"No destination, so reports go only to the log: {some(silent)}."
         name = census.to_give_a_destination
@@ -180,7 +219,8 @@ def _destinations(host: Host, census: _Census) -> Iterator[Finding]:
         yield Finding("destinations", "ok", "None is set, and no routine needs one.")
 
 
-def _unset(check: str, host: Host, census: _Census, text: str) -> Finding:
+def _unset(check: str, host: Host, census: Census, text: str) -> Finding:
+    """Return the finding for a variable that this process lacks."""
     text += f" Put it in {host.settings.home / 'env'}."
     if census.workers:
         return Finding(check, "warning", f"{text} The worker that is running may have it.")
@@ -188,10 +228,11 @@ def _unset(check: str, host: Host, census: _Census, text: str) -> Finding:
 
 
 def _set(check: str, host: Host, variables: set[str], text: str) -> Finding:
-    if fleeting := sorted(variables - env_file_names(host.settings.home)):
+    """Return the finding for variables that are set: a warning unless the `env` file has them."""
+    if only_here := sorted(variables - env_file_names(host.settings.home)):
         file = host.settings.home / "env"
-        text += f" A worker started elsewhere will lack {some(fleeting)} unless {file} has it."
-    return Finding(check, "warning" if fleeting else "ok", text)
+        text += f" A worker started elsewhere will lack {some(only_here)} unless {file} has it."
+    return Finding(check, "warning" if only_here else "ok", text)
 
 
 def _overdue(tx: Tx) -> Finding:
@@ -221,7 +262,7 @@ def _approvals(tx: Tx) -> Finding:
     return Finding("approvals", "ok", "No approval is waiting.")
 
 
-def _routines(census: _Census) -> Iterator[Finding]:
+def _routines(census: Census) -> Iterator[Finding]:
     yield Finding("routines", "ok", f"{census.active:,} active, {census.paused:,} paused.")
     troubles: list[tuple[str, Literal["warning", "problem"], str]] = [
         (routines.DAMAGED, "problem", "Damaged"),

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -121,11 +122,23 @@ class Operations(ABC):
 
         return await why(self._host, name)
 
-    async def doctor(self) -> list[Finding]:
-        """Check the store, workers, keys, destinations and all that waits. It reads everything."""
+    async def doctor(
+        self, *, live: bool = False, announce: Callable[[str], object] | None = None
+    ) -> list[Finding]:
+        """Check the store, workers, keys, destinations and all that waits. It reads everything.
+
+        Args:
+            live: Also have each model in use call a tool, and send each destination a test report.
+            announce: Is told what `live` will spend and send, before anything is contacted.
+        """
         from wakeful.runtime.upkeep.doctor import doctor
 
-        return await doctor(self._host)
+        findings, census = await doctor(self._host)
+        if live and census:
+            from wakeful.runtime.upkeep.live_checks import live_checks
+
+            findings += await live_checks(self._host, census, announce)
+        return findings
 
     async def health(self) -> list[str]:
         """What is wrong, cheaply enough for a health probe. Empty is healthy."""
