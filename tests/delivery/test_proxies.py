@@ -1,4 +1,4 @@
-"""Every kind of request follows the same proxy variables. All servers and proxies are on loopback."""
+"""Every kind of request follows the same proxy variables. Everything here is on loopback."""
 
 import asyncio
 import logging
