@@ -103,7 +103,7 @@ def test_routines_pinned_to_a_retired_model_are_named():
     wakeful("heartbeat", "--name", "old", "--model", "openai:gpt-5", "--detach", env=key)
     judged = ("--model", "ollama:x", "--judge-model", "openai:gpt-5", "--until", "done")
     wakeful("loop", "1h", "go", "--name", "judged", *judged, "--detach", env=key)
-    wakeful("heartbeat", "--name", "new", "--detach", env=key)
+    wakeful("heartbeat", "--name", "new", "--model", "openai:mock", "--detach", env=key)
     ((level, text),) = findings("models")
     assert level == "problem"
     assert "openai:gpt-5 was retired on 2026-12-11: use" in text

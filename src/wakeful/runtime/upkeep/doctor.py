@@ -191,7 +191,7 @@ def _proxies() -> Iterator[Finding]:
     if problems := proxy_problems():
         yield from (Finding("proxy", "problem", text) for text in problems)
     elif configured():
-        yield Finding("proxy", "ok", "Requests use the proxy that is set, unless NO_PROXY matches.")
+        yield Finding("proxy", "ok", "A proxy is set, and its URL is well formed.")
 
 
 def _destinations(host: Host, census: Census) -> Iterator[Finding]:
