@@ -54,17 +54,17 @@ def parse_proxy(key: str, value: str) -> Proxy:
     url = f"{scheme.lower()}://{rest.strip()}"
     try:
         parts = urlsplit(url)
-        port = parts.port
+        is_valid = parts.hostname and parts.port != 0 and not parts.path.strip("/")
     except ValueError:
-        parts = port = None
-    if not parts or not parts.hostname or port == 0 or " " in url or parts.path.strip("/"):
+        is_valid = False
+    if not is_valid or " " in url:
         raise UsageError(f"{source} is not a proxy's URL. Write it like http://HOST:PORT.")
     if parts.scheme not in _SCHEMES:
         raise UsageError(
             f"{source} starts with {parts.scheme}://, which cannot be used. "
             "Write socks5h:// for a SOCKS 5 proxy, or http:// for an HTTP proxy."
         )
-    default_port = ":1080" if parts.scheme.startswith("socks") and port is None else ""
+    default_port = ":1080" if parts.scheme.startswith("socks") and not parts.port else ""
     return Proxy(f"{parts.scheme}://{parts.netloc}{default_port}", source)
 
 
