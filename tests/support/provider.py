@@ -1,6 +1,7 @@
 """A scripted model provider on a loopback port, in a thread of its own.
 
-It speaks Chat Completions over real HTTP, to async tests and to child processes alike:
+It speaks Chat Completions, Responses or Messages, whichever the path asks for, over real HTTP, to
+async tests and to child processes alike. `strict.py` adds what the real vendors refuse.
 
     with Provider([Say(calls=[("read_file", {"path": "a"})]), "It is live."]) as provider:
         monkeypatch.setenv("OPENAI_BASE_URL", provider.url)  # for a child: env=provider.env()
@@ -46,6 +47,36 @@ def delta(finish=None, **fields):
     return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
 
 
+def block(index, start, *deltas):
+    """The events of one content block in Anthropic's protocol."""
+    return [
+        {"type": "content_block_start", "index": index, "content_block": start},
+        *({"type": "content_block_delta", "index": index, "delta": each} for each in deltas),
+        {"type": "content_block_stop", "index": index},
+    ]
+
+
+def stop(reason, **usage):
+    """The last events of a response in Anthropic's protocol."""
+    ending = {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}
+    return [ending, {"type": "message_stop"}]
+
+
+def item_done(index, **item):
+    """A finished item in the Responses protocol."""
+    return {"type": "response.output_item.done", "output_index": index, "item": item}
+
+
+def ending(kind="completed", **response):
+    """The last event of a response in the Responses protocol."""
+    return {"type": f"response.{kind}", "response": response}
+
+
+def endpoint_of(path):
+    """The last word of a request's path: "completions", "responses" or "messages"."""
+    return path.partition("?")[0].rpartition("/")[2]
+
+
 @dataclass
 class Say:
     text: str | Sequence[str] = ""
@@ -55,25 +86,85 @@ class Say:
     finish: str | None = None  # by default "tool_calls" or "stop"
     gap: float = 0.0
     then: str = "end"  # or "break", or "hang"
+    signature: str = ""  # of the reasoning; on Chat Completions, Gemini's of the first call
 
-    def raw(self):
+    def raw(self, path=""):
+        protocol = {"messages": self._messages, "responses": self._responses}
+        events, last = protocol.get(endpoint_of(path), self._chat)()
+        body = [sse(event) for event in events]
+        return Raw(body, gap=self.gap, then=self.then, ending=sse(*last))
+
+    def _pieces(self):
+        return [each for each in ([self.text] if isinstance(self.text, str) else self.text) if each]
+
+    def _calls(self):
+        for name, arguments in self.calls:
+            text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+            yield f"call_{next(_call_numbers)}", name, text
+
+    def _counts(self):
+        return dict(zip(("input_tokens", "output_tokens"), self.usage or (0, 0), strict=True))
+
+    def _messages(self):
+        blocks = []
+        if self.reasoning:
+            thought = {"type": "thinking_delta", "thinking": self.reasoning}
+            signed = {"type": "signature_delta", "signature": self.signature or "signed"}
+            blocks.append(({"type": "thinking", "thinking": ""}, [thought, signed]))
+        if pieces := [{"type": "text_delta", "text": piece} for piece in self._pieces()]:
+            blocks.append(({"type": "text", "text": ""}, pieces))
+        for call_id, name, text in self._calls():
+            start = {"type": "tool_use", "id": call_id, "name": name, "input": {}}
+            blocks.append((start, [{"type": "input_json_delta", "partial_json": text}]))
+        events = [{"type": "message_start", "message": {"usage": self._counts()}}]
+        for index, (start, deltas) in enumerate(blocks):
+            events += block(index, start, *deltas)
+        usual = "tool_use" if self.calls else "end_turn"
+        return events, stop("max_tokens" if self.finish == "length" else usual)
+
+    def _responses(self):
+        items = []
+        if self.reasoning:
+            blob = {"encrypted_content": self.signature} if self.signature else {}
+            items.append({"type": "reasoning", "summary": [], **blob})
+        if self._pieces():
+            content = [{"type": "output_text", "text": "".join(self._pieces())}]
+            items.append({"type": "message", "role": "assistant", "content": content})
+        for call_id, name, text in self._calls():
+            call = {"call_id": call_id, "name": name, "arguments": text}
+            items.append({"type": "function_call", **call})
+        events = []
+        for index, item in enumerate(items):
+            item["id"] = f"{item['type']}_{next(_call_numbers)}"
+            at = {"output_index": index}
+            if item["type"] == "message":
+                opened = {**item, "content": []}
+                events.append({"type": "response.output_item.added", **at, "item": opened})
+                kind = "response.output_text.delta"
+                events += [{"type": kind, **at, "delta": piece} for piece in self._pieces()]
+            events.append(item_done(index, **item))
+        if self.finish == "length":
+            why = {"reason": "max_output_tokens"}
+            return events, [ending("incomplete", usage=self._counts(), incomplete_details=why)]
+        return events, [ending(usage=self._counts())]
+
+    def _chat(self):
         events = [delta(role="assistant")]
         events += [delta(reasoning_content=self.reasoning)] if self.reasoning else []
-        pieces = [self.text] if isinstance(self.text, str) else self.text
-        events += [delta(content=piece) for piece in pieces if piece]
-        for index, (name, arguments) in enumerate(self.calls):
-            text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-            call = {"index": index, "id": f"call_{next(_call_numbers)}", "type": "function"}
+        events += [delta(content=piece) for piece in self._pieces()]
+        for index, (call_id, name, text) in enumerate(self._calls()):
+            call = {"index": index, "id": call_id, "type": "function"}
+            if self.signature and index == 0:
+                call["extra_content"] = {"google": {"thought_signature": self.signature}}
             events += [
                 delta(tool_calls=[{**call, "function": {"name": name, "arguments": ""}}]),
                 delta(tool_calls=[{"index": index, "function": {"arguments": text}}]),
             ]
-        ending = [delta(self.finish or ("tool_calls" if self.calls else "stop"))]
+        last = [delta(self.finish or ("tool_calls" if self.calls else "stop"))]
         if self.usage:
             counts = dict(zip(("prompt_tokens", "completion_tokens"), self.usage, strict=True))
-            ending.append({"choices": [], "usage": {**counts, "total_tokens": sum(self.usage)}})
-        body = [sse(event) for event in events]
-        return Raw(body, gap=self.gap, then=self.then, ending=sse(*ending, "[DONE]"))
+            last.append({"choices": [], "usage": {**counts, "total_tokens": sum(self.usage)}})
+        return events, [*last, "[DONE]"]
 
 
 @dataclass
@@ -83,7 +174,7 @@ class Refuse:
     code: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
 
-    def raw(self):
+    def raw(self, path=""):
         body = json.dumps({"error": {"message": self.message, "code": self.code}}).encode()
         return Raw([body], self.status, {"Content-Type": "application/json", **self.headers})
 
@@ -97,12 +188,12 @@ class Raw:
     then: str = "end"
     ending: bytes = b""  # what follows the break or the hang
 
-    def raw(self):
+    def raw(self, path=""):
         return self
 
 
 class Provider:
-    def __init__(self, script=()):
+    def __init__(self, script=(), port=0):
         self.script = script if callable(script) else list(script)
         self.requests, self.headers, self.paths = [], [], []
         self.connections = 0
@@ -110,7 +201,7 @@ class Provider:
         self._released = threading.Event()
         self._closed = threading.Event()
         self._changed = threading.Condition()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.provider = self
         self.root = f"http://127.0.0.1:{self._server.server_port}"  # for ANTHROPIC_BASE_URL
         self.url = f"{self.root}/v1"
@@ -144,13 +235,16 @@ class Provider:
             self.headers.append(headers)
             self.requests.append(body)
             self._changed.notify_all()
+        return self._answer(number, path, headers, body).raw(path)
+
+    def _answer(self, number, path, headers, body):
         if callable(self.script):
             reply = self.script(body)
         elif number < len(self.script):
             reply = self.script[number]
         else:
             reply = Refuse(400, f"The script has no reply for request {number + 1}.")
-        return (Say(reply) if isinstance(reply, str) else reply).raw()
+        return Say(reply) if isinstance(reply, str) else reply
 
 
 class _Server(ThreadingHTTPServer):

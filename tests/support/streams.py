@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.protocols import endpoint
-from tests.support.provider import sse
+from tests.support.provider import block, ending, item_done, sse, stop  # noqa: F401
 from wakeful.core.errors import ModelError
 from wakeful.core.messages import UserMessage
 from wakeful.models.base import Request
@@ -39,28 +39,3 @@ def decode_bytes(name, pieces):
 
 def decode(name, *events):
     return decode_bytes(name, [sse(*events)])
-
-
-def block(index, start, *deltas):
-    """The events of one content block in Anthropic's protocol."""
-    return [
-        {"type": "content_block_start", "index": index, "content_block": start},
-        *({"type": "content_block_delta", "index": index, "delta": each} for each in deltas),
-        {"type": "content_block_stop", "index": index},
-    ]
-
-
-def stop(reason, **usage):
-    """The last events of a response in Anthropic's protocol."""
-    ending = {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}
-    return [ending, {"type": "message_stop"}]
-
-
-def item_done(index, **item):
-    """A finished item in the Responses protocol."""
-    return {"type": "response.output_item.done", "output_index": index, "item": item}
-
-
-def ending(kind="completed", **response):
-    """The last event of a response in the Responses protocol."""
-    return {"type": f"response.{kind}", "response": response}
