@@ -30,7 +30,7 @@ async def open_orders(ctx: ToolContext) -> list[dict]:
 
 
 agent = Agent(
-    os.environ.get("WAKEFUL_MODEL", "openai:gpt-5"),
+    os.environ.get("WAKEFUL_MODEL", "openai"),
     instructions="You look after one customer's orders. Speak up only if one is late or stuck.",
     tools=[open_orders, "memory"],
 )

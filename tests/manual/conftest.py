@@ -2,12 +2,12 @@ import socket
 
 import pytest
 
-from tests.support.provider import Provider
 from tests.support.runtimes import verdict
+from tests.support.strict import StrictProvider
 
 
 def _answer(request):
-    is_judge = '"verdict"' in str(request["messages"][0]["content"])
+    is_judge = '"verdict"' in request.get("instructions", "")
     return verdict("done") if is_judge else "The deploy is live."
 
 
@@ -37,8 +37,8 @@ def desk(home, tmp_path, monkeypatch):
     monkeypatch.setattr(socket.socket, "listen", listening)
     monkeypatch.setattr(socket.socket, "connect", connecting)
     monkeypatch.setattr(socket, "getaddrinfo", looking_up)
-    with Provider(_answer) as provider:
+    with StrictProvider(_answer) as provider:
         monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
-        monkeypatch.setenv("WAKEFUL_MODEL", "openai:gpt-5")
+        monkeypatch.setenv("WAKEFUL_MODEL", "openai")
         yield tmp_path
     assert not strays

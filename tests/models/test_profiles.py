@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, timedelta
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -117,6 +118,14 @@ def test_no_default_model_has_a_retirement_date(prefix):
     model = VENDORS[prefix].default_model.rpartition("/")[2]
     for maker in ("openai", "anthropic", "gemini_api"):
         assert model not in vendor_rules.deprecations(maker)
+
+
+def test_no_example_names_a_model_that_has_a_retirement_date():
+    root = Path(__file__).parents[2]
+    patterns = ("README.md", "docs/*.md", "examples/**/*.py", "src/**/*.py", "src/**/*.html")
+    for file in (file for pattern in patterns for file in root.glob(pattern)):
+        for name in re.findall(r"\b(?:openai[a-z-]*|anthropic):[\w.-]*\w", file.read_text()):
+            assert retired(name, date.max) is None, file
 
 
 def test_a_retired_model_is_named_with_its_successor_from_the_day_it_retires():

@@ -89,6 +89,7 @@ def test_a_key_alone_gives_a_default_model_with_a_known_price(monkeypatch, prefi
     assert name.startswith(f"{prefix}:")
     assert (key_variable(name), missing_key(name)) == (variable, None)
     assert open_model(name).price.output > 0
+    assert pin_model(prefix) == pin_model(name)  # a provider alone means that model
 
 
 def test_with_no_key_the_default_is_local_or_a_list_of_ways_to_get_one(monkeypatch):

@@ -192,7 +192,9 @@ class Server(Toolset):
         pass
 
 
-@pytest.mark.parametrize("model", ["openai", "anthropic", "gemini", "pydantic-ai:openai:gpt-5.2"])
+@pytest.mark.parametrize(
+    "model", ["openai", "anthropic", "gemini", "pydantic-ai:openai-chat:gpt-5.2"]
+)
 async def test_awkward_mcp_tools_are_fitted_and_still_run(provider, caplog, model):
     either = [{"properties": {key: {"type": "array"}}, "required": [key]} for key in ("id", "url")]
     plain = {"type": "object", "properties": {}}

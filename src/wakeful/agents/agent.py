@@ -36,7 +36,7 @@ class Agent(BaseAgent):
     """A model with instructions, tools and policies. One agent serves any number of turns at once.
 
     Args:
-        model: A name such as `openai:gpt-5`, or a `Model`.
+        model: `PROVIDER:MODEL`, a provider such as `openai` for its default model, or a `Model`.
         fallback: Models to try, in order, when `model` is overloaded, down, out of quota or
             credit, or retired.
         instructions: The system prompt.

@@ -32,7 +32,7 @@ def to_model(
         silence = None if timeout is None else to_seconds(timeout, "model_timeout")
         return open_model(pin_model(model, price=price), silence=silence)
     if not isinstance(model, Model):
-        raise UsageError(f"{model!r} is not a model. Name one, like 'openai:gpt-5'.")
+        raise UsageError(f"{model!r} is not a model. Name one, like 'openai'.")
     if price is not None or timeout is not None:
         setting = "price" if price else "time-out"
         raise UsageError(f"A {setting} goes with a model's name. A Model object has its own.")

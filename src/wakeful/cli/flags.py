@@ -86,7 +86,7 @@ CONVERSATION = FlagGroup(Flag("-c --conversation ID", "The conversation to go on
 AGENT = FlagGroup(
     *_under(
         "Agent",
-        ("--model MODEL", "Such as openai:gpt-5, ollama:qwen3 or local."),
+        ("--model MODEL", "PROVIDER or PROVIDER:MODEL, such as openai, ollama:qwen3 or local."),
         ("--fallback MODEL", "Try this model when those before it fail. Repeatable.", "several"),
         ("--instructions TEXT", "The system prompt."),
         ("--effort LEVEL", "How hard the model reasons: low, medium, high and so on."),

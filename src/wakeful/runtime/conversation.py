@@ -129,7 +129,7 @@ class Conversation:
     async def switch_model(self, model: str | None) -> None:
         """None goes back to the agent's own."""
         if model is not None and not (isinstance(model, str) and model.strip()):
-            raise UsageError(f"Name a model, like 'openai:gpt-5', not {model!r}.")
+            raise UsageError(f"Name a model, like 'openai', not {model!r}.")
         profile = await self._profile("model")
         spec = None if model is None else creation.pin(self._host.settings, model)
         chosen = self._host.catalog.model(spec) if spec else profile.model

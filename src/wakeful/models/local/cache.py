@@ -15,17 +15,17 @@ from platformdirs import user_cache_path
 
 from wakeful.core.errors import ModelError, UsageError, describe_error
 from wakeful.models.local.names import Source, choose_files
-from wakeful.models.local.news import Advanced, Note, tell
+from wakeful.models.local.status import Advanced, Note, write_status
 
 _ROOM_TO_CONVERT = 1.6  # the checkpoint, and beside it a copy of a little over half its size
 _STARTER_NOTE = (
     "SmolLM2 is a starter: it needs no key, but it is small and makes mistakes. For real work,"
-    " name a stronger model, such as --model local:Qwen/Qwen3-8B-GGUF or --model openai:gpt-5."
+    " name a stronger model, such as --model local:Qwen/Qwen3-8B-GGUF or --model openai."
 )
 
 
 def cached_file(source: Source) -> Path:
-    """The model's GGUF file, or its first part. Only the first call uses the network."""
+    """Return the model's GGUF file, or its first part. Only the first call uses the network."""
     name = "--".join(filter(None, [*source.repo.split("/"), source.quant])).lower()
     folder = user_cache_path("wakeful") / "models" / name
     if not any(folder.glob("*.gguf")):
@@ -42,13 +42,13 @@ def _locked(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            tell(Note("Waiting for another process, which is fetching the same model."))
+            write_status(Note("Waiting for another process, which is fetching the same model."))
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
 def _fetch(source: Source, folder: Path) -> None:
-    """The folder appears by one rename, so what is in the cache is always whole."""
+    """Download into a scratch folder and rename it, so the cache never holds a partial model."""
     from huggingface_hub import close_session, list_repo_files
 
     from wakeful.models.local.hub_client import use_proxy_rule
@@ -64,7 +64,7 @@ def _fetch(source: Source, folder: Path) -> None:
 
             _download(source.repo, CHECKPOINT_FILES, downloads, room=_ROOM_TO_CONVERT)
             convert(downloads, finished / "model.gguf", _Meter("Converting it to GGUF").reach)
-            tell(Note(_STARTER_NOTE))
+            write_status(Note(_STARTER_NOTE))
         else:
             files = choose_files(source, list_repo_files(source.repo))
             _download(source.repo, files, downloads)
@@ -102,7 +102,7 @@ def _download(repo: str, files: Sequence[str], folder: Path, room: float = 1.0) 
 
 
 class _Meter:
-    """Tells each whole percent of one piece of work once."""
+    """Reports each whole percent of one piece of work once."""
 
     def __init__(self, work: str) -> None:
         self._work, self._told = work, -1
@@ -111,7 +111,7 @@ class _Meter:
         percent = min(int(100 * done / max(total, 1)), 100)
         if percent > self._told:
             self._told = percent
-            tell(Advanced(self._work, percent))
+            write_status(Advanced(self._work, percent))
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from typing import Any
 from wakeful.models.base import Chunk, Model, ModelSpec, Price, Request
 from wakeful.models.chat_request import ChatBuilder
 from wakeful.models.local.names import parse_source
-from wakeful.models.local.news import Ready
 from wakeful.models.local.server import serving
+from wakeful.models.local.status import Ready
 from wakeful.models.openai import ChatModel
 from wakeful.models.vendors import Endpoint
 

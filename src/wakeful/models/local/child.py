@@ -21,7 +21,7 @@ import msgspec
 from wakeful.core.errors import Failure, ModelError, UsageError, describe_error
 from wakeful.models.local.cache import cached_file
 from wakeful.models.local.names import Source, parse_source
-from wakeful.models.local.news import Failed, Ready, tell
+from wakeful.models.local.status import Failed, Ready, write_status
 
 _ERRORS_ONLY = 1
 
@@ -38,7 +38,7 @@ def _serve(source: Source) -> None:
     except RuntimeError as error:
         raise ModelError("fatal", f"llama.cpp cannot load {file}") from error
     address = server.listening_address
-    tell(Ready(f"{address}/v1", key, _granted_window(address, key)))
+    write_status(Ready(f"{address}/v1", key, _granted_window(address, key)))
     threading.Event().wait()
 
 
@@ -84,11 +84,11 @@ def main(name: str) -> None:
     except KeyboardInterrupt:
         os._exit(0)  # llama.cpp's destructor would first finish the batch that it is computing
     except ModelError as error:
-        tell(Failed(error.failure))
+        write_status(Failed(error.failure))
     except UsageError as error:
-        tell(Failed(Failure("fatal", str(error))))
+        write_status(Failed(Failure("fatal", str(error))))
     except Exception as error:
-        tell(Failed(Failure("error", f"Cannot start {name}: {describe_error(error)}")))
+        write_status(Failed(Failure("error", f"Cannot start {name}: {describe_error(error)}")))
     os._exit(1)
 
 

@@ -13,7 +13,7 @@ _EXTRA = ("xllamacpp", "huggingface_hub", "gguf", "safetensors", "ml_dtypes")
 
 
 def local_model(spec: ModelSpec, silence: float | None = None) -> Model:
-    """Nothing is fetched or started until the first call."""
+    """Return the model. Nothing is fetched or started until the first call."""
     from wakeful.models.local.chat import LocalModel
 
     _check_installed(spec.name)
@@ -25,7 +25,7 @@ def local_installed() -> bool:
 
 
 def pin_local(name: str) -> str:
-    """The name in a form that means the same model from any working directory."""
+    """Return the name in a form that means the same model from any working directory."""
     file = parse_source(name).file
     return f"local:{os.path.abspath(os.path.expanduser(file))}" if file else name
 

@@ -31,7 +31,7 @@ class Source(Struct, frozen=True):
 
     @property
     def context_window(self) -> int:
-        """The most to ask for: llama.cpp sets memory aside for the whole window when it loads."""
+        """The window to ask for. llama.cpp allocates memory for all of it when it loads."""
         return 8192 if self.is_smollm2 else 16384
 
 
@@ -54,7 +54,7 @@ def parse_source(name: str) -> Source:
 
 
 def choose_files(source: Source, files: Iterable[str]) -> list[str]:
-    """The GGUF file of a repository that the name asks for, or all its parts if it is split."""
+    """Return the GGUF file that the name asks for, or all its parts if it is split."""
     models: dict[str, list[str]] = {}
     for file in sorted(files):
         if file.endswith(".gguf") and "mmproj" not in file.lower():  # that is an image encoder

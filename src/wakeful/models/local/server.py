@@ -19,7 +19,7 @@ from concurrent.futures import Future
 from wakeful.core.clock import RealWork
 from wakeful.core.errors import Failure, ModelError
 from wakeful.models.local.names import Source, parse_source
-from wakeful.models.local.news import Display, Failed, Ready, read_news
+from wakeful.models.local.status import Display, Failed, Ready, read_status
 
 _log = logging.getLogger("wakeful")
 _LLAMA_ERROR = re.compile(r"[\d.]+ E (?:[\w ]+: +)?(.+)")
@@ -30,7 +30,7 @@ _servers_lock = threading.Lock()
 
 
 async def serving(name: str) -> Ready:
-    """Where the model answers. Starts its server if none runs, fetching the model if need be.
+    """Return the address of the model's server. Start it, and fetch the model, if need be.
 
     Cancelling ends the wait but not the start: a download cannot be resumed, and one that takes
     longer than a turn may would otherwise never finish.
@@ -77,17 +77,17 @@ class _Server:
                 self.started.set_result(failure)
 
     def _read_to_end(self) -> Failure:
-        """Pass on what the child tells, and return why it ended."""
+        """Relay the child's status lines, and return why it ended."""
         assert self._child.stdout
         display, failure, cause = Display(), None, ""
         for line in self._child.stdout:
-            news = read_news(line)
-            if isinstance(news, Ready):
-                self.started.set_result(news)
-            elif isinstance(news, Failed):
-                failure = news.failure
-            elif news:
-                display.show(news)
+            status = read_status(line)
+            if isinstance(status, Ready):
+                self.started.set_result(status)
+            elif isinstance(status, Failed):
+                failure = status.failure
+            elif status:
+                display.show(status)
             else:
                 text = line.decode(errors="replace").strip()
                 _log.debug("%s: %s", self._name, text)

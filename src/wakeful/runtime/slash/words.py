@@ -45,7 +45,7 @@ _ONE = "status | pause | resume | stop"
 _SEVERAL = "list | pause NAME | resume NAME | stop NAME | stop all"
 _USAGE = {
     "help": ["/help [COMMAND]"],
-    "model": ["/model [NAME | default]", "/model openai:gpt-5"],
+    "model": ["/model [NAME | default]", "/model openai"],
     "effort": ["/effort [none | minimal | low | medium | high | xhigh | max | default]"],
     "loop": [
         "/loop [INTERVAL] PROMPT [--times N] [--until CONDITION]",

@@ -1,4 +1,4 @@
-"""What a local model's server tells its parent, one JSON line each, and how a person sees it."""
+"""The status lines that a local model's server writes to its parent, and their display."""
 
 from __future__ import annotations
 
@@ -33,22 +33,22 @@ class Failed(Struct, frozen=True, tag=True):
     failure: Failure
 
 
-News = Note | Advanced | Ready | Failed
+Status = Note | Advanced | Ready | Failed
 
 
-def tell(news: News) -> None:
+def write_status(status: Status) -> None:
     # llama.cpp logs to the same pipe from a thread of its own, and may be in the middle of a line.
-    sys.stdout.buffer.write(b"\n%s\n" % msgspec.json.encode(news))
+    sys.stdout.buffer.write(b"\n%s\n" % msgspec.json.encode(status))
     sys.stdout.buffer.flush()
 
 
-def read_news(line: bytes) -> News | None:
-    """None for a line that llama.cpp or another library wrote."""
+def read_status(line: bytes) -> Status | None:
+    """Return the status, or None for a line that llama.cpp or another library wrote."""
     try:
-        news: News = msgspec.json.decode(line, type=News)
+        status: Status = msgspec.json.decode(line, type=Status)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
-    return news
+    return status
 
 
 class Display:
@@ -58,25 +58,25 @@ class Display:
         self._bar: Progress | None = None
         self._shown: tuple[str, int] | None = None
 
-    def show(self, news: Note | Advanced) -> None:
-        if isinstance(news, Note):
-            print(news.text, file=sys.stderr)
+    def show(self, status: Note | Advanced) -> None:
+        if isinstance(status, Note):
+            print(status.text, file=sys.stderr)
         elif sys.stderr.isatty():
-            self._draw(news)
-        elif self._shown != (quarter := (news.work, news.percent // 25)):
+            self._draw(status)
+        elif self._shown != (quarter := (status.work, status.percent // 25)):
             self._shown = quarter
-            print(f"{news.work}: {news.percent}%", file=sys.stderr)
+            print(f"{status.work}: {status.percent}%", file=sys.stderr)
 
-    def _draw(self, news: Advanced) -> None:
+    def _draw(self, status: Advanced) -> None:
         from rich.console import Console
         from rich.progress import Progress
 
         if self._bar is None:
             self._bar = Progress(console=Console(stderr=True), redirect_stdout=False)
-            self._bar.add_task(news.work)
+            self._bar.add_task(status.work)
             self._bar.start()
-        self._bar.update(self._bar.task_ids[0], completed=news.percent)
-        if news.percent == 100:
+        self._bar.update(self._bar.task_ids[0], completed=status.percent)
+        if status.percent == 100:
             self.close()
 
     def close(self) -> None:
