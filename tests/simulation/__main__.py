@@ -23,7 +23,9 @@ def main():
         action="store_true",
         help="replay a short storm with a kill before, and then after, each of its commits",
     )
-    parser.add_argument("--sabotage", choices=("fencing", "journal"), help="it must then fail")
+    parser.add_argument(
+        "--sabotage", choices=("fencing", "journal", "parking"), help="it must then fail"
+    )
     options = parser.parse_args()
 
     gc.set_threshold(50_000)
@@ -82,6 +84,8 @@ def _sabotage(part):
     """Break what a promise rests on, to show that the checks would notice."""
     if part == "fencing":
         return patch("wakeful.store.conversations.fence", lambda tx, claim: None)
+    if part == "parking":
+        return patch("wakeful.routines.transitions.retry", lambda *arguments: None)
     if part == "journal":
         from wakeful.store.turns import set_checkpoint
 

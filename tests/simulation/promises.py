@@ -1,4 +1,4 @@
-"""The seven promises, checked against what the world saw and what the public API shows.
+"""The promises, checked against what the world saw and what the public API shows.
 
 Each check yields a line for each breach, starting with the number of the promise.
 """
@@ -10,7 +10,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tests.simulation.people import NAMES, POOL, POOL_TOKENS, ROOM
-from tests.simulation.world import PRICE
 from wakeful import AssistantMessage, ToolResult, UserMessage
 
 _PROVISIONAL = ("running", "waiting", "awaiting_approval")
@@ -54,6 +53,7 @@ def at_rest(story, seen):
         _budgets_hold,
         _policy_holds,
         _stops_hold,
+        _trouble_costs_only_time,
     )
     return [problem for check in checks for problem in check(story, seen)]
 
@@ -289,14 +289,14 @@ def _budgets_hold(story, seen):
     for name, preset in story.people.presets.items():
         bills = [bill for bill in story.world.bills if bill.agent == name]
         for budget, amount in (
-            (preset.token_budget, lambda usage: usage.total_tokens / 1000),
-            (preset.cost_budget, PRICE.cost),
+            (preset.token_budget, lambda bill: bill.usage.total_tokens / 1000),
+            (preset.cost_budget, lambda bill: bill.usd),
         ):
             limit, _, period = (budget or "inf").partition("/")
             spent = Counter()
             for bill in bills:
                 if not (period and bill.delayed):
-                    spent[period and bill.wall_time // 3600] += amount(bill.usage)
+                    spent[period and bill.wall_time // 3600] += amount(bill)
             if (most := max(spent.values(), default=0)) > float(limit.rstrip("k")) + 1e-9:
                 yield f"6: {name} was billed {most} under a budget of {budget}"
         routine = seen.routines.get(name)
@@ -332,3 +332,33 @@ def _stops_hold(story, seen):
             heard_by = max(stop.acknowledged_at, effect.thawed_at) + 1
             if effect.context.routine == stop.target and effect.at > heard_by:
                 yield f"6: {effect.mark} ran after {stop.target} was stopped"
+
+
+# 9. Provider trouble costs time, not work
+
+
+def _trouble_costs_only_time(story, seen):
+    """A tick may fail for trouble only if a call met some after the tick's grace was over."""
+    started = {}
+    for at, events in story.machine.events:
+        for event in events:
+            if event.type == "tick_started":
+                started.setdefault(event.turn, at)
+            if event.type != "tick_ended" or event.routine not in seen.routines:
+                continue
+            story.world.counts["parked_ticks"] += event.outcome == "waiting"
+            if event.outcome != "failed" or event.reason not in (
+                "transient",
+                "unreachable",
+                "wait",
+            ):
+                continue
+            story.world.counts["failures_after_grace"] += 1
+            tick = next((t for t in seen.ticks[event.routine] if t.number == event.tick), None)
+            if tick is None:  # its routine was removed, and added again
+                continue
+            met = [wall for when, wall in story.world.troubles if started[event.turn] <= when <= at]
+            times = [tick.started_at.timestamp(), *met]
+            only_chance = seen.routines[event.routine].kind in ("at", "follow_up", "job", "goal")
+            if (lasted := max(times) - min(times)) < (86400 if only_chance else 120) - 0.01:
+                yield f"9: {event.routine} {event.tick} failed for trouble of {lasted:.0f} s"

@@ -12,7 +12,7 @@ from tests.simulation import machine, promises
 from tests.simulation.machine import LEASE, PROCESS, Machine, Process
 from tests.simulation.people import NAMES, POOL, POOL_TOKENS, People
 from tests.simulation.timeline import Stuck, Timeline, WallClock, numbered_hash
-from tests.simulation.world import PRICE, World, sink
+from tests.simulation.world import FALLBACK, MODELS, PRICE, World, sink
 from wakeful import StoreError
 from wakeful.core.codec import plain
 from wakeful.runtime.creation import prepare
@@ -110,6 +110,7 @@ class Story:
         machine.odds, machine.planned, self.storm_commits = {}, {}, machine.commits
         machine.before_commit = lambda process: None
         self.world.trouble = self.world.offline_until = self.world.sink_down_until = 0
+        self.world.overloaded_until.clear()
 
     def _race(self, process):
         """Commands also come between one commit of a busy worker and its next."""
@@ -133,6 +134,9 @@ class Story:
             process.shut_down()
         elif what == "outage":
             self.world.offline_until = now + random.uniform(5, 150)
+        elif what == "overload":
+            for model in random.sample((*MODELS, FALLBACK), random.randint(1, 3)):
+                self.world.overloaded_until[model] = now + random.uniform(5, 240)
         elif what == "sink_outage":
             self.world.sink_down_until = now + random.uniform(5, 100)
         else:
@@ -257,6 +261,7 @@ _HAPPENINGS = {
     "stall": 1.5,
     "shutdown": 1,
     "outage": 1.5,
+    "overload": 2,
     "sink_outage": 1,
     "jump_forward": 0.7,
     "jump_back": 0.4,

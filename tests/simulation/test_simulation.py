@@ -27,11 +27,16 @@ def test_the_promises_hold_through_random_faults(first):
         "failed_write",
         "jump_back",
         "effects",
+        "overload",
+        "fallback_calls",
+        "parked_ticks",
     ):
         assert re.search(rf"[1-9]\d+ {what}", output), output
 
 
-@pytest.mark.parametrize(("part", "promise"), [("fencing", "[1-4]"), ("journal", "3")])
+@pytest.mark.parametrize(
+    ("part", "promise"), [("fencing", "[1-4]"), ("journal", "3"), ("parking", "9")]
+)
 def test_a_broken_part_is_noticed_and_its_seed_fails_the_same_way_again(part, promise):
     code, output = simulate("--seeds", 200, "--sabotage", part)
     assert code == 1

@@ -25,7 +25,8 @@ from wakeful import (
 from wakeful.models.tokens import estimate_request
 from wakeful.testing import Call, Say, ScriptedModel
 
-PRICE = Price(10, 40)
+PRICE, FALLBACK_PRICE = Price(10, 40), Price(15, 50)
+MODELS, FALLBACK = ("one", "another"), "spare"
 PERSON, OUTSIDE = "person", "outside"  # the other agents are named after the routine they serve
 
 
@@ -40,6 +41,7 @@ class Effect(NamedTuple):
 class Bill(NamedTuple):
     agent: str
     usage: Usage
+    usd: float
     wall_time: float
     delayed: bool  # by a stall, so it may have been reserved in an earlier period
 
@@ -101,6 +103,8 @@ class World:
         self.random, self.clock, self.note = random, clock, note
         self.trouble = 0.0  # the odds that the provider, a tool or the sink fails
         self.offline_until = self.sink_down_until = 0.0
+        self.overloaded_until = defaultdict(float)  # by model
+        self.troubles = []  # when a call met provider trouble, on the monotonic and the wall clock
         self.effects, self.bills, self.received = [], [], []
         self.outside_runs = []
         self.shown = {}  # when the model first saw each call's result, by the call's id
@@ -109,16 +113,25 @@ class World:
         self._marks = itertools.count(1)
 
     def agents(self, names):
-        def agent(name):
-            model = ScriptedModel(
-                lambda request: self._answer(name, request),
-                name=self.random.choice(("one", "another")),
-                price=PRICE,
+        def model(agent, name, price):
+            return ScriptedModel(
+                lambda request: self._answer(agent, name, price, request),
+                name=name,
+                price=price,
                 max_output=300,
                 context_window=self.random.choice((1500, 128_000)),
                 clock=self.clock,
             )
-            return Agent(model, tools=_TOOLS, policy=_ASK, retries=1, stop=[_TIME_LIMIT])
+
+        def agent(name):
+            return Agent(
+                model(name, self.random.choice(MODELS), PRICE),
+                fallback=[model(name, FALLBACK, FALLBACK_PRICE)] * (self.random.random() < 0.4),
+                tools=_TOOLS,
+                policy=_ASK,
+                retries=1,
+                stop=[_TIME_LIMIT],
+            )
 
         return {name: agent(name) for name in (*names, PERSON)} | {OUTSIDE: self._outside}
 
@@ -153,7 +166,7 @@ class World:
     async def _outside(self, prompt: str, context: ToolContext):
         await _alive()
         if self.clock.monotonic() < self.offline_until:
-            raise ConnectionError("The network is down.")
+            raise self._met(ConnectionError("The network is down."))
         is_repair = "Fix the cause" in prompt
         self.outside_runs.append((context.routine, context.tick, is_repair))
         await self._take_a_while()
@@ -161,26 +174,35 @@ class World:
             raise RuntimeError("The outside agent failed.")
         return self.mark("news")
 
-    async def _answer(self, agent, request):
+    async def _answer(self, agent, model, price, request):
         process = await _alive()
         now = self.clock.monotonic()
         self._read(request)
         if now < self.offline_until:
-            return ModelError("unreachable", "The network is down.", refused=True)
+            return self._met(ModelError("unreachable", "The network is down.", refused=True))
+        if now < self.overloaded_until[model]:
+            return self._met(ModelError("transient", "It is overloaded.", refused=True))
         if self._unlucky():
-            return self.random.choice(_REFUSALS)()
+            refusal = self.random.choice(_REFUSALS)()
+            return self._met(refusal) if refusal.failure.is_trouble else refusal
         output = self.random.randint(1, request.max_output or 300)
         usage = Usage(estimate_request(request), output)
-        self.bills.append(Bill(agent, usage, self.clock.now(), now < process.thaws_at + 1))
+        delayed = now < process.thaws_at + 1
+        self.bills.append(Bill(agent, usage, price.cost(usage), self.clock.now(), delayed))
+        self.counts["fallback_calls"] += model == FALLBACK
         text, calls = self._compose(request)
         self.note(f"{process.name} hears {agent}: {text!r} {[c.name + c.arguments for c in calls]}")
-        error = ModelError("transient", "The stream broke.") if self._unlucky() else None
+        error = self._met(ModelError("transient", "The stream broke.")) if self._unlucky() else None
         delay = self.random.choice((0.5, 2, 8))
         hang = self._unlucky(0.2)
         if hang and request.purpose == "judge":
             # It is outside the turn's time limit, and its own is longer than the calm.
             return Say(delay=_SILENCE, error=ModelError("transient", "The stream fell silent."))
         return Say(text, calls=calls, usage=usage, delay=delay, error=error, hang=hang)
+
+    def _met(self, trouble):
+        self.troubles.append((self.clock.monotonic(), self.clock.now()))
+        return trouble
 
     def _read(self, request):
         """A real provider refuses a history in which a call lacks its one result."""
@@ -250,5 +272,7 @@ _REFUSALS = [
     *[lambda: ModelError("wait", "The quota is used up.", retry_after=100, refused=True)] * 2,
     lambda: ModelError("overflow", "The request is too long.", refused=True),
     lambda: ModelError("error", "The request is bad.", refused=True),
-    lambda: ModelError("fatal", "The key is refused.", refused=True),
+    lambda: ModelError("fatal", "The key is refused.", refused=True, cause="key"),
+    lambda: ModelError("fatal", "The credit is used up.", refused=True, cause="credit"),
+    lambda: ModelError("transient", "Slow down.", refused=True, cause="rate_limit"),
 ]

@@ -22,6 +22,7 @@ from wakeful.agents.profile import Observer, Profile
 from wakeful.agents.stop_rules import StopRules, StopSpec
 from wakeful.agents.stream import TurnStream
 from wakeful.agents.telemetry import telemetry_observer
+from wakeful.agents.traffic import Routing, Traffic
 from wakeful.agents.turn import CompactionTurn, Turn
 from wakeful.core.clock import Clock
 from wakeful.core.durations import Duration
@@ -102,6 +103,7 @@ class Agent(BaseAgent):
             auto_continue=auto_continue,
             compact_at=compact_at,
         )
+        self._traffic = Traffic(Clock())  # for turns outside a runtime
         self._blocks: list[Hold] = []  # one for each `async with` that is open
         self._runtime_hold: Hold | None = None
         self._telemetry: Observer | None = None  # for calls outside any turn
@@ -185,11 +187,13 @@ class Agent(BaseAgent):
         data: Mapping[str, Any] | None,
         clock: Clock | None,
     ) -> Turn:
+        traffic = Traffic(clock) if clock else self._traffic
         setup = TurnSetup(
             history=history,
             journal=_NoJournal(),
             emit=emit,
-            clock=clock or Clock(),
+            clock=traffic.clock,
+            routing=Routing(traffic),
             context=ToolContext(scope=scope, data=data or {}),
         )
         return Turn(self.profile, setup)

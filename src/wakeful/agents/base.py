@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from wakeful.agents.traffic import Routing
 from wakeful.core.clock import Clock
 from wakeful.core.errors import Failure
 from wakeful.core.events import Emit, Event, TurnOutcome
@@ -80,6 +81,7 @@ class TurnSetup:
     may_act: bool = True  # False denies all but `read` and `internal`, whatever else is allowed
     model: Model | None = None  # instead of the agent's own
     effort: str | None = None
+    routing: Routing | None = None  # by default the turn shares nothing with others
 
 
 class BaseTurn(ABC):
@@ -113,7 +115,8 @@ class BaseAgent(ABC):
     @property
     def account(self) -> str | None:
         """What its quota belongs to, if that can be known."""
-        return self.model.account if self.model else None
+        chain = (self.model, *self.fallback) if self.model else ()
+        return "+".join(each.account for each in chain) or None
 
     @property
     def models(self) -> list[Model]:

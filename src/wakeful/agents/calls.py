@@ -1,12 +1,12 @@
-"""One model call: its attempts, the waits between them, and the events that they give."""
+"""One model call: its attempts and fallbacks, the waits between them, and their events."""
 
 from __future__ import annotations
 
 import logging
-import random
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from msgspec import Struct
@@ -14,10 +14,12 @@ from msgspec.structs import replace
 
 from wakeful.agents.mending import mend_stream
 from wakeful.agents.progress import Progress
+from wakeful.agents.traffic import Routing, Traffic
+from wakeful.core.backoff import backoff
 from wakeful.core.clock import Clock
 from wakeful.core.codec import new_id
 from wakeful.core.durations import format_duration
-from wakeful.core.errors import ModelError, WakefulError, describe_error
+from wakeful.core.errors import Failure, ModelError, WakefulError, describe_error
 from wakeful.core.events import (
     Emit,
     ModelCallEnded,
@@ -40,6 +42,8 @@ from wakeful.models.base import (
 from wakeful.models.tokens import estimate_request, estimate_tokens
 
 RETRIES = 5
+_RETRIES_BEFORE_FALLBACK = 2
+_PATIENCE, _PATIENCE_BEFORE_FALLBACK = 30.0, 2.0  # for a call's place in its account's queue
 _FIRST_DELAY, _LONGEST_DELAY = 0.2, 30.0
 _LONGEST_WAIT = 60.0  # a longer one is not worth holding a worker for
 
@@ -61,31 +65,85 @@ class EarlyStart(Protocol):
         """The response that made the calls offered so far is discarded."""
 
 
-async def ask(model: Model, request: Request, *, emit: Emit, clock: Clock) -> Answered:
-    """One call without tools, for its text."""
+async def ask(
+    model: Model,
+    request: Request,
+    *,
+    emit: Emit,
+    clock: Clock,
+    fallback: Sequence[Model] = (),
+    routing: Routing | None = None,
+) -> Answered:
+    """Make one call without tools, and return its text."""
     total = Progress()
-    reply = await Caller(emit, clock, RETRIES, total.spend).call(lambda: model, request)
+    caller = Caller(emit, clock, RETRIES, total.spend, routing or Routing(Traffic(clock)))
+    reply = await caller.call(lambda: [model, *fallback], request)
     return Answered(reply.message.text, total.usage, total.cost_usd)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Caller:
     emit: Emit
     clock: Clock
     retries: int
     spend: Callable[[Usage, float | None], None]  # told of every attempt that used tokens
+    routing: Routing
+    trouble: Failure | None = field(default=None, init=False)  # met since the last reply
 
     async def call(
-        self, model: Callable[[], Model], request: Request, early: EarlyStart | None = None
+        self,
+        chain: Callable[[], Sequence[Model]],
+        request: Request,
+        early: EarlyStart | None = None,
     ) -> Reply:
-        """Try until there is a whole reply, or raise the `ModelError` that ended the trying.
+        """Return the first whole reply from a model or its fallbacks, or raise `ModelError`.
 
-        `model` is asked at each attempt, since a failing model is the one that people switch from.
+        `chain` is asked at each attempt, since a failing model is the one that people switch from.
         """
+        traffic, models = self.routing.traffic, chain()
+        order = [models.index(each) for each in traffic.in_order(models)]
+        errors: list[ModelError] = []
+        for place in order:
+
+            def model(place: int = place) -> Model:
+                return chain()[place]
+
+            try:
+                reply = await self._retry(model, request, early, is_last=place == order[-1])
+            except ModelError as error:
+                failure = error.failure
+                if failure.is_trouble or failure.cause in ("credit", "model"):
+                    traffic.gave_up(model(), failure)
+                elif place == 0 and not errors:
+                    raise
+                errors.append(error)
+            else:
+                self.trouble = None
+                traffic.answered(model())
+                cause = traffic.failure_of(models[0]) if place else None
+                self.routing.on_reply(model().name, request.purpose, cause)
+                return reply
+        raise min(errors, key=_time_to_mend)
+
+    async def _retry(
+        self,
+        model: Callable[[], Model],
+        request: Request,
+        early: EarlyStart | None,
+        *,
+        is_last: bool,
+    ) -> Reply:
+        """Try one model of the chain until it replies, or its retries are used up."""
+        traffic = self.routing.traffic
+        retries = self.retries if is_last else min(self.retries, _RETRIES_BEFORE_FALLBACK)
         attempt = 1
         while True:
+            if self.routing.queues:
+                self.trouble = traffic.holding_back(model()) or self.trouble
+                await traffic.admit(model(), _PATIENCE if is_last else _PATIENCE_BEFORE_FALLBACK)
+            called, started = model(), self.clock.monotonic()
             try:
-                return await self._attempt(model(), request, attempt, early)
+                return await self._attempt(called, request, attempt, early)
             except ModelError as error:
                 if early:
                     await early.withdraw()
@@ -95,9 +153,13 @@ class Caller:
                 if (wait := failure.retry_after or 0) > _LONGEST_WAIT:
                     message = f"{failure.message} It asks for a wait of {format_duration(wait)}."
                     raise ModelError("wait", message, retry_after=wait) from error
-                if attempt > self.retries:
+                self.trouble = failure
+                if error.refused:
+                    traffic.refused(called, failure, started)
+                if attempt > retries or (not is_last and wait > _PATIENCE_BEFORE_FALLBACK):
                     raise
-            delay = max(_backoff(attempt), wait)
+            own = backoff(attempt, first=_FIRST_DELAY, longest=_LONGEST_DELAY, jitter=0.25)
+            delay = max(own, wait)
             self.emit(RetryScheduled(attempt, delay, failure.message))
             await self.clock.sleep(delay)
             attempt += 1
@@ -142,9 +204,11 @@ class Caller:
         return Reply(message, reply.usage, reply.finish)
 
 
-def _backoff(attempt: int) -> float:
-    doubled = _FIRST_DELAY * 2.0 ** min(attempt - 1, 16)
-    return min(doubled * random.uniform(1, 1.25), _LONGEST_DELAY)
+def _time_to_mend(error: ModelError) -> tuple[int, float]:
+    """Rank a chain's failures, so that the one raised is the one that passes soonest."""
+    failure = error.failure
+    rank = {"transient": 0, "unreachable": 0, "wait": 1, "overflow": 2}.get(failure.kind, 3)
+    return rank, (failure.retry_after or math.inf) if failure.kind == "wait" else 0
 
 
 async def _stream(

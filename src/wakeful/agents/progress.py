@@ -94,6 +94,11 @@ class Stopwatch:
         self._progress.elapsed = self._clock.monotonic() - self._origin
         return self._progress.elapsed
 
+    def rewind(self, elapsed: float) -> None:
+        """Go back to an earlier reading, so that the time since then does not count."""
+        self._progress.elapsed = elapsed
+        self.start()
+
     def checkpoint(self) -> str:
         self.read()
         return encode(self._progress)

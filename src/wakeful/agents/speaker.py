@@ -6,6 +6,8 @@ from wakeful.agents.calls import Caller, EarlyStart
 from wakeful.agents.compaction import Gauge, Plan, check_fits, plan_compaction
 from wakeful.agents.interrupts import Interrupt
 from wakeful.agents.state import TurnState
+from wakeful.agents.stops import Timeout
+from wakeful.agents.traffic import Routing, Traffic
 from wakeful.core.errors import ModelError, describe_error
 from wakeful.core.events import CompactionEnded, CompactionStarted, UsageUpdated
 from wakeful.core.messages import Usage
@@ -21,12 +23,15 @@ class Speaker:
         self._profile, self._setup, self._emit = state.profile, state.setup, state.emit
         self._toolbox, self._history, self._progress = state.toolbox, state.history, state.progress
         self._interruptible = state.interruptible
-        self._caller = Caller(state.emit, state.setup.clock, state.profile.retries, self._spend)
+        self._stopwatch, clock = state.stopwatch, state.setup.clock
+        routing = state.setup.routing or Routing(Traffic(clock))
+        self._caller = Caller(state.emit, clock, state.profile.retries, self._spend, routing)
         self.effort = state.setup.effort or state.profile.effort
         self.use(state.setup.model or state.profile.model)
 
     def use(self, model: Model) -> None:
-        self._model, self._metered = model, self._setup.meter(model)
+        self._model = model
+        self._chain = [self._setup.meter(each) for each in (model, *self._profile.fallback)]
         self._gauge = Gauge(self._profile.compact_at)
         self._real_window: int | None = None  # as far as an overflow has shown it
 
@@ -127,8 +132,20 @@ class Speaker:
         return await self._call(request, early)
 
     async def _call(self, request: Request, early: EarlyStart | None = None) -> Reply:
-        async with self._interruptible:
-            return await self._caller.call(lambda: self._metered, request, early)
+        """Call the model. A turn that parks is not charged the time lost to provider trouble."""
+        caller, before = self._caller, self._stopwatch.read()
+        try:
+            async with self._interruptible:
+                return await caller.call(lambda: self._chain, request, early)
+        except Interrupt as interrupt:
+            if not (caller.routing.parks and caller.trouble and interrupt.reason == Timeout.reason):
+                raise
+            self._stopwatch.rewind(before)
+            raise ModelError.of(caller.trouble) from None
+        except ModelError as error:
+            if caller.routing.parks and error.failure.is_trouble:
+                self._stopwatch.rewind(before)
+            raise
 
     def _spend(self, last: Usage, cost_usd: float | None) -> None:
         total = self._progress

@@ -51,7 +51,7 @@ def refuse_in_tick() -> None:
 
 async def warn_if_no_worker(runtime: Runtime, conversation: str | None = None) -> None:
     """For a command that leaves work in the store. A foreground command works on only its own."""
-    from wakeful.runtime.housekeeping import live_workers
+    from wakeful.runtime.peers import live_workers
     from wakeful.runtime.runtime import host_of
 
     host = host_of(runtime)

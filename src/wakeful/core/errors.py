@@ -65,6 +65,11 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     retry_after: float | None = None
     cause: FailureCause | None = None
 
+    @property
+    def is_trouble(self) -> bool:
+        """Whether the provider or the network is at fault, so that a later try may succeed."""
+        return self.kind in ("transient", "unreachable", "wait")
+
 
 class ModelError(WakefulError):
     """One attempt at a model call failed.
@@ -88,6 +93,12 @@ class ModelError(WakefulError):
         super().__init__(message)
         self.failure = Failure(kind, message, retry_after, cause)
         self.refused = refused
+
+    @classmethod
+    def of(cls, failure: Failure) -> ModelError:
+        """Return an earlier failure as the error of a call that was not sent."""
+        kind, message, wait = failure.kind, failure.message, failure.retry_after
+        return cls(kind, message, retry_after=wait, refused=True, cause=failure.cause)
 
 
 def describe_error(error: BaseException) -> str:

@@ -21,7 +21,7 @@ from wakeful.gateway.mcp_tools import INSTRUCTIONS, MOST_TICKS, USUAL_TICKS, des
 from wakeful.routines.state import Routine
 from wakeful.runtime import guests, steering
 from wakeful.runtime.host import Host
-from wakeful.runtime.housekeeping import live_workers
+from wakeful.runtime.peers import live_workers
 from wakeful.runtime.runtime import Runtime, host_of
 from wakeful.runtime.upkeep.why import why
 from wakeful.runtime.views import TickInfo, routine_info

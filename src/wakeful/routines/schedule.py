@@ -15,6 +15,7 @@ from wakeful.routines.times import first_occurrence, local_date, local_time, occ
 
 _SHORTEST_GRACE = 120.0
 _LONGEST_GRACE = 7200.0
+_ONLY_CHANCE_GRACE = 86400.0
 _HOURS = re.compile(r"([0-9]{1,2}):([0-5][0-9]) ?- ?([0-9]{1,2}):([0-5][0-9])")
 _DAY_MINUTES = 24 * 60
 
@@ -85,11 +86,18 @@ def _shifts(schedule: Schedule, at: float) -> bool:
 
 
 def grace(schedule: Schedule, at: float) -> float:
-    """How late the slot at `at` may still run."""
+    """Return how late the slot at `at` may run, and how long its tick waits for a provider."""
+    if schedule.grace is None and schedule.mode in ("once", "continuous"):
+        return _ONLY_CHANCE_GRACE  # no later slot will make up for this one
+    return overdue_after(schedule, at)
+
+
+def overdue_after(schedule: Schedule, at: float) -> float:
+    """Return how long after `at` a routine that has not succeeded is overdue."""
     if schedule.grace is not None:
         return schedule.grace
     if schedule.mode == "once":
-        return _LONGEST_GRACE  # no later slot will make up for this one
+        return _LONGEST_GRACE
     return min(max((period(schedule, at) or 0) / 2, _SHORTEST_GRACE), _LONGEST_GRACE)
 
 

@@ -7,15 +7,16 @@ from typing import Literal
 from msgspec import Struct
 
 from wakeful.agents.base import TurnResult
+from wakeful.core.errors import Failure
 from wakeful.routines.budgets import Balance
 from wakeful.routines.replies import Verdict
-from wakeful.routines.schedule import grace
+from wakeful.routines.schedule import overdue_after
 from wakeful.routines.spec import ProbeResult, RoutineSpec
 
 Status = Literal["active", "paused", "done", "stopped"]
 TickOutcome = Literal[
     "running",
-    "waiting",  # for the network or a quota, to try the same slot again
+    "waiting",  # for the provider, the network or a quota, to try the same slot again
     "awaiting_approval",
     # The three above are provisional: the same row gets one of those below.
     "reported",
@@ -98,7 +99,7 @@ class Routine(Struct, frozen=True):
         if self.slot_at is None:
             return None
         since = self.state.failing_since or self.state.retry_at or self.slot_at
-        return since + grace(self.spec.schedule, since)
+        return since + overdue_after(self.spec.schedule, since)
 
 
 class Tick(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -123,6 +124,16 @@ class Tick(Struct, frozen=True, kw_only=True, omit_defaults=True):
     estimated: bool = False
 
 
+class Trouble(Struct, frozen=True, omit_defaults=True):
+    """A spell in which a tick's model calls fail. It ends when the turn makes another step."""
+
+    since: float
+    steps: int  # of the turn, when it began
+    waits: int = 0
+    last_try: bool = False  # the next try comes after the grace is over
+    refused_by: tuple[str, ...] = ()  # the workers whose key was refused
+
+
 class Declared(Struct, frozen=True, omit_defaults=True):
     """What the agent said through its `report` tool."""
 
@@ -145,6 +156,7 @@ class Findings(Struct, kw_only=True):
     verdict: Verdict | None = None
     judged: str | None = None  # the condition as the judge saw it, which may have changed since
     judge_error: str | None = None
+    judge_failure: Failure | None = None  # if the error was that of its call
     all_clear: bool = False
     evidence: tuple[str, ...] = ()
 

@@ -13,6 +13,7 @@ from wakeful.routines.state import Declared, Draft, Findings, Routine, State, Ti
 
 _DAY = 86400.0
 _REMEMBERED_REPORTS = 3
+_QUOTED_TASK = 2000
 
 
 def tell(
@@ -39,6 +40,9 @@ def tell(
         notices.append(Draft("notice", f"{spec.name} is failing. {reading.detail}"))
     elif reading.failed and not reading.is_fault:
         notices.append(Draft("notice", f"{spec.name} was interrupted. {reading.detail}"))
+    if notices and reading.failed and found.result.error and found.result.error.is_trouble:
+        task = f"Its task was: {clip(spec.prompt, _QUOTED_TASK)}"
+        notices[-1] = Draft("notice", f"{notices[-1].text}\n\n{task}")
     if reading.is_fault:
         state = replace(state, alerted=True, failure_told=True)
     return state, [*(Draft("result", text) for text in texts), *notices]

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from wakeful.core.backoff import backoff
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import ConflictError, UsageError
 from wakeful.core.text import clip, counted
@@ -19,7 +20,7 @@ from wakeful.routines.budgets import Balance
 from wakeful.routines.outcomes import Reading, claims_complete, messages, probes_agree, read_tick
 from wakeful.routines.prompts import condition
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.state import Change, Findings, Routine, State, Status, Tick
+from wakeful.routines.state import Change, Findings, Routine, State, Status, Tick, Trouble
 from wakeful.routines.telling import missed, recovery, tell
 from wakeful.routines.times import local_time
 
@@ -206,10 +207,20 @@ def unpark(state: State) -> State:
     return replace(state, retry_at=None)  # a network's fault stays in view while it is retried
 
 
-def retry_time(routine: Routine, tick: Tick, attempts: int, now: float) -> float | None:
-    """When to try an unreachable network again, or None once the slot's grace is over."""
-    deadline = tick.started_at + schedule.grace(routine.spec.schedule, tick.due_at)
-    return min(now + min(5 * 2.0 ** min(attempts, 10), 300), deadline) if now < deadline else None
+def grace_ends(routine: Routine, tick: Tick, trouble: Trouble) -> float:
+    """Return when the tick stops waiting. Work done before the trouble uses up no grace."""
+    return trouble.since + schedule.grace(routine.spec.schedule, tick.due_at)
+
+
+def retry(
+    routine: Routine, tick: Tick, trouble: Trouble, now: float
+) -> tuple[Trouble, float] | None:
+    """Return the trouble and the time of the next try; None if a try after the grace has failed."""
+    if trouble.last_try:
+        return None
+    deadline, waits = grace_ends(routine, tick, trouble), trouble.waits + 1
+    at = max(min(now + backoff(waits, first=5, longest=300), deadline), now)
+    return replace(trouble, waits=waits, last_try=at >= deadline), at
 
 
 def finish(routine: Routine, tick: Tick, found: Findings, now: float) -> Change:
@@ -275,7 +286,7 @@ def _go_on(routine: Routine, tick: Tick, reading: Reading, found: Findings, now:
     if spec.kind == "goal" and found.verdict and found.verdict.verdict == "wait":
         return wait(state, now, seconds=found.verdict.seconds, pid=found.verdict.pid)
     if spec.schedule.mode == "continuous" and reading.failed:
-        due += min(2.0 ** min(state.streak, 10), 300)
+        due += backoff(state.streak, first=2, longest=300)
     return replace(state, next_at=_later(state, due))
 
 

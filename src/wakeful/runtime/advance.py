@@ -29,8 +29,8 @@ from wakeful.routines.prompts import repair_prompt
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Findings, Routine, Tick
 from wakeful.routines.terms import Terms
-from wakeful.runtime import closing, gates, opening, records
-from wakeful.runtime.claiming import Claimed, claim
+from wakeful.runtime import closing, gates, opening, records, trouble
+from wakeful.runtime.claiming import Claimed, Declined, claim
 from wakeful.runtime.examining import examine
 from wakeful.runtime.gates import Looked
 from wakeful.runtime.host import Host, log
@@ -43,6 +43,8 @@ from wakeful.store.turns import OpenTurn
 
 Commit = Callable[[Tx], object] | None  # what is written as the lease is released
 
+_LEFT_TO_OTHERS = 2.0
+
 
 async def advance(host: Host, leases: Leases, conversation: str) -> float | None:
     """Do the conversation's next piece of work, if it is due. Gives the next wake time.
@@ -51,6 +53,9 @@ async def advance(host: Host, leases: Leases, conversation: str) -> float | None
     """
     try:
         claimed = await _claim(host, leases, conversation)
+        if isinstance(claimed, Declined):
+            await host.clock.sleep(_LEFT_TO_OTHERS)  # it is still due, and must not spin
+            return host.clock.now()
         if not isinstance(claimed, Claimed):
             return claimed
         async with leases.hold(claimed.claim, claimed.conversation.revision) as lease:
@@ -60,7 +65,9 @@ async def advance(host: Host, leases: Leases, conversation: str) -> float | None
         return host.clock.now()
 
 
-async def _claim(host: Host, leases: Leases, conversation: str) -> Claimed | float | None:
+async def _claim(
+    host: Host, leases: Leases, conversation: str
+) -> Claimed | Declined | float | None:
     claiming = asyncio.ensure_future(host.store.write(lambda tx: claim(host, tx, conversation)))
     try:
         return await asyncio.shield(claiming)
@@ -188,8 +195,11 @@ async def _persons_turn(running: Running) -> Commit:
 
 async def _tick(running: Running, spec: RoutineSpec) -> Commit:
     while True:
-        result = _with_first_try(await _answer(running, spec), running.turn.unchecked)
-        if result.held or (result.error and result.error.kind in ("wait", "unreachable")):
+        if unjudged := running.turn.unjudged:
+            result = unjudged.result
+        else:
+            result = _with_first_try(await _answer(running, spec), running.turn.unchecked)
+        if result.held or trouble.may_pass(result.error):
             return partial(_conclude, running, Findings(result=result))
         try:
             async with running.lease.cancellable():
@@ -253,13 +263,23 @@ def _conclude(running: Running, found: Findings, tx: Tx) -> None:
         found.result = replace(result, outcome="cancelled", reason=cancel, error=None, held=())
     elif result.held:
         return closing.await_approval(tx, turn, result, running.lease.host.settings.approval_expiry)
-    elif closing.try_later(tx, turn, result, running.account):
+    elif _may_resume(running, found, cancel) and closing.try_later(
+        running.lease.host, tx, turn, found, running.account
+    ):
         return None
     if unpriced := _charge_outside(tx, running, result):
         found.result = replace(result, outcome="failed", reason="fatal_error", error=unpriced)
     if running.agent and running.agent.outside:
         turns.leave_out(tx, turn.id)  # it is never shown its history
     return closing.close(tx, turn, found)
+
+
+def _may_resume(running: Running, found: Findings, cancel: str | None) -> bool:
+    """An outside agent starts from the top, so it runs again only if it could not begin."""
+    error = found.result.error
+    if error and running.agent and running.agent.outside:
+        return error.kind in ("wait", "unreachable")
+    return not cancel
 
 
 def _charge_outside(tx: Tx, running: Running, result: TurnResult) -> Failure | None:

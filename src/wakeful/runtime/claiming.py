@@ -11,7 +11,7 @@ from wakeful.core.events import ContextCleared
 from wakeful.routines import transitions
 from wakeful.routines.state import Findings, Routine
 from wakeful.routines.terms import Terms
-from wakeful.runtime import closing, gates, records
+from wakeful.runtime import closing, gates, records, trouble
 from wakeful.runtime.agenda import Work, next_work, reschedule
 from wakeful.runtime.host import Host
 from wakeful.store import conversations, inbox, ledger, routines, turns
@@ -27,7 +27,11 @@ class Claimed(NamedTuple):
     work: Work
 
 
-def claim(host: Host, tx: Tx, name: str) -> Claimed | float | None:
+class Declined:
+    """The work is due, and is left to another worker."""
+
+
+def claim(host: Host, tx: Tx, name: str) -> Claimed | Declined | float | None:
     """A lease and the work to do under it; or, with nothing to do here, the next wake time."""
     found = conversations.get(tx, name)
     if found is None:
@@ -39,6 +43,9 @@ def claim(host: Host, tx: Tx, name: str) -> Claimed | float | None:
     work = next_work(tx, name)
     if work is None or work.at > tx.now or not host.catalog.can(work.needs):
         return reschedule(tx, name)
+    if trouble.stands_aside(host, tx, work):
+        reschedule(tx, name)
+        return Declined()
     if _settled_at_once(host, tx, name, work):
         return reschedule(tx, name)
     routine = work.routine.spec.name if work.routine else None

@@ -11,18 +11,17 @@ from wakeful.core.events import ApprovalAnswered, ApprovalRequested, TurnEnded
 from wakeful.core.text import clip
 from wakeful.routines import transitions
 from wakeful.routines.outcomes import Reading, read_tick
-from wakeful.routines.state import Change, Draft, Findings, Routine, Tick
+from wakeful.routines.state import Change, Draft, Findings, Routine, Tick, Trouble
 from wakeful.routines.terms import Terms
-from wakeful.runtime import limits, records
+from wakeful.runtime import limits, records, trouble
 from wakeful.runtime.agenda import poke
+from wakeful.runtime.host import Host
 from wakeful.runtime.opening import person_terms
 from wakeful.store import approvals, conversations, inbox, ledger, routines, ticks, turns
 from wakeful.store.approvals import ApprovalStatus, StoredApproval
 from wakeful.store.outbox import WaitingCall
 from wakeful.store.query import Tx
 from wakeful.store.turns import StoredTurn
-
-_USUAL_WAIT = 900.0
 
 
 def failed(failure: Failure) -> TurnResult:
@@ -33,7 +32,8 @@ def close(tx: Tx, turn: StoredTurn, found: Findings) -> None:
     """End the turn for good. For a tick this is the commit."""
     if turn.attempts:
         answer_all(tx, turn, "void", "The turn has ended.")
-    turns.save(tx, replace(turn, ended_at=tx.now, result=found.result, parked=None, watched=None))
+    ended = replace(turn, ended_at=tx.now, result=found.result)
+    turns.save(tx, replace(ended, parked=None, watched=None, unjudged=None))
     if ticking := _tick_of(tx, turn):
         _commit_tick(tx, turn, *ticking, found)
     elif turn.kind != "tick":
@@ -96,23 +96,29 @@ def terms_of(tx: Tx, turn: StoredTurn) -> Terms:
     return person_terms(conversation, turn.agent)
 
 
-# Waiting for the network or a quota
+# Waiting for the provider, the network or a quota
 
 
-def try_later(tx: Tx, turn: StoredTurn, result: TurnResult, account: str) -> bool:
-    """Park a tick whose failure may pass. False if it has to fail after all."""
-    ticking, failure = _tick_of(tx, turn), result.error
-    if ticking is None or failure is None or failure.kind not in ("wait", "unreachable"):
+def try_later(host: Host, tx: Tx, turn: StoredTurn, found: Findings, account: str) -> bool:
+    """Park a tick whose own call, or whose judge's, may succeed later. False if it has to end."""
+    result, failure = found.result, found.judge_failure or found.result.error
+    if failure is None or not trouble.may_pass(failure) or not (ticking := _tick_of(tx, turn)):
         return False
     routine, tick = ticking
-    if failure.kind == "wait":
-        until: float | None = tx.now + (failure.retry_after or _USUAL_WAIT)
-        limits.hold(tx, Terms.of(routine.spec, tick.number), account, until or 0, failure.message)
-    elif (until := transitions.retry_time(routine, tick, turn.attempts, tx.now)) is None:
+    spell = turn.trouble
+    if (
+        spell is None
+        or spell.steps != result.steps
+        or bool(turn.unjudged) != bool(found.judge_failure)
+    ):
+        spell = Trouble(tx.now, result.steps)
+    whose = None if found.judge_failure else account
+    plan = trouble.plan_retry(host, tx, routine, tick, spell, failure, account=whose)
+    if plan is None:
         return False
+    spell, reading, until = plan
+    turn = replace(turn, trouble=spell, unjudged=found if found.judge_failure else None)
     turn = _parked(tx, replace(turn, parked="waiting", resume_at=until), result)
-    reason = "quota" if failure.kind == "wait" else "unreachable"
-    reading = Reading("waiting", reason, failure.message)
     records.commit(tx, routine, transitions.park(routine, tick, reading, tx.now, until))
     if routine.state.status != "active" and not tick.fired:
         give_up_slot(tx, turn, turn.resume_at)
@@ -121,7 +127,13 @@ def try_later(tx: Tx, turn: StoredTurn, result: TurnResult, account: str) -> boo
 
 
 def give_up_slot(tx: Tx, turn: StoredTurn, until: float | None) -> None:
-    """End a waiting tick as skipped, and have its routine try afresh at that time."""
+    """End a waiting tick as skipped, and have its routine try afresh at that time.
+
+    One that waits only for its judge has done its work, so it is committed without a verdict.
+    """
+    if turn.unjudged:
+        close(tx, turn, turn.unjudged)
+        return
     turns.save(tx, replace(turn, ended_at=tx.now, parked=None, watched=None))
     if ticking := _tick_of(tx, turn):
         routine, tick = ticking[0], _costed(tx, ticking[1])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from wakeful.agents.base import TurnResult
 from wakeful.core.errors import BudgetSpentError, ModelError
 from wakeful.core.events import Event
@@ -21,6 +23,11 @@ _JUDGE_TIME = 600.0
 
 
 async def examine(running: Running, spec: RoutineSpec, result: TurnResult) -> Findings:
+    """Return what the checks and the judge find. A tick that waited for its judge asks only it."""
+    if unjudged := running.turn.unjudged:
+        found = replace(unjudged, judge_error=None, judge_failure=None)
+        await _judge(running, spec, found)
+        return found
     host, context = running.lease.host, context_of(running.terms)
     found = Findings(result=result, approval_expired=running.approval_expired)
     if running.agent and "report" in running.agent.runtime_tools and result.calls:
@@ -43,6 +50,7 @@ async def examine(running: Running, spec: RoutineSpec, result: TurnResult) -> Fi
 
 
 async def _judge(running: Running, spec: RoutineSpec, found: Findings) -> None:
+    """Add the judge's verdict to the findings, or why there is none."""
     if (condition := prompts.condition(spec)) is None:
         return
     transcript = await running.lease.host.store.read(lambda t: turns.transcript(t, running.turn.id))
@@ -57,7 +65,7 @@ async def _judge(running: Running, spec: RoutineSpec, found: Findings) -> None:
     except BudgetSpentError:
         return  # no fault of the judge's, and the next tick's gate deals with it
     except ModelError as error:
-        found.judge_error = str(error)
+        found.judge_error, found.judge_failure = str(error), error.failure
         return
     found.verdict, found.judged = read_verdict(answer), condition
     if found.verdict is None:
@@ -88,7 +96,15 @@ async def _ask(running: Running, system: str, question: str) -> str:
     clock = running.lease.host.clock
     try:
         async with clock.timeout(_JUDGE_TIME):
-            return (await ask(running.meter(model), request, emit=emit, clock=clock)).text
+            answered = await ask(
+                running.meter(model),
+                request,
+                emit=emit,
+                clock=clock,
+                fallback=[running.meter(each) for each in agent.fallback],
+                routing=running.routing,
+            )
+            return answered.text
     except TimeoutError:
         raise ModelError("transient", "It did not answer in time.") from None
 

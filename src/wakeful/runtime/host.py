@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from wakeful.agents.traffic import Traffic
 from wakeful.core.clock import Clock
 from wakeful.core.errors import StoreError
 from wakeful.core.settings import Settings
@@ -31,6 +32,7 @@ class Host:
     store: Store
     catalog: Catalog
     watchers: Watchers
+    traffic: Traffic
 
     def notifying(self, destinations: tuple[str, ...]) -> Host:
         """With other default destinations."""

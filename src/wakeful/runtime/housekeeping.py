@@ -13,9 +13,8 @@ from msgspec.structs import replace
 
 from wakeful.core.clock import to_datetime
 from wakeful.routines import telling
-from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
-from wakeful.routines.terms import BUILT, Terms, agent_needs, routine_needs
+from wakeful.routines.terms import Terms, routine_needs
 from wakeful.routines.times import local_time
 from wakeful.runtime import records, steering
 from wakeful.runtime.host import Host, repeat
@@ -29,21 +28,6 @@ _SWEEP_DELAY = 60.0
 _CHECK_IN = 5.0  # at the longest, since a command that looks may assume the default lease
 _PAGE = 1000
 _RETIRED = "replica_gone"
-
-
-def live_workers(tx: Tx, lease: float) -> list[WorkerInfo]:
-    return workers.seen_since(tx, tx.real_now - lease)
-
-
-def can_run(worker: WorkerInfo, spec: RoutineSpec) -> bool:
-    """As far as its row tells, which does not list the callables that it has."""
-    if worker.conversation not in (None, spec.conversation):
-        return False
-    if spec.replica not in (None, worker.name) or (spec.per_replica and not worker.name):
-        return False
-    if agent_needs(spec.agent) == BUILT:
-        return not worker.agents
-    return spec.agent.given in (None, *worker.agents)
 
 
 async def live_routines(host: Host, *, scope: str | None = None) -> AsyncIterator[Routine]:

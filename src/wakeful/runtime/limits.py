@@ -92,6 +92,14 @@ def hold(tx: Tx, terms: Terms, account: str, until: float, cause: str) -> None:
         issue(tx, terms, "notice", f"{terms.routine} waits until {when}. {cause}")
 
 
+def tell_once(
+    tx: Tx, terms: Terms, topic: str, text: str, *, quiet_for: float = _SAME_OUTAGE
+) -> None:
+    """Send a notice, unless the topic came up for the same destinations within `quiet_for`."""
+    if marks.put(tx, f"told {topic} {_audience(terms)}", tx.now + quiet_for):
+        issue(tx, terms, "notice", text)
+
+
 def lift_hold(tx: Tx, account: str) -> None:
     marks.forget(tx, _quota(account))
 

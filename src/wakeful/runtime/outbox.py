@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from wakeful.agents.spec import AgentSpec
+from wakeful.core.backoff import backoff
 from wakeful.core.codec import plain
 from wakeful.core.errors import NotFoundError, describe_error
 from wakeful.core.text import mask
@@ -106,9 +107,8 @@ class Outbox:
         elif current.attempts != send.attempts:
             return  # another worker has taken it over
         elif isinstance(error, NotSent) and tx.now - send.queued_at < _GIVE_UP_AFTER:
-            delay = min(
-                max(2.0 ** min(send.attempts - 1, 16), error.retry_after or 0), _LONGEST_BACKOFF
-            )
+            own = backoff(send.attempts, first=1, longest=_LONGEST_BACKOFF)
+            delay = min(max(own, error.retry_after or 0), _LONGEST_BACKOFF)
             outbox.save(tx, send._replace(next_at=tx.now + delay, error=mask(str(error))))
             if send.attempts == 1:
                 log.warning("A report was not sent, and will be tried again: %s", mask(str(error)))

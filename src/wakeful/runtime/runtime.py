@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 from wakeful.agents.base import BaseAgent
+from wakeful.agents.traffic import Traffic
 from wakeful.core.clock import Clock
 from wakeful.core.codec import new_id
 from wakeful.core.durations import Duration, to_seconds
@@ -91,7 +92,9 @@ class Runtime(Operations):
             self._given, home=settings.home, replica=self._name, silence=settings.model_timeout
         )
         store = Store(settings.db, self._clock, worker=worker, publish=self._committed)
-        self._open = Host(worker, settings, self._clock, store, catalog, watchers)
+        self._open = Host(
+            worker, settings, self._clock, store, catalog, watchers, Traffic(self._clock)
+        )
         self._has_written = False
         try:
             if self._notify is not None:

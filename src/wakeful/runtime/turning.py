@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, cast
 from msgspec.structs import replace
 
 from wakeful.agents.base import Answer, BaseAgent, BaseTurn, TurnResult, TurnSetup
-from wakeful.core.errors import UsageError
-from wakeful.core.events import Event, TurnEnded
+from wakeful.agents.traffic import Routing
+from wakeful.core.errors import Failure, UsageError
+from wakeful.core.events import Event, Purpose, TurnEnded
 from wakeful.core.messages import Message, UserMessage
 from wakeful.models.base import Model
 from wakeful.routines.spec import Budget
 from wakeful.routines.terms import Terms
-from wakeful.runtime import agent_tools, records, remembering
+from wakeful.runtime import agent_tools, limits, records, remembering
 from wakeful.runtime.lease import Lease
 from wakeful.runtime.meter import Metered
-from wakeful.store import approvals, conversations, inbox, ledger, memory, turns
+from wakeful.store import approvals, conversations, inbox, ledger, memory, ticks, turns
 from wakeful.store.conversations import Conversation, ConversationSettings
 from wakeful.store.query import Tx
 from wakeful.store.turns import OpenTurn, StoredTurn
@@ -99,6 +100,30 @@ class Running:
         bound = any(budget.unit != "ticks" for budget in self.budgets)
         return Metered(model, self.lease, self.terms, self.turn.id, bound=bound)
 
+    @property
+    def routing(self) -> Routing:
+        """A person's calls skip the queue, as does a tick's last try, which must be a real one."""
+        is_tick, trouble = self.turn.kind == "tick", self.turn.trouble
+        queues = is_tick and not (trouble and trouble.last_try)
+        return Routing(self.lease.host.traffic, is_tick, queues, self._on_reply)
+
+    def _on_reply(self, model: str, purpose: Purpose, cause: Failure | None) -> None:
+        """Record which model of a chain replied, and tell a person once that it is a fallback."""
+        if not (self.agent and self.agent.fallback):
+            return
+        terms = self.terms
+
+        def record(tx: Tx) -> None:
+            tick = ticks.get(tx, terms.routine, terms.tick or 0) if terms.routine else None
+            if tick and purpose == "chat" and tick.model != model:
+                ticks.save(tx, replace(tick, model=model))
+            if cause:
+                who = terms.routine or terms.conversation
+                text = f"{who} uses the fallback {model} until its own model answers again."
+                limits.tell_once(tx, terms, f"fallback {self.account}", f"{text} {cause.message}")
+
+        self.lease.defer(record)
+
     def emit(self, event: Event) -> None:
         if event.turn is None:
             records.labelled(event, self.terms, self.turn.id)
@@ -139,6 +164,7 @@ class Running:
             checkpoint=self.checkpoint,
             answers=self.answers,
             meter=self.meter,
+            routing=self.routing,
             tools=agent_tools.offered(agent.runtime_tools, self.lease, self.terms, self.turn.id),
             instructions=self.remembered,
             may_act=self.terms.may_act,

@@ -13,7 +13,7 @@ from wakeful.agents.base import TurnResult
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
 from wakeful.core.messages import Message, in_request_order
-from wakeful.routines.state import Declared
+from wakeful.routines.state import Declared, Findings, Trouble
 from wakeful.store.query import Query, Tx, insert_into, update_of
 from wakeful.store.tables import entries, literal, turns
 
@@ -43,6 +43,8 @@ class StoredTurn(Struct, frozen=True, kw_only=True, omit_defaults=True):
     payloads: tuple[str, ...] = ()  # to give back, if the tick gives up its slot
     watched: str | None = None  # the baseline, if the tick succeeds
     unchecked: TurnResult | None = None  # its first answer, if that failed the check
+    trouble: Trouble | None = None  # the last that parked it
+    unjudged: Findings | None = None  # all but the verdict, while it waits for the judge
 
 
 class OpenTurn(NamedTuple):

@@ -15,7 +15,8 @@ from wakeful.core.errors import StoreError
 from wakeful.routines.spec import Budget
 from wakeful.routines.state import Status
 from wakeful.runtime.host import log, machine_zone
-from wakeful.runtime.housekeeping import live_workers, overdue
+from wakeful.runtime.housekeeping import overdue
+from wakeful.runtime.peers import live_workers
 from wakeful.store import approvals, ledger, outbox, routines
 from wakeful.store.query import Tx
 from wakeful.web.site import Here

@@ -12,7 +12,7 @@ from wakeful.routines.spec import Budget
 from wakeful.routines.state import Routine
 from wakeful.routines.terms import Terms
 from wakeful.runtime.host import machine_zone
-from wakeful.runtime.housekeeping import live_workers
+from wakeful.runtime.peers import live_workers
 from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info, tick_info
 from wakeful.store import browsing, conversations, feed, inbox, ledger, routines, ticks, turns
 from wakeful.store.query import Tx

@@ -25,8 +25,9 @@ from wakeful.routines.settle import FUNCTION_PREFIX
 from wakeful.routines.state import Routine
 from wakeful.runtime.destinations import check_destination, variables_in
 from wakeful.runtime.host import Host
-from wakeful.runtime.housekeeping import can_run, live_routines, live_workers, overdue
+from wakeful.runtime.housekeeping import live_routines, overdue
 from wakeful.runtime.outbox import DOOR_PREFIX
+from wakeful.runtime.peers import can_run, live_workers
 from wakeful.store import approvals, files, outbox, routines
 from wakeful.store.query import Tx
 from wakeful.store.sqlite import Sqlite

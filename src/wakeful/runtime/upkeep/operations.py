@@ -148,7 +148,7 @@ class Operations(ABC):
 
     async def workers(self) -> list[WorkerInfo]:
         """The workers that are alive, in any process."""
-        from wakeful.runtime.housekeeping import live_workers
+        from wakeful.runtime.peers import live_workers
 
         return await self._host.store.read(lambda tx: live_workers(tx, self._host.settings.lease))
 

@@ -17,7 +17,7 @@ from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.routines.terms import Terms
 from wakeful.routines.times import local_time
-from wakeful.runtime import housekeeping, limits
+from wakeful.runtime import limits, peers
 from wakeful.runtime.host import Host
 from wakeful.store import approvals, conversations, ledger, outbox, routines, ticks
 from wakeful.store.query import ALL_ROWS, Tx
@@ -29,6 +29,8 @@ _BUDGET_FLAGS = {
     "tokens": ("--token-budget", "--tokens"),
     "ticks": ("--tick-budget", "--ticks"),
 }
+
+_RETRIED = ("unreachable", "provider_trouble", "key_refused")
 
 # For a tick's reason or outcome: the cause, its sentence, and the command that gets past it.
 _AFTER_A_TICK = {
@@ -94,7 +96,7 @@ class _Inquiry:
         self.tx, self.settings, self.routine = tx, host.settings, routine
         self.spec, self.state, self.name = routine.spec, routine.state, routine.spec.name
         self.conversation = conversations.get(tx, self.spec.conversation)
-        self.workers = housekeeping.live_workers(tx, host.settings.lease)
+        self.workers = peers.live_workers(tx, host.settings.lease)
         # Slots that passed during an approval have later rows than the tick that waited for it.
         newest = ticks.newest(tx, self.name, 2)
         self.tick = max(newest, key=_recency, default=None)
@@ -182,7 +184,7 @@ class _Inquiry:
         if found and found.is_leased(self.tx):
             return
         near = [each for each in self.workers if each.conversation in (None, spec.conversation)]
-        able = [each for each in near if housekeeping.can_run(each, spec)]
+        able = [each for each in near if peers.can_run(each, spec)]
         fix = None if spec.agent.given or _has_callables(spec) else "wakeful worker"
         program = "" if fix else " Start the program that added it."
         if not near:
@@ -215,6 +217,10 @@ class _Inquiry:
             yield _Cause("quota", f"The provider's quota is used up. {detail}")
         elif state.reason == "unreachable" and state.retry_at:
             yield _Cause("unreachable", f"The model is unreachable. {detail}")
+        elif state.reason == "provider_trouble" and state.retry_at:
+            yield _Cause("provider_trouble", f"It waits for the provider to recover. {detail}")
+        elif state.reason == "key_refused" and state.retry_at:
+            yield _Cause("key_refused", f"It waits for a worker whose key is accepted. {detail}")
         elif state.streak:
             sentence = f"It is failing: {state.streak} in a row so far. {self._failure()}"
             yield _Cause("failing", sentence.strip(), f"wakeful log {self.name}")
@@ -240,7 +246,7 @@ class _Inquiry:
             return _Cause("reported", f"Its report was addressed to {to}.") if to else None
         if self.state.streak or self.state.reason in ("budget", "quota", "outside_hours"):
             return None
-        if self.state.reason == "unreachable" and self.state.retry_at:
+        if self.state.reason in _RETRIED and self.state.retry_at:
             return None
         if tick.outcome in PROVISIONAL:
             return _Cause("running", "A tick has begun, and goes on when a worker takes it up.")
@@ -253,7 +259,7 @@ class _Inquiry:
         left = (found.lease_until or 0) - self.tx.lease_now
         # A holder that is alive would have renewed it, or checked in, by now.
         lately = self.settings.lease / 2
-        heard = {each.id for each in housekeeping.live_workers(self.tx, lately)}
+        heard = {each.id for each in peers.live_workers(self.tx, lately)}
         if left < lately and found.owner not in heard:
             return _Cause(
                 "standby",

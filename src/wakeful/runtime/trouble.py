@@ -1,0 +1,79 @@
+"""Parking a tick while its provider is in trouble, or while one worker's key is refused."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from wakeful.core.errors import Failure
+from wakeful.routines import transitions
+from wakeful.routines.outcomes import Reading
+from wakeful.routines.state import Routine, Tick, Trouble
+from wakeful.routines.terms import Terms
+from wakeful.runtime import limits, peers
+from wakeful.runtime.agenda import Work
+from wakeful.runtime.host import Host
+from wakeful.store import ticks
+from wakeful.store.query import Tx
+
+_USUAL_WAIT = 900.0
+_TELL_AFTER = 3600.0
+_DAY = 86400.0
+
+
+def may_pass(failure: Failure | None) -> bool:
+    """Return whether a later try, or another worker's key, may get past the failure."""
+    return failure is not None and (failure.is_trouble or failure.cause == "key")
+
+
+def plan_retry(
+    host: Host,
+    tx: Tx,
+    routine: Routine,
+    tick: Tick,
+    trouble: Trouble,
+    failure: Failure,
+    *,
+    account: str | None,
+) -> tuple[Trouble, Reading, float] | None:
+    """Return the trouble to store, why the tick waits and until when; or None if it must fail.
+
+    `account` is whose quota the failure is about. Its other routines wait with this one.
+    """
+    terms = Terms.of(routine.spec, tick.number)
+    if failure.kind == "wait":
+        until = tx.now + (failure.retry_after or _USUAL_WAIT)
+        if account:
+            limits.hold(tx, terms, account, until, failure.message)
+        # The grace starts again afterwards, since the provider named the time.
+        return Trouble(until, trouble.steps), Reading("waiting", "quota", failure.message), until
+
+    if failure.cause == "key":
+        if host.worker in trouble.refused_by:
+            return None
+        trouble = replace(trouble, refused_by=(*trouble.refused_by, host.worker))
+        if not peers.another_can_run(tx, routine.spec, host.settings.lease, trouble.refused_by):
+            return None
+        worker = host.catalog.replica or host.worker
+        text = f"The worker {worker} stands aside, and leaves {terms.routine} to another."
+        topic = f"key {host.worker} {account}"
+        limits.tell_once(tx, terms, topic, f"{text} {failure.message}", quiet_for=_DAY)
+        return trouble, Reading("waiting", "key_refused", failure.message), tx.now
+
+    if (retry := transitions.retry(routine, tick, trouble, tx.now)) is None:
+        return None
+    if tx.now - trouble.since >= _TELL_AFTER:
+        text = f"{terms.routine} has waited over an hour for its model, and keeps trying."
+        limits.tell_once(tx, terms, f"trouble {account}", f"{text} {failure.message}")
+    reason = "unreachable" if failure.kind == "unreachable" else "provider_trouble"
+    return retry[0], Reading("waiting", reason, failure.message), retry[1]
+
+
+def stands_aside(host: Host, tx: Tx, work: Work) -> bool:
+    """Return whether this worker's key was refused for the tick, and another may yet take it."""
+    turn, routine = work.unfinished and work.unfinished.turn, work.routine
+    if not (turn and routine and turn.trouble and host.worker in turn.trouble.refused_by):
+        return False
+    tick = ticks.get(tx, routine.spec.name, turn.tick or 0)
+    if tick is None or tx.now >= transitions.grace_ends(routine, tick, turn.trouble):
+        return False
+    return peers.another_can_run(tx, routine.spec, host.settings.lease, turn.trouble.refused_by)
