@@ -6,6 +6,8 @@ import pytest
 
 from tests.manual.pages import blocks
 from tests.support.outside import Bench, is_gone, process_named_in
+from tests.support.runtimes import outcomes, serving
+from wakeful import Loop
 from wakeful.agents.outside.command import CommandAgent
 from wakeful.core.errors import UsageError
 from wakeful.core.messages import Usage
@@ -91,6 +93,29 @@ async def test_exit_75_waits_and_then_runs_again(bench):
     assert (first.error.kind, first.error.retry_after) == ("wait", 900)
     assert (await waiting.run()).text == "Go"
     assert [message.text for message in waiting.history] == ["Go", "Go"]
+
+
+async def test_an_agent_that_always_asks_to_wait_fails_after_a_day(tmp_path, clock):
+    # With no time named, a day would take 97 runs of the command.
+    command = "echo Usage limit reached. Try again in 8 hours.; exit 75"
+    agent = CommandAgent(command, Workplace(str(tmp_path)))
+    async with serving(agent, clock) as runtime:
+        await runtime.add(Loop("Renew the certificate", every="10m", name="x"))
+        await clock.advance("23h")
+        assert await outcomes(runtime, "x") == ["waiting"]
+        await clock.advance("3d")
+        assert await outcomes(runtime, "x") == ["failed"] * 3
+        assert (await runtime.get("x")).status == "paused"
+        told = " ".join(report.text for report in await runtime.reports())
+    assert "still asks to wait after 1d. The agent exited with status 75" in told
+
+
+async def test_after_one_long_wait_an_agent_may_still_ask_twice_more(bench, clock):
+    waiting, kinds = bench("exit 75"), []
+    for pause in ("6d", "15m", "15m", "15m"):
+        kinds.append((await waiting.run()).error.kind)
+        await clock.advance(pause)
+    assert kinds == ["wait", "wait", "wait", "error"]
 
 
 @pytest.fixture
