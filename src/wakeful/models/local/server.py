@@ -96,8 +96,8 @@ class _Server:
         display.close()
         if failure:
             return Failure(failure.kind, failure.message + cause)
-        status = self._child.wait()
-        how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+        code = self._child.wait()
+        how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
         return Failure("error", f"The server of {self._name} {how}{cause}")
 
     def stop(self) -> None:
