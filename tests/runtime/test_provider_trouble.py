@@ -49,6 +49,17 @@ async def test_a_reminder_fails_after_a_day_with_a_notice_that_carries_its_task(
         assert "Call the bank" in failed
 
 
+async def test_a_provider_that_asks_for_pause_after_pause_fails_the_tick_after_a_day(clock):
+    quota = ModelError("wait", "The quota is used up.", retry_after=5 * 3600, refused=True)
+    async with serving(scripted(lambda request: quota), clock) as runtime:
+        await runtime.add(At("1m", "Call the bank", name="bank"))
+        await clock.advance("1d")
+        assert await outcomes(runtime, "bank") == ["waiting"]
+        await clock.advance("2h")
+        assert await outcomes(runtime, "bank") == ["failed"]
+        assert any("Call the bank" in each for each in await texts(runtime, "notice"))
+
+
 async def test_a_tick_goes_on_from_its_last_step_after_broken_streams(clock):
     paid = []
 

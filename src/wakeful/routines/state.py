@@ -131,6 +131,8 @@ class Trouble(Struct, frozen=True, omit_defaults=True):
     steps: int  # of the turn, when it began
     waits: int = 0
     last_try: bool = False  # the next try comes after the grace is over
+    pauses: int = 0  # that the provider asked for
+    paused_since: float | None = None
     refused_by: tuple[str, ...] = ()  # the workers whose key was refused
 
 

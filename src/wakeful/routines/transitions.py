@@ -26,7 +26,8 @@ from wakeful.routines.times import local_time
 
 CHANGED = "routine_changed"  # why a tick was interrupted
 
-_PATIENCE = 3  # judge failures, or identical turns of a goal, before it pauses
+_PATIENCE = 3  # judge failures, identical turns of a goal, or a provider's pauses, in a row
+_QUOTA_PATIENCE = 86400.0
 _MOST_PAYLOADS = 100
 _GATE_POLL = 60.0  # a goal has no next slot to wait for when a gate turns it away
 _PROCESS_POLL = 5.0
@@ -221,6 +222,20 @@ def retry(
     deadline, waits = grace_ends(routine, tick, trouble), trouble.waits + 1
     at = max(min(now + backoff(waits, first=5, longest=300), deadline), now)
     return replace(trouble, waits=waits, last_try=at >= deadline), at
+
+
+def pause_for_quota(
+    routine: Routine, tick: Tick, trouble: Trouble, now: float, until: float
+) -> Trouble | None:
+    """Return the trouble after a pause that the provider asks for; None if it has asked too long.
+
+    The grace starts again afterwards, since the provider named the time.
+    """
+    first = trouble.paused_since or now
+    longest = max(schedule.grace(routine.spec.schedule, tick.due_at), _QUOTA_PATIENCE)
+    if trouble.pauses >= _PATIENCE and now - first >= longest:
+        return None
+    return Trouble(until, trouble.steps, pauses=trouble.pauses + 1, paused_since=first)
 
 
 def finish(routine: Routine, tick: Tick, found: Findings, now: float) -> Change:

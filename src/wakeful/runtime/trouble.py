@@ -42,10 +42,11 @@ def plan_retry(
     terms = Terms.of(routine.spec, tick.number)
     if failure.kind == "wait":
         until = tx.now + (failure.retry_after or _USUAL_WAIT)
+        if (paused := transitions.pause_for_quota(routine, tick, trouble, tx.now, until)) is None:
+            return None
         if account:
             limits.hold(tx, terms, account, until, failure.message)
-        # The grace starts again afterwards, since the provider named the time.
-        return Trouble(until, trouble.steps), Reading("waiting", "quota", failure.message), until
+        return paused, Reading("waiting", "quota", failure.message), until
 
     if failure.cause == "key":
         if host.worker in trouble.refused_by:
