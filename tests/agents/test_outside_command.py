@@ -107,15 +107,7 @@ async def test_an_agent_that_always_asks_to_wait_fails_after_a_day(tmp_path, clo
         assert await outcomes(runtime, "x") == ["failed"] * 3
         assert (await runtime.get("x")).status == "paused"
         told = " ".join(report.text for report in await runtime.reports())
-    assert "still asks to wait after 1d. The agent exited with status 75" in told
-
-
-async def test_after_one_long_wait_an_agent_may_still_ask_twice_more(bench, clock):
-    waiting, kinds = bench("exit 75"), []
-    for pause in ("6d", "15m", "15m", "15m"):
-        kinds.append((await waiting.run()).error.kind)
-        await clock.advance(pause)
-    assert kinds == ["wait", "wait", "wait", "error"]
+    assert "It kept asking to wait. The agent exited with status 75" in told
 
 
 @pytest.fixture

@@ -60,6 +60,14 @@ async def test_a_provider_that_asks_for_pause_after_pause_fails_the_tick_after_a
         assert any("Call the bank" in each for each in await texts(runtime, "notice"))
 
 
+async def test_after_one_long_pause_a_provider_may_still_ask_twice_more(clock):
+    pauses = [ModelError("wait", "No quota.", retry_after=each) for each in (6 * 86400, 900, 900)]
+    async with serving(scripted([*pauses, "Done."]), clock) as runtime:
+        await runtime.add(At("1m", "Call the bank", name="bank"))
+        await clock.advance("7d")
+        assert await outcomes(runtime, "bank") == ["reported"]
+
+
 async def test_a_tick_goes_on_from_its_last_step_after_broken_streams(clock):
     paid = []
 

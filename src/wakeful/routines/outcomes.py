@@ -52,6 +52,8 @@ def _read_turn(found: Findings) -> Reading | None:
         return Reading("interrupted", result.reason)
     if kind == "interrupted":
         return Reading("interrupted", "agent_interrupted", cause)
+    if kind == "wait":
+        return Reading("failed", result.reason, f"It kept asking to wait. {cause}")
     if result.outcome == "failed":
         return Reading("failed", "fatal_error" if kind == "fatal" else result.reason, cause)
     if result.reason == "budget":

@@ -20,18 +20,13 @@ from wakeful.agents.mending import split_reasoning
 from wakeful.agents.observers import emitter
 from wakeful.core.clock import Clock
 from wakeful.core.codec import encode, new_id
-from wakeful.core.durations import format_duration, to_seconds
+from wakeful.core.durations import to_seconds
 from wakeful.core.errors import Failure, UsageError, describe_error
 from wakeful.core.events import TextDelta, TurnEnded, TurnStarted
 from wakeful.core.messages import AssistantMessage, Message, UserMessage
 from wakeful.models.base import Model
 
 DEFAULT_TIMEOUT = 30 * 60.0
-
-# A turn fails once its agent has asked to wait both for this long and this many times. A day lets
-# a daily quota reset. The count lets a weekly one reset a little later than was announced.
-_MAX_WAITING = 86400.0
-_MIN_WAITS = 4
 
 _INTERRUPTED = Failure(
     "interrupted", "The agent was cut off. What it had done is unknown, so it was not run again."
@@ -41,8 +36,6 @@ _INTERRUPTED = Failure(
 class _Checkpoint(Struct, frozen=True, omit_defaults=True):
     outside: Literal["started", "may_retry", "ended"]
     result: TurnResult | None = None  # under `started`, that of the earlier attempts
-    waits: int = 0  # how often the agent has asked to wait
-    waiting_since: float | None = None
 
 
 _STARTED = encode(_Checkpoint("started"))
@@ -77,8 +70,6 @@ class OutsideTurn(BaseTurn):
         self._agent = agent
         self._scope: asyncio.Timeout | None = None
         self._halted = False
-        self._waits = 0
-        self._waiting_since: float | None = None
 
     def record(self, **fields: object) -> None:
         """Set fields of the result. They are kept if the turn is then cancelled or timed out."""
@@ -116,8 +107,6 @@ class OutsideTurn(BaseTurn):
         earlier = last.result if last else None
         if last and last.outside == "ended" and earlier:
             return earlier
-        if last:
-            self._waits, self._waiting_since = last.waits, last.waiting_since
         if last and last.outside == "started":
             self.record(outcome="failed", reason="interrupted", error=_INTERRUPTED)
         else:
@@ -126,7 +115,6 @@ class OutsideTurn(BaseTurn):
             await self.setup.journal.append((), started)
             await self._attempt(prompt)
             self.record(text=split_reasoning(self.result.text)[1])
-            self._limit_waiting()
         return await self._finish(_added(earlier, self.result) if earlier else self.result)
 
     def _prompt(self) -> str:
@@ -151,19 +139,6 @@ class OutsideTurn(BaseTurn):
             if timer:
                 timer.cancel()
 
-    def _limit_waiting(self) -> None:
-        """Count a request to wait, and turn it into a failure once there have been too many."""
-        failure, now = self.result.error, self.setup.clock.now()
-        if failure is None or failure.kind != "wait":
-            return
-        self._waits += 1
-        if self._waiting_since is None:
-            self._waiting_since = now
-        waited = now - self._waiting_since
-        if waited >= _MAX_WAITING and self._waits >= _MIN_WAITS:
-            still = f"The agent still asks to wait after {format_duration(waited, parts=2)}."
-            self.fail(Failure("error", f"{still} {failure.message}"))
-
     def _time_out(self) -> None:
         self._halt("stopped", "timeout_reached")
 
@@ -180,9 +155,7 @@ class OutsideTurn(BaseTurn):
         may_retry = result.error is not None and result.error.kind in ("wait", "unreachable")
         if result.outcome == "completed" or (result.text and not may_retry):
             messages = [*messages, AssistantMessage(result.text, id=self.message_id)]
-        checkpoint = _Checkpoint("ended", result)
-        if may_retry:
-            checkpoint = _Checkpoint("may_retry", result, self._waits, self._waiting_since)
+        checkpoint = _Checkpoint("may_retry" if may_retry else "ended", result)
         await self.setup.journal.append(messages, encode(checkpoint))
         return result
 
