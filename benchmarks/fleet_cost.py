@@ -22,7 +22,7 @@ import psycopg
 
 from tests.support.servers import PostgresServer, TemporalServer
 from wakeful import Agent, Loop, Runtime, ToolResult
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.runtime import services_of
 from wakeful.testing import Call, ScriptedModel
 
 
@@ -90,7 +90,7 @@ async def measure(postgres, temporal, routines, concurrency):
     agent = Agent(ScriptedModel(answer), tools=[look])
     options = {"concurrency": concurrency, "temporal": temporal and temporal.address}
     async with Runtime(agent, db=db, notify=reported.put, **options) as runtime:
-        meter_writes(host_of(runtime).store.backend, totals)
+        meter_writes(services_of(runtime).store.backend, totals)
         serving = asyncio.create_task(runtime.serve())
         await each_ticks(add)
         before = so_far()

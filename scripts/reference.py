@@ -13,19 +13,19 @@ from typing import Any, NamedTuple
 import msgspec
 from typer.core import TyperArgument, TyperOption
 
-from wakeful.cli.flags import AGENT, DB, ROUTINE
 from wakeful.cli.main import COMMANDS
-from wakeful.cli.parsing import load_command, to_parser
+from wakeful.cli.options import AGENT, DB, ROUTINE
+from wakeful.cli.parser import load_command, to_parser
 from wakeful.core.durations import format_duration
 from wakeful.core.events import Event
 from wakeful.core.settings import Settings, describe_settings
 from wakeful.routines.rehearsal import Rehearsal
-from wakeful.runtime.declared.applying import Applied
-from wakeful.runtime.declared.changes import Change
-from wakeful.runtime.upkeep.doctor import Finding
-from wakeful.runtime.upkeep.operations import DeadLetter
-from wakeful.runtime.upkeep.usage import BudgetInfo, Spending
-from wakeful.runtime.upkeep.why import Why
+from wakeful.runtime.control.budgets import BudgetInfo, Spending
+from wakeful.runtime.diagnostics.doctor import Finding
+from wakeful.runtime.diagnostics.why import Why
+from wakeful.runtime.manifest.apply import Applied
+from wakeful.runtime.manifest.diff import Change
+from wakeful.runtime.operations import DeadLetter
 from wakeful.runtime.views import Approval, RoutineInfo, TickInfo
 
 DOCS = Path(__file__).parent.parent / "docs"

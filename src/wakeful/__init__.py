@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from wakeful import stop as stop
     from wakeful.agents.agent import Agent as Agent
     from wakeful.agents.base import TurnResult as TurnResult
-    from wakeful.agents.outside.function import Response as Response
+    from wakeful.agents.external.function import Response as Response
     from wakeful.core.errors import ConflictError as ConflictError
     from wakeful.core.errors import ModelError as ModelError
     from wakeful.core.errors import NotFoundError as NotFoundError
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "agents.agent": "Agent",
     "agents.base": "TurnResult",
-    "agents.outside.function": "Response",
+    "agents.external.function": "Response",
     "core.errors": "ConflictError ModelError NotFoundError StoreError UsageError WakefulError",
     "core.events": "Event",
     "core.messages": "AssistantMessage Image ToolCall ToolResult Usage UserMessage",

@@ -5,11 +5,11 @@ import pytest
 
 from tests.support.turns import Conversation
 from wakeful.agents.build import build_agent, tool_standings
-from wakeful.agents.outside.acp import AcpAgent
-from wakeful.agents.outside.command import CommandAgent
+from wakeful.agents.external.acp import AcpAgent
+from wakeful.agents.external.command import CommandAgent
 from wakeful.agents.spec import RUNTIME_TOOLS, AgentSpec
 from wakeful.core.errors import UsageError
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.models.base import ModelSpec
 from wakeful.testing import Call, ScriptedModel
 
@@ -39,7 +39,7 @@ for line in sys.stdin:
 @pytest.fixture
 def build(home, tmp_path):
     return lambda **fields: build_agent(
-        AgentSpec(workplace=Workplace(str(tmp_path)), **fields), home=home
+        AgentSpec(workspace=Workspace(str(tmp_path)), **fields), home=home
     )
 
 

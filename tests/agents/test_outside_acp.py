@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.outside import Bench, is_gone, process_named_in
-from wakeful.agents.outside.acp import AcpAgent
+from wakeful.agents.external.acp import AcpAgent
 from wakeful.core.messages import ToolResult, Usage, open_calls
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.tools.policy import command_line_policy
 
 AGENT = shlex.join([sys.executable, "-P", str(Path(__file__).parents[1] / "support/acp_agent.py")])
@@ -20,7 +20,7 @@ def bench(tmp_path):
     def make(script, *, command=AGENT, allow=(), deny=(), **setup):
         policy = command_line_policy(allow, deny, ())
         return Bench(
-            AcpAgent(command, Workplace(str(tmp_path)), policy), json.dumps(script), **setup
+            AcpAgent(command, Workspace(str(tmp_path)), policy), json.dumps(script), **setup
         )
 
     return make

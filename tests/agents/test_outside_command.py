@@ -8,10 +8,10 @@ from tests.manual.pages import blocks
 from tests.support.outside import Bench, is_gone, process_named_in
 from tests.support.runtimes import outcomes, serving
 from wakeful import Loop
-from wakeful.agents.outside.command import CommandAgent
+from wakeful.agents.external.command import CommandAgent
 from wakeful.core.errors import UsageError
 from wakeful.core.messages import Usage
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 
 CLAUDE = {
     "type": "result",
@@ -42,7 +42,7 @@ def codex_says(text):
 @pytest.fixture
 def bench(tmp_path, clock):
     def make(command, prompt="Go", timeout=None):
-        agent = CommandAgent(command, Workplace(str(tmp_path)), timeout=timeout)
+        agent = CommandAgent(command, Workspace(str(tmp_path)), timeout=timeout)
         return Bench(agent, prompt, clock)
 
     return make
@@ -77,7 +77,7 @@ async def test_a_non_zero_exit_fails_with_the_end_of_what_was_said(bench, comman
 
 
 async def test_a_working_directory_that_is_gone_is_fatal(tmp_path):
-    result = await Bench(CommandAgent("true", Workplace(str(tmp_path / "gone")))).run()
+    result = await Bench(CommandAgent("true", Workspace(str(tmp_path / "gone")))).run()
     assert result.error.kind == "fatal"
     assert "gone" in result.error.message
 
@@ -98,7 +98,7 @@ async def test_exit_75_waits_and_then_runs_again(bench):
 async def test_an_agent_that_always_asks_to_wait_fails_after_a_day(tmp_path, clock):
     # With no time named, a day would take 97 runs of the command.
     command = "echo Usage limit reached. Try again in 8 hours.; exit 75"
-    agent = CommandAgent(command, Workplace(str(tmp_path)))
+    agent = CommandAgent(command, Workspace(str(tmp_path)))
     async with serving(agent, clock) as runtime:
         await runtime.add(Loop("Renew the certificate", every="10m", name="x"))
         await clock.advance("23h")

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.outside import Bench
-from wakeful.agents.outside.function import FunctionAgent, Response
+from wakeful.agents.external.function import FunctionAgent, Response
 from wakeful.core.errors import StoreError, UsageError
 from wakeful.core.messages import Usage
 from wakeful.tools.base import ToolContext

@@ -20,7 +20,7 @@ HOSTILE = "\x1b]0;title\x07\x1b[2J"
 
 
 @pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
+def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -71,14 +71,14 @@ def test_input_that_is_no_text_is_refused(text, cause):
         assert cause in piped(provider, text).refusal()
 
 
-def test_a_call_waits_for_approval_across_chats_and_then_runs(workplace):
+def test_a_call_waits_for_approval_across_chats_and_then_runs(workspace):
     with Provider([WRITE, "written"]) as provider:
         asked = piped(provider, "write it\n", "-c", "ops")
-        assert (asked.code, (workplace / "a.txt").exists()) == (3, False)
+        assert (asked.code, (workspace / "a.txt").exists()) == (3, False)
         assert "wakeful approve ask_" in asked.err
         ran = piped(provider, "/approve\n", "-c", "ops")
     assert (ran.code, ran.out.splitlines()[1:]) == (0, ["written"])
-    assert (workplace / "a.txt").read_text() == "hi"
+    assert (workspace / "a.txt").read_text() == "hi"
 
 
 def test_a_loops_reply_is_shown_once_without_its_marker():
@@ -168,7 +168,7 @@ def terminal(provider):
 
 
 def test_a_person_types_steers_approves_and_comes_back_while_a_loop_fires(
-    terminal, provider, home, workplace
+    terminal, provider, home, workspace
 ):
     terminal.wait_for("context 0%")
     terminal.type("/loop 1s check the deploy --name deploy", "Enter")
@@ -197,7 +197,7 @@ def test_a_person_types_steers_approves_and_comes_back_while_a_loop_fires(
     terminal.wait_for(r"^Allow write_file\? y/n >")
     terminal.type("y", "Enter")
     terminal.wait_for("^It is written")
-    assert (workplace / "a.txt").read_text() == "hi"
+    assert (workspace / "a.txt").read_text() == "hi"
 
     terminal.type("/at 1h --say tea --name tea", "Enter", "C-d")
     terminal.wait_for(r"-c ops\nStill here: loop deploy.*\nStill here: at tea(?s:.*)Exit 0")

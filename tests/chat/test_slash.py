@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tests.support.runtimes import outcomes, scripted, serving
 from wakeful import Loop, Policy, Price, Runtime, UsageError
 from wakeful.core.messages import Usage
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.runtime import services_of
 from wakeful.runtime.slash.dispatch import COMMANDS, Caller, dispatch
 from wakeful.store import routines
 from wakeful.testing import Call, Say
@@ -25,7 +25,7 @@ class Typist:
         return await self.runtime.list(conversation=self.conversation.id, status="active")
 
     async def spec(self, name):
-        return (await host_of(self.runtime).store.read(lambda tx: routines.get(tx, name))).spec
+        return (await services_of(self.runtime).store.read(lambda tx: routines.get(tx, name))).spec
 
 
 @asynccontextmanager

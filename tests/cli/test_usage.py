@@ -127,7 +127,7 @@ def test_the_overview_and_the_list_load_only_what_they_need():
     assert not modules_loaded_by("--help") & {"asyncio", "rich", "sqlalchemy", "typer", "msgspec"}
     wakeful(*REMINDER)
     loaded = modules_loaded_by("list")
-    ours = {"wakeful.runtime.worker", "wakeful.agents.agent", "wakeful.models.resolve"}
+    ours = {"wakeful.runtime.worker.worker", "wakeful.agents.agent", "wakeful.models.resolve"}
     assert "wakeful.store.routines" in loaded
     assert not loaded & {*ours, "rich", "openai", "aiohttp", "alembic"}
 

@@ -22,8 +22,8 @@ from tests.support.provider import Provider
 from tests.support.runtimes import serving
 from tests.support.sinks import WebhookSink
 from wakeful import At, Cron, Goal, Heartbeat, Loop, Runtime
-from wakeful.runtime.declared.applying import apply
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.manifest.apply import apply
+from wakeful.runtime.runtime import services_of
 from wakeful.testing import VirtualClock
 
 STORES = Path(__file__).with_name("stores")
@@ -60,7 +60,7 @@ def environment(provider, sink):
 
 async def _from_the_command_line(clock):
     async with serving(None, clock) as runtime:
-        await apply(host_of(runtime), _DECLARED, source="routines.toml", folder="/")
+        await apply(services_of(runtime), _DECLARED, source="routines.toml", folder="/")
         await clock.advance()
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from wakeful.core.process import OUTPUT_LIMIT, child_environment, guarded, run_command
 from wakeful.core.settings import load_env_file
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.models.vendors import VENDORS
 
 needs_setsid = pytest.mark.skipif(not shutil.which("setsid"), reason="needs the setsid program")
@@ -185,7 +185,7 @@ def test_children_get_the_routines_path_and_no_secrets(monkeypatch):
     secrets |= {name for vendor in VENDORS.values() for name in vendor.key_variables}
     for name in (*secrets, "DATADOG_API_KEY", "VIRTUAL_ENV"):
         monkeypatch.setenv(name, "postgresql://me:pw@localhost/db")
-    env = child_environment(Workplace("/", "/only/bin"), tick="deploy#3")
+    env = child_environment(Workspace("/", "/only/bin"), tick="deploy#3")
     assert not {*secrets, "VIRTUAL_ENV"} & set(env)
     assert (env["PATH"], env["WAKEFUL_TICK"]) == ("/only/bin", "deploy#3")
     assert "DATADOG_API_KEY" in env

@@ -1,8 +1,8 @@
 import pytest
 
 from wakeful import Runtime
-from wakeful.runtime.declared.applying import apply_file
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.manifest.apply import apply_file
+from wakeful.runtime.runtime import services_of
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def apply(runtime, tmp_path):
 
     async def run(text, name="routines.toml", **options):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        applied = await apply_file(host_of(runtime), tmp_path / name, **options)
+        applied = await apply_file(services_of(runtime), tmp_path / name, **options)
         return {change.name: change for change in applied.changes}
 
     return run

@@ -7,10 +7,10 @@ import pytest
 from tests.support.provider import Provider, Say
 from wakeful import At, Loop, UsageError
 from wakeful.core.codec import encode
-from wakeful.runtime.declared.applying import apply as apply_text
-from wakeful.runtime.declared.changes import Difference
-from wakeful.runtime.declared.export import export
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.manifest.apply import apply as apply_text
+from wakeful.runtime.manifest.diff import Difference
+from wakeful.runtime.manifest.export import export
+from wakeful.runtime.runtime import services_of
 
 
 def saying(*names, extra=""):
@@ -113,7 +113,7 @@ async def test_a_follow_up_is_neither_pruned_nor_exported(runtime, apply, clock,
             await clock.advance("1m")
     assert actions(await apply(text, prune=True)) == {"a": "unchanged"}
     assert len(await runtime.list(kind="follow_up", status="active")) == 1
-    assert (await export(host_of(runtime))).text.count("[routines.") == 1
+    assert (await export(services_of(runtime))).text.count("[routines.") == 1
 
 
 async def test_a_routine_made_elsewhere_is_taken_over_only_when_the_file_changes_it(runtime, apply):
@@ -136,13 +136,13 @@ async def test_a_file_that_is_empty_or_cut_short_prunes_nothing(runtime, apply, 
 
 async def test_a_refusal_late_in_the_transaction_undoes_all_before_it(runtime, apply):
     await apply(saying("a", "gone"))
-    before = await export(host_of(runtime))
+    before = await export(services_of(runtime))
     late = '[routines.z]\nkind = "at"\nat = 2020-01-01T00:00:00Z\nsay = "x"\n'
     text = "[budgets.global]\nticks = 5\n" + saying("a", "b", extra="times = 2\n") + late
     for options in ({"prune": True}, {"dry_run": True}):
         with pytest.raises(UsageError, match=r"routines\.z: .* is in the past"):
             await apply(text, **options)
-    assert await export(host_of(runtime)) == before
+    assert await export(services_of(runtime)) == before
 
 
 async def test_a_dry_run_shows_what_a_real_one_does_and_stores_nothing(runtime, apply):
@@ -201,7 +201,7 @@ async def test_ten_megabytes_is_the_limit_for_a_file_and_for_text(runtime, apply
     with pytest.raises(UsageError, match="10 MB"):
         await apply(text)
     with pytest.raises(UsageError, match="10 MB"):
-        await apply_text(host_of(runtime), text, source="api", folder="/")
+        await apply_text(services_of(runtime), text, source="api", folder="/")
 
 
 async def test_a_file_cannot_take_a_jobs_name(runtime, apply):

@@ -12,8 +12,8 @@ import pytest
 
 from tests.support.shell import wakeful
 from wakeful import Runtime
-from wakeful.runtime.declared.applying import apply_file
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.manifest.apply import apply_file
+from wakeful.runtime.runtime import services_of
 
 ANALYZE = shutil.which("systemd-analyze")
 # It logs its call, then prints NAME.says and fails if NAME.FIRST_WORD.fails exists.
@@ -126,7 +126,7 @@ def test_it_names_each_variable_that_the_env_file_lacks_and_shows_no_value(home)
 
     async def store():  # the command would start the MCP server, to ask for its tools
         async with Runtime() as runtime:
-            await apply_file(host_of(runtime), "r.toml")
+            await apply_file(services_of(runtime), "r.toml")
 
     with mock.patch.dict(os.environ, shell):
         asyncio.run(store())

@@ -7,8 +7,14 @@ from standardwebhooks.webhooks import Webhook
 
 from tests.support.sinks import DROP, HANG, MailSink, WebhookSink, unused_port
 from wakeful.core.errors import UsageError
-from wakeful.runtime import destinations
-from wakeful.runtime.destinations import NotSent, Refused, Sender, check_destination, variables_in
+from wakeful.runtime.delivery import destinations
+from wakeful.runtime.delivery.destinations import (
+    NotSent,
+    Refused,
+    Sender,
+    check_destination,
+    variables_in,
+)
 
 REPORT = {
     "id": "rep_1",

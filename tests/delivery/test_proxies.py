@@ -15,8 +15,8 @@ from wakeful import Agent, Runtime, UsageError
 from wakeful.core.errors import WakefulError
 from wakeful.core.proxies import proxy_for
 from wakeful.gateway.telegram import run_telegram
-from wakeful.runtime.destinations import NotSent, Sender
-from wakeful.runtime.host import end_tasks
+from wakeful.runtime.delivery.destinations import NotSent, Sender
+from wakeful.runtime.services import end_tasks
 from wakeful.tools.fetch import fetch, get_text
 
 # Each client sends a request to a host and port, and returns its error's message, if any.
@@ -42,7 +42,7 @@ def report(scheme):
 def mcp(kind):
     async def connect(address, _):
         servers = {"mcpServers": {"x": {"type": kind, "url": f"http://{address}/mcp"}}}
-        async with aclosing(Agent(scripted("").model, mcp=servers).profile.toolsets[0]) as toolset:
+        async with aclosing(Agent(scripted("").model, mcp=servers).config.toolsets[0]) as toolset:
             await toolset.tools()
 
     return connect

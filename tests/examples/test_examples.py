@@ -11,8 +11,8 @@ import pytest
 
 from tests.support.provider import Provider, Say
 from tests.support.runtimes import outcomes, serving
-from wakeful.runtime.declared.applying import apply_file
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.manifest.apply import apply_file
+from wakeful.runtime.runtime import services_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -44,7 +44,7 @@ async def test_the_morning_brief_is_written_from_the_notes_on_weekdays(provider,
 
     provider.script = reply
     async with serving(None, clock) as runtime:
-        await apply_file(host_of(runtime), EXAMPLES / "morning-brief/routines.toml")
+        await apply_file(services_of(runtime), EXAMPLES / "morning-brief/routines.toml")
         await clock.advance("7d")
         assert [each.text for each in await runtime.reports()] == ["Renew the certificate."] * 5
 
@@ -60,7 +60,7 @@ async def test_the_watchdog_costs_nothing_until_a_disk_fills_and_can_only_look(
     looks = [("shell", {"command": "df -h"}), ("shell", {"command": f"rm {kept}"})]
     provider.script = [Say(calls=looks), "The disk is 97% full."]
     async with serving(None, clock) as runtime:
-        await apply_file(host_of(runtime), EXAMPLES / "server-watchdog/routines.toml")
+        await apply_file(services_of(runtime), EXAMPLES / "server-watchdog/routines.toml")
         await clock.advance("6m")
         assert provider.requests == []
         used.write_text("97%")
@@ -91,7 +91,7 @@ async def test_the_tests_are_fixed_at_night_in_the_code_and_not_in_the_tests(
         *(edit("shop.py", "+", "*"), "It added where it should multiply."),
     ]
     async with serving(None, clock) as runtime:
-        await apply_file(host_of(runtime), tmp_path / "routines.toml")
+        await apply_file(services_of(runtime), tmp_path / "routines.toml")
         await runtime.edit("fix-tests", tz="UTC")
         await clock.advance("12h")
         assert provider.requests == []

@@ -14,12 +14,12 @@ _forking.set_forkserver_preload(
         "httpcore2",
         "openai",
         "wakeful.agents.build",
-        "wakeful.agents.outside.command",
-        "wakeful.cli.parsing",
-        "wakeful.cli.presets",
-        "wakeful.cli.worker",
+        "wakeful.agents.external.command",
+        "wakeful.cli.parser",
+        "wakeful.cli.commands.create",
+        "wakeful.cli.commands.worker",
         "wakeful.models.openai",
-        "wakeful.runtime.worker",
+        "wakeful.runtime.worker.worker",
         "wakeful.tools.builtin",
     ]
 )

@@ -8,9 +8,9 @@ from tests.support.runtimes import outcomes, scripted
 from tests.support.sinks import WebhookSink
 from wakeful import At, Cron, Goal, Heartbeat, Loop, Policy, Price, Runtime, ToolResult
 from wakeful.core.clock import Clock
-from wakeful.runtime.runtime import host_of
-from wakeful.runtime.upkeep import retention
-from wakeful.store import browsing, conversation_costs, guests
+from wakeful.runtime.runtime import services_of
+from wakeful.runtime.worker import retention
+from wakeful.store import conversation_costs, guests, pages
 from wakeful.testing import Call, Say, VirtualClock
 
 
@@ -78,22 +78,22 @@ async def test_history_can_be_browsed_diagnosed_and_pruned(fleet):
         assert (await chat.messages(), len(await chat.history())) == ([], 2)
 
         def browse(tx):
-            assert browsing.search_routines(tx, "oy_1", None, skip=0, most=9) == ["Deploy_1"]
-            assert "ops" in browsing.conversation_ids(tx, "", 9)
-            assert len(browsing.messages_before(tx, "ops", 2**62, 9)) == 2
-            assert browsing.reports_before(tx, 2**62, 1, scope="s")[0][1].text == "news"
-            assert browsing.batch_before(tx, tx.now + 1) > browsing.oldest_batch(tx)
+            assert pages.search_routines(tx, "oy_1", None, skip=0, most=9) == ["Deploy_1"]
+            assert "ops" in pages.conversation_ids(tx, "", 9)
+            assert len(pages.messages_before(tx, "ops", 2**62, 9)) == 2
+            assert pages.reports_before(tx, 2**62, 1, scope="s")[0][1].text == "news"
+            assert pages.batch_before(tx, tx.now + 1) > pages.oldest_batch(tx)
             assert tuple(map(type, conversation_costs.totals(tx, "ops"))) == (int, float)
             assert guests.count_live(tx) == 0
 
-        await host_of(runtime).store.read(browse)
+        await services_of(runtime).store.read(browse)
         driver = "temporal" if "temporal" in fleet else "local"
         assert [each.driver for each in await runtime.workers()] == [driver]
         assert await runtime.health() == []
         assert [each for each in await runtime.doctor() if each.level == "problem"] == []
 
     async with Runtime(db=fleet["db"], clock=VirtualClock("2100-01-01T00:00Z")) as later:
-        await retention.prune(host_of(later))
+        await retention.prune(services_of(later))
         assert [each.name for each in await later.list()] == ["Deploy_1"]
         assert 1 not in [tick.number for tick in await later.log("Deploy_1")]
         assert await later.reports() == []

@@ -11,10 +11,10 @@ from temporalio.worker import Replayer
 from tests.support.fleets import ended, eventually, worker
 from tests.support.runtimes import scripted
 from wakeful import Loop, Runtime, StoreError, UsageError
-from wakeful.runtime import worker as worker_module
-from wakeful.runtime.drivers import temporal as driver
-from wakeful.runtime.drivers.temporal_workflow import ConversationWorkflow
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.runtime import services_of
+from wakeful.runtime.worker import worker as worker_module
+from wakeful.runtime.worker.temporal import driver as driver
+from wakeful.runtime.worker.temporal.workflow import ConversationWorkflow
 from wakeful.store import conversations
 from wakeful.testing import Say
 
@@ -29,7 +29,7 @@ def fleet(postgres, temporal, monkeypatch):
 
 
 async def workflow_of(runtime, conversation):
-    host = host_of(runtime)
+    host = services_of(runtime)
     client = await Client.connect(host.settings.temporal)
     store = sha256((await host.store.identity()).encode()).hexdigest()[:12]
     return client.get_workflow_handle(f"wakeful-{store}/{conversation}")
@@ -132,12 +132,12 @@ async def test_a_lapsed_lease_is_taken_over_without_waiting_for_temporal(fleet, 
         found = conversations.get(tx, job.conversation)
         conversations.claim(tx, found, "dead", 0, needs=found.needs, routine=job.name)
 
-    monkeypatch.setattr(driver.Link, "poke", reaches_nobody)
+    monkeypatch.setattr(driver.TemporalClient, "poke", reaches_nobody)
     monkeypatch.setattr(driver, "_SWEEP_EVERY", 0.1)
     monkeypatch.setattr(driver, "_OVERDUE_AFTER", 0)
     async with worker(scripted("news"), fleet) as runtime:
         other, job = await runtime.enqueue("wait"), await runtime.enqueue("look")
-        await host_of(runtime).store.write(die_holding_it)
+        await services_of(runtime).store.write(die_holding_it)
         assert (await runtime.result(job.name)).text == "news"
         assert await runtime.log(other.name) == []
 
@@ -146,7 +146,7 @@ async def test_a_worker_without_the_agent_neither_spins_nor_keeps_the_work(fleet
     advance, advanced = worker_module.advance, []
 
     async def counted(host, *arguments):
-        advanced.append(list(host.catalog.given))
+        advanced.append(list(host.registry.given))
         return await advance(host, *arguments)
 
     monkeypatch.setattr(worker_module, "advance", counted)

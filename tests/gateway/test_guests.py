@@ -8,8 +8,8 @@ from wakeful import At, Loop, Runtime, UsageError
 from wakeful.core.messages import Usage
 from wakeful.routines.presets import Preset
 from wakeful.routines.spec import Budget
-from wakeful.runtime import guests
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.control import guests
+from wakeful.runtime.runtime import services_of
 from wakeful.store import ledger
 from wakeful.testing import Call, Say
 
@@ -23,10 +23,10 @@ async def runtime(clock):
         yield opened
 
 
-async def create(runtime, kind="loop", *, door="mcp", to=None, **options):
-    host = host_of(runtime)
+async def create(runtime, kind="loop", *, frontend="mcp", to=None, **options):
+    host = services_of(runtime)
     spec, _ = await guests.prepare_for_guest(
-        host, kind, {"prompt": "look"} | options, door=door, conversation=None, notify=to
+        host, kind, {"prompt": "look"} | options, frontend=frontend, conversation=None, notify=to
     )
     routine, _ = await host.store.write(lambda tx: guests.put_for_guest(tx, host.settings, spec))
     return routine.spec
@@ -67,29 +67,29 @@ async def test_a_named_destination_joins_the_chats_own(runtime):
 
 async def test_a_name_never_replaces_or_joins_what_is_someone_elses(runtime):
     await runtime.add(Loop("the owner's", name="owned", conversation="ops"))
-    await create(runtime, name="theirs", door="telegram:11")
+    await create(runtime, name="theirs", frontend="telegram:11")
     for name in ("owned", "ops", "theirs"):
         with pytest.raises(UsageError, match="is taken"):
             await create(runtime, name=name)
     with pytest.raises(UsageError) as refusal:
-        await host_of(runtime).store.read(lambda tx: guests.require_own(tx, "mcp", "owne"))
+        await services_of(runtime).store.read(lambda tx: guests.require_own(tx, "mcp", "owne"))
     assert "owned" not in str(refusal.value)
 
 
 async def test_the_cap_holds_across_doors_and_against_a_race_and_a_stop_makes_room(runtime):
     await runtime.add(Loop("the owner's, which does not count", scope="mcp"))
-    racing = [create(runtime, name=f"r{n}", door=f"telegram:{n}") for n in range(5)]
+    racing = [create(runtime, name=f"r{n}", frontend=f"telegram:{n}") for n in range(5)]
     results = await asyncio.gather(*racing, return_exceptions=True)
     first, second = (each for each in results if not isinstance(each, UsageError))
-    await create(runtime, name=first.name, door=first.origin, every="1h")  # replacing adds none
+    await create(runtime, name=first.name, frontend=first.origin, every="1h")  # replacing adds none
     await runtime.stop(second.name)
     await create(runtime, name="another")
     with pytest.raises(UsageError, match="Stop one first"):
-        await create(runtime, name=second.name, door=second.origin)
+        await create(runtime, name=second.name, frontend=second.origin)
 
 
 async def test_the_owners_budget_for_guests_is_kept(runtime):
-    store, own = host_of(runtime).store, (Budget("ticks", 3, "day"),)
+    store, own = services_of(runtime).store, (Budget("ticks", 3, "day"),)
     await store.write(lambda tx: ledger.set_budgets(tx, "shared:guests", own))
     await create(runtime)
     assert await store.read(ledger.all_budgets) == {"shared:guests": own}
@@ -100,7 +100,7 @@ async def test_a_follow_up_spends_the_default_budget_of_every_guest(clock):
     script = [booking, "booked", Say("costly", usage=Usage(500_000, 1))]
     async with serving(scripted(script, tools=["schedule_followup"]), clock) as runtime:
         await create(runtime, "at", at="1m")
-        await create(runtime, "at", at="1h", name="late", door="telegram:11")
+        await create(runtime, "at", at="1h", name="late", frontend="telegram:11")
         await clock.advance("2h")
         assert [tick.reason for tick in await runtime.log("late")] == ["budget"]
 

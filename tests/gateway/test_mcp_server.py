@@ -16,7 +16,7 @@ from tests.support.runtimes import serving
 from tests.support.sinks import WebhookSink
 from wakeful import At, Runtime
 from wakeful.routines.presets import Preset
-from wakeful.runtime import guests
+from wakeful.runtime.control import guests
 
 COMMAND = [str(Path(sys.executable).with_name("wakeful")), "mcp"]
 AGENT_FLAGS = "model instructions tools mcp allow deny read_only exec acp directory origin parent"

@@ -16,8 +16,8 @@ from wakeful.core.messages import Usage
 from wakeful.gateway.chats import Chats
 from wakeful.gateway.telegram import run_telegram
 from wakeful.runtime.conversation import Conversation
-from wakeful.runtime.host import end_tasks
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.runtime import services_of
+from wakeful.runtime.services import end_tasks
 from wakeful.runtime.slash import dispatch as slash
 from wakeful.store import ledger, outbox
 from wakeful.testing import Call, Say
@@ -35,12 +35,12 @@ async def api(clock):
 async def bot(api, agent, **settings):
     usual = {"telegram_token": TOKEN, "telegram_users": (ALICE, BOB), "telegram_api_url": api.url}
     async with serving(agent, api.clock, **usual | settings) as runtime:
-        door = asyncio.create_task(run_telegram(runtime))
+        frontend = asyncio.create_task(run_telegram(runtime))
         try:
             yield runtime
-            assert not door.done()
+            assert not frontend.done()
         finally:
-            await end_tasks(door)
+            await end_tasks(frontend)
     await api.until(lambda: not api.poll)
 
 
@@ -147,7 +147,7 @@ async def test_chat_turns_spend_the_guests_budget(api):
         for user in (ALICE, BOB):
             api.say("hello", user=user)
             await settle(api)
-        assert "shared:guests" in await host_of(runtime).store.read(ledger.all_budgets)
+        assert "shared:guests" in await services_of(runtime).store.read(ledger.all_budgets)
     assert len(agent.model.requests) == 1
     assert "guests" in "".join(api.texts(BOB))
 
@@ -346,7 +346,7 @@ async def test_a_blocked_bot_is_a_dead_letter(api):
     async with bot(api, echo(), notify=told.append) as runtime:
         api.say("hello")
         await settle(api, "1h")
-        (dead,) = await host_of(runtime).store.read(
+        (dead,) = await services_of(runtime).store.read(
             lambda tx: outbox.find_sends(tx, 9, status="dead")
         )
     assert "blocked" in dead.error and api.calls["sendMessage"] == 1

@@ -13,8 +13,8 @@ async def connect():
     """Makes the toolset of one server, named `s`, and closes it after the test."""
     made = []
 
-    def make(entry, workplace=None):
-        made.extend(mcp_toolsets({"mcpServers": {"s": entry}}, workplace))
+    def make(entry, workspace=None):
+        made.extend(mcp_toolsets({"mcpServers": {"s": entry}}, workspace))
         return made[-1]
 
     yield make

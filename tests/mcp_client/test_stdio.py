@@ -9,7 +9,7 @@ import pytest
 from tests.support.mcp_helpers import SDK_SERVER, call, eventually, old_server, received, tools_of
 from wakeful.core.errors import WakefulError
 from wakeful.core.messages import Image
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.tools.base import ToolContext, ToolError
 from wakeful.tools.mcp.client import mcp_toolsets
 
@@ -81,7 +81,7 @@ async def test_a_server_gets_its_own_variables_and_no_provider_keys(
 ):
     (tmp_path / "inner").mkdir()
     entry = old_server(log, env={"A": "x-${LATE}", "B": "${env:LATE}"}, cwd="inner")
-    toolset = connect(entry, Workplace(str(tmp_path)))
+    toolset = connect(entry, Workspace(str(tmp_path)))
     monkeypatch.setenv("LATE", "set after reading")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
 

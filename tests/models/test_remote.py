@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tests.support.provider import Provider, Raw, Refuse, Say, delta, sse
 from tests.support.streams import HELLO, block, chunks_of, error_of, stop
 from wakeful import Runtime
-from wakeful.core.clock import RealWork
+from wakeful.core.clock import PendingIO
 from wakeful.core.messages import Image, ToolResult, Usage, UserMessage
 from wakeful.models.anthropic import MessagesModel
 from wakeful.models.base import CallChunk, Request, TextChunk, ToolSchema
@@ -223,12 +223,12 @@ async def test_leaving_a_stream_hangs_up(provider, name, how):
     task = asyncio.create_task(listen())
     await heard.wait()
     if how == "cancelled":
-        assert RealWork.in_flight
+        assert PendingIO.in_flight
         task.cancel()
     await asyncio.wait([task])
     assert task.cancelled() if how == "cancelled" else task.exception() is None
     assert await asyncio.to_thread(provider.hung_up.wait, 10)
-    assert not RealWork.in_flight
+    assert not PendingIO.in_flight
 
 
 async def test_two_hundred_calls_are_in_flight_at_once_on_one_model(provider):

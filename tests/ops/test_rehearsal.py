@@ -7,7 +7,7 @@ import pytest
 from tests.support.runtimes import scripted, serving
 from tests.support.shell import wakeful
 from wakeful import At, Cron, Goal, Heartbeat, Loop, Price, Runtime, Usage, UsageError
-from wakeful.runtime.upkeep.rehearsal import describe_rehearsal
+from wakeful.runtime.diagnostics.rehearsal import describe_rehearsal
 from wakeful.testing import Say, VirtualClock
 
 OSLO = {"tz": "Europe/Oslo", "name": "x"}

@@ -8,8 +8,8 @@ from wakeful.routines.budgets import parse_budget
 from wakeful.routines.cron import check_cron
 from wakeful.routines.options import from_options
 from wakeful.routines.schedule import first_due, read_hours
+from wakeful.routines.syntax import parse_routine, split_interval
 from wakeful.routines.times import parse_when
-from wakeful.routines.words import parse_routine, split_interval
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,15 @@ import pytest
 from tests.support.provider import Provider
 from tests.support.runtimes import outcomes, scripted, serving
 from wakeful import At, ConflictError, Goal, Heartbeat, Loop, Runtime, UsageError
-from wakeful.runtime import creation, steering
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.control import commands, create
+from wakeful.runtime.runtime import services_of
 from wakeful.testing import Call, Say
 
 
 async def type_again(runtime, preset):
-    host = host_of(runtime)
-    spec, _ = await creation.prepare(host, preset)
-    await host.store.write(lambda tx: steering.put(tx, spec, restart=True))
+    host = services_of(runtime)
+    spec, _ = await create.prepare(host, preset)
+    await host.store.write(lambda tx: commands.put(tx, spec, restart=True))
 
 
 @pytest.mark.parametrize(

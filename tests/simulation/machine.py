@@ -13,7 +13,7 @@ from collections import Counter
 from contextlib import closing
 
 from wakeful import Runtime, StoreError
-from wakeful.store import lanes
+from wakeful.store import threads
 from wakeful.store.sqlite import empty_store
 
 PROCESS = contextvars.ContextVar("process")
@@ -154,7 +154,7 @@ class _Inline:
         self._go_on()
 
 
-class Reader(_Inline, lanes.Reader):
+class Reader(_Inline, threads.Reader):
     def _work(self, jobs):
         changes = self.connection.total_changes
         self._run(jobs)
@@ -162,7 +162,7 @@ class Reader(_Inline, lanes.Reader):
         self._after(self._machine.random.choice((0, 0, 0, 3)), self._answer, jobs)
 
 
-class Writer(_Inline, lanes.Writer):
+class Writer(_Inline, threads.Writer):
     def _work(self, jobs):
         machine, process = self._machine, self._process
         fault = None if process.dead or process.immune else machine.next_fault()

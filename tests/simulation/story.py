@@ -15,8 +15,8 @@ from tests.simulation.timeline import Stuck, Timeline, WallClock, numbered_hash
 from tests.simulation.world import FALLBACK, MODELS, PRICE, World, sink
 from wakeful import StoreError
 from wakeful.core.codec import plain
-from wakeful.runtime.creation import prepare
-from wakeful.runtime.runtime import host_of, worker_of
+from wakeful.runtime.control.create import prepare
+from wakeful.runtime.runtime import services_of, worker_of
 from wakeful.store.store import Store
 from wakeful.testing import ScriptedModel
 
@@ -214,7 +214,7 @@ class Story:
         process.knows = set(self.people.presets)
         for preset in list(self.people.presets.values()):
             if preset.precheck or preset.watch or preset.check or preset.until_cmd:
-                await prepare(host_of(process.runtime), preset)
+                await prepare(services_of(process.runtime), preset)
         worker_of(process.runtime).look_again()
 
     def _own(self, process, coroutine):

@@ -76,7 +76,7 @@ class WallClock(Clock):
         return self._loop.time()
 
     def call_at(self, instant, callback):
-        return _Appointment(self, instant, callback)
+        return _WallTimer(self, instant, callback)
 
     def jump(self, seconds):
         self._offset += seconds
@@ -85,7 +85,7 @@ class WallClock(Clock):
             appointment.book()
 
 
-class _Appointment:
+class _WallTimer:
     def __init__(self, clock, instant, callback):
         self._clock, self._instant, self._callback = clock, instant, callback
         self.book()

@@ -125,14 +125,14 @@ async def test_a_short_outage_is_sat_out_and_then_everything_is_woken(postgres, 
 async def test_a_long_outage_is_an_error_until_it_is_over(postgres, open_store, monkeypatch):
     url = postgres.new_database()
     monkeypatch.setattr("wakeful.store.postgres._PATIENCE", 0.3)
-    store, door = await open_store(url), f"ALTER DATABASE {url.rpartition('/')[2]} "
+    store, frontend = await open_store(url), f"ALTER DATABASE {url.rpartition('/')[2]} "
     await store.write(remember("before"))
-    ask(postgres.url("postgres"), door + "ALLOW_CONNECTIONS false")
+    ask(postgres.url("postgres"), frontend + "ALLOW_CONNECTIONS false")
     with pytest.raises(StoreError):
         await store.write(lambda tx: tx.run(HANG_UP))
     with pytest.raises(StoreError, match="not currently accepting connections"):
         await store.write(remember("during"))
-    ask(postgres.url("postgres"), door + "ALLOW_CONNECTIONS true")
+    ask(postgres.url("postgres"), frontend + "ALLOW_CONNECTIONS true")
     await store.write(remember("after"))
     assert await store.read(memory.scopes) == ["after", "before"]
 

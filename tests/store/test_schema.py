@@ -12,7 +12,7 @@ from sqlalchemy import NullPool, create_engine, inspect
 
 import wakeful.store
 from wakeful import StoreError
-from wakeful.store import marks, schema
+from wakeful.store import expiring_keys, schema
 from wakeful.store.backend import backend_for, is_postgres
 from wakeful.store.query import Query
 from wakeful.store.tables import REVISION, metadata
@@ -101,7 +101,10 @@ async def test_several_workers_can_migrate_at_once(new_location, open_store, rel
     create(location := new_location())
     release()
     await asyncio.to_thread(at_once, create, location)
-    assert await (await open_store(location)).read(lambda tx: marks.until(tx, "migrated")) == 1e12
+    assert (
+        await (await open_store(location)).read(lambda tx: expiring_keys.until(tx, "migrated"))
+        == 1e12
+    )
 
 
 def test_a_migration_that_fails_leaves_the_store_as_it_was(new_location, release):

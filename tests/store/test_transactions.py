@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from wakeful import StoreError
-from wakeful.store import marks, memory
+from wakeful.store import expiring_keys, memory
 from wakeful.store.store import ELSEWHERE, Store
 
 
@@ -79,5 +79,5 @@ async def test_each_store_has_an_identity_of_its_own(new_location, open_store):
 
 async def test_text_with_nul_and_times_without_end_are_kept(new_location, open_store):
     store = await open_store(new_location())
-    await store.write(lambda tx: marks.put(tx, "a\0b", float("inf")))
-    assert await store.read(lambda tx: marks.until(tx, "a\0b")) == float("inf")
+    await store.write(lambda tx: expiring_keys.put(tx, "a\0b", float("inf")))
+    assert await store.read(lambda tx: expiring_keys.until(tx, "a\0b")) == float("inf")

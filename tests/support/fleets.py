@@ -4,13 +4,13 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from tests.support.runtimes import outcomes, serving
-from wakeful.runtime.runtime import host_of, worker_of
+from wakeful.runtime.runtime import services_of, worker_of
 from wakeful.store.store import Store
 
 
 def apart(runtime):
     """Keep it from hearing of other runtimes through this process, rather than the database."""
-    Store._open.discard(host_of(runtime).store)
+    Store._open.discard(services_of(runtime).store)
     return runtime
 
 

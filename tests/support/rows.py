@@ -2,14 +2,14 @@
 
 from sqlalchemy import text
 
-from wakeful.runtime.runtime import host_of
+from wakeful.runtime.runtime import services_of
 from wakeful.store.query import Query
 
 
 async def count(runtime, table):
     query = Query(lambda: text(f"SELECT count(*) FROM {table}"))
-    return await host_of(runtime).store.read(lambda tx: tx.value(query))
+    return await services_of(runtime).store.read(lambda tx: tx.value(query))
 
 
 async def execute(runtime, statement):
-    await host_of(runtime).store.write(lambda tx: tx.run(Query(lambda: text(statement))))
+    await services_of(runtime).store.write(lambda tx: tx.run(Query(lambda: text(statement))))

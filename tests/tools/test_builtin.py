@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.tools import file_tools
 from wakeful.tools.base import ToolContext, ToolError
 from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
@@ -22,7 +22,7 @@ def work(tmp_path):
 
 def tools_in(work, rules=()):
     made = builtin_tools(
-        Workplace(str(work)), home=work / "state", guarded=["todo.md"], rules=rules
+        Workspace(str(work)), home=work / "state", guarded=["todo.md"], rules=rules
     )
     return dict(zip(BUILTIN_TOOLS, made, strict=True))
 

@@ -13,7 +13,7 @@ from aiohttp.test_utils import RawTestServer
 
 from tests.support.proxies import HttpProxy, SocksProxy, set_proxies
 from wakeful import Agent, Policy
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.testing import Call, ScriptedModel
 from wakeful.tools.base import ToolContext, ToolError
 from wakeful.tools.builtin import builtin_tools
@@ -76,7 +76,7 @@ async def test_loopback_is_refused_unless_a_rule_names_it(serve, home, host, rul
     address = address.replace("127.0.0.1", host)
 
     async def get(rule):
-        tool = builtin_tools(Workplace("."), home=home, rules=[rule])[-1]
+        tool = builtin_tools(Workspace("."), home=home, rules=[rule])[-1]
         return await tool.call({"url": f"http://{address}/"}, ToolContext())
 
     with pytest.raises(ToolError, match=rf"private or local.*'fetch\({address}\)'"):
@@ -98,7 +98,7 @@ async def test_a_redirect_is_guarded_like_the_first_request(serve):
 async def test_a_redirect_does_not_lead_past_a_rule_that_denies(serve, home):
     address, asked = await serve()
     allow, deny = f"fetch({address})", f"fetch({address}/page)"
-    tool = builtin_tools(Workplace("."), home=home, rules=[allow])[-1]
+    tool = builtin_tools(Workspace("."), home=home, rules=[allow])[-1]
     model = ScriptedModel([Call("fetch", url=f"http://{address}/go?to=/page"), "Done."])
 
     await Agent(model, tools=[tool], policy=Policy([allow], deny=[deny])).run("Go.")

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from wakeful.core.errors import UsageError
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
 from wakeful.tools.policy import Policy, command_line_policy, decide, standing
 from wakeful.tools.rules import check_rules
@@ -19,7 +19,7 @@ def tools(tmp_path, home):
         SchemaTool("memory", "", schema, "internal", None),
         SchemaTool("create_routine", "", schema, "internal", None, always_asks=True),
     ]
-    return {each.name: each for each in builtin_tools(Workplace(str(tmp_path)), home=home) + others}
+    return {each.name: each for each in builtin_tools(Workspace(str(tmp_path)), home=home) + others}
 
 
 @pytest.mark.parametrize(

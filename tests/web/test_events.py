@@ -42,7 +42,11 @@ def request_for(query):
 
 
 async def test_events_from_another_worker_arrive_and_resume_after_any_id():
-    async with Runtime() as door, listening(door) as address, Runtime(scripted("hello")) as other:
+    async with (
+        Runtime() as frontend,
+        listening(frontend) as address,
+        Runtime(scripted("hello")) as other,
+    ):
         async with events_at(address, "conversation=ops") as until:
             await other.conversation("elsewhere").run("hi")
             await other.conversation("ops").run("hi")

@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.support.runtimes import scripted
 from tests.support.web import TOKEN, listening
 from wakeful import ConflictError, Loop, Runtime
-from wakeful.runtime.worker import Worker
+from wakeful.runtime.worker.worker import Worker
 
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "4")
 # Most operations are aimed at a routine that exists, and so it must not be removed.

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from wakeful.agents.base import BaseAgent, TurnResult, TurnSetup
 from wakeful.agents.calls import RETRIES
-from wakeful.agents.holds import Hold
+from wakeful.agents.config import AgentConfig, Observer
+from wakeful.agents.connections import ConnectionUse
 from wakeful.agents.inputs import (
     McpSource,
     ToolSpec,
@@ -18,7 +19,6 @@ from wakeful.agents.inputs import (
     to_toolsets,
 )
 from wakeful.agents.observers import show
-from wakeful.agents.profile import Observer, Profile
 from wakeful.agents.stop_rules import StopRules, StopSpec
 from wakeful.agents.stream import TurnStream
 from wakeful.agents.telemetry import telemetry_observer
@@ -87,7 +87,7 @@ class Agent(BaseAgent):
         )
         self.judge_model = None if judge_model is None else to_model(judge_model)
         own_tools, self.runtime_tools = to_tools(tools)
-        self.profile = Profile(
+        self.config = AgentConfig(
             model=self.model,
             fallback=self.fallback,
             instructions=instructions,
@@ -104,8 +104,8 @@ class Agent(BaseAgent):
             compact_at=compact_at,
         )
         self._traffic = Traffic(Clock())  # for turns outside a runtime
-        self._blocks: list[Hold] = []  # one for each `async with` that is open
-        self._runtime_hold: Hold | None = None
+        self._blocks: list[ConnectionUse] = []  # one for each `async with` that is open
+        self._runtime_hold: ConnectionUse | None = None
         self._telemetry: Observer | None = None  # for calls outside any turn
 
     async def run(
@@ -121,7 +121,7 @@ class Agent(BaseAgent):
         """Run one turn, storing nothing. A failure is an `outcome` of the result, not raised."""
         messages = [*to_history(history), to_message(prompt, images)]
         turn = self._unstored_turn(messages, lambda event: None, scope, data, clock)
-        hold = Hold(*self._connections())
+        hold = ConnectionUse(*self._connections())
         try:
             return await turn.run()
         finally:
@@ -146,7 +146,7 @@ class Agent(BaseAgent):
 
     async def __aenter__(self) -> Self:
         """Keep connections and MCP servers open between runs."""
-        self._blocks.append(Hold(*self._connections()))
+        self._blocks.append(ConnectionUse(*self._connections()))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -154,30 +154,30 @@ class Agent(BaseAgent):
 
     def begin(self, setup: TurnSetup) -> Turn:
         self._hold_for_runtime()
-        return Turn(self.profile, setup)
+        return Turn(self.config, setup)
 
     def begin_compaction(self, setup: TurnSetup) -> Turn:
         """A turn that compacts the history and ends."""
         self._hold_for_runtime()
-        return CompactionTurn(self.profile, setup)
+        return CompactionTurn(self.config, setup)
 
     def observe(self, event: Event) -> None:
         self._telemetry = self._telemetry or telemetry_observer()
         if self._telemetry:
             show([self._telemetry], event)
-        show(self.profile.observers, event)
+        show(self.config.observers, event)
 
     async def aclose(self) -> None:
         """Close connections and servers, but for those that a run elsewhere still uses."""
-        hold, self._runtime_hold = self._runtime_hold or Hold(*self._connections()), None
+        hold, self._runtime_hold = self._runtime_hold or ConnectionUse(*self._connections()), None
         await hold.release()
 
     def _hold_for_runtime(self) -> None:
         """Whoever begins turns directly also calls `aclose`, and a `run` must not do it sooner."""
-        self._runtime_hold = self._runtime_hold or Hold(*self._connections())
+        self._runtime_hold = self._runtime_hold or ConnectionUse(*self._connections())
 
     def _connections(self) -> list[Model | Toolset]:
-        return [*self.models, *self.profile.toolsets]
+        return [*self.models, *self.config.toolsets]
 
     def _unstored_turn(
         self,
@@ -196,7 +196,7 @@ class Agent(BaseAgent):
             routing=Routing(traffic),
             context=ToolContext(scope=scope, data=data or {}),
         )
-        return Turn(self.profile, setup)
+        return Turn(self.config, setup)
 
 
 class _NoJournal:

@@ -14,7 +14,7 @@ from wakeful.agents.spec import RUNTIME_TOOLS, AgentSpec
 from wakeful.agents.stop_rules import StopRules
 from wakeful.agents.toolbox import served_tools
 from wakeful.core.errors import UsageError
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model
 from wakeful.models.resolve import open_model
 from wakeful.tools.base import Tool, Toolset
@@ -30,27 +30,31 @@ _INSTRUCTIONS = (
 _KNOWN_TOOLS = (*BUILTIN_TOOLS, *RUNTIME_TOOLS)
 
 
-def build_agent(spec: AgentSpec, *, home: Path, silence: float | None = None) -> BaseAgent | None:
+def build_agent(
+    spec: AgentSpec, *, home: Path, read_timeout: float | None = None
+) -> BaseAgent | None:
     """The agent, or None when nothing answers. It connects to nothing yet."""
     if sum(each is not None for each in (spec.model, spec.exec, spec.acp)) > 1:
         raise UsageError("Give only one of --model, --exec and --acp.")
-    workplace = spec.workplace or Workplace.here()
-    judge = open_model(spec.judge_model, silence=silence) if spec.judge_model else None
+    workspace = spec.workspace or Workspace.here()
+    judge = open_model(spec.judge_model, read_timeout=read_timeout) if spec.judge_model else None
     if spec.model:
-        chain = [open_model(each, silence=silence) for each in (spec.model, *spec.fallback)]
-        return _model_agent(spec, chain, judge, workplace, home)
+        chain = [
+            open_model(each, read_timeout=read_timeout) for each in (spec.model, *spec.fallback)
+        ]
+        return _model_agent(spec, chain, judge, workspace, home)
     if spec.exec is not None:
-        from wakeful.agents.outside.command import CommandAgent
+        from wakeful.agents.external.command import CommandAgent
 
         _refuse(spec, "--exec", allow=spec.allow, deny=spec.deny, read_only=spec.read_only)
-        return CommandAgent(spec.exec, workplace, judge, timeout=_time_limit(spec))
+        return CommandAgent(spec.exec, workspace, judge, timeout=_time_limit(spec))
     if spec.acp is not None:
-        from wakeful.agents.outside.acp import AcpAgent
-        from wakeful.agents.outside.acp_kinds import ACP_TOOLS
+        from wakeful.agents.external.acp import AcpAgent
+        from wakeful.agents.external.acp_kinds import ACP_TOOLS
 
         _refuse(spec, "--acp")
         check_rules((*spec.allow, *spec.deny, *spec.read_only), ACP_TOOLS, ())
-        return AcpAgent(spec.acp, workplace, _policy(spec), judge, timeout=_time_limit(spec))
+        return AcpAgent(spec.acp, workspace, _policy(spec), judge, timeout=_time_limit(spec))
     return None
 
 
@@ -61,16 +65,16 @@ async def tool_standings(agent: BaseAgent, *, may_act: bool) -> dict[str, Verdic
     """
     if not isinstance(agent, Agent):
         return {}
-    profile = agent.profile
-    tools = [*await served_tools(profile.toolsets), *profile.tools]
-    standings = {tool.name: standing(profile.policies, tool, may_act=may_act) for tool in tools}
+    config = agent.config
+    tools = [*await served_tools(config.toolsets), *config.tools]
+    standings = {tool.name: standing(config.policies, tool, may_act=may_act) for tool in tools}
     return dict(sorted(standings.items()))
 
 
 def _model_agent(
-    spec: AgentSpec, chain: list[Model], judge: Model | None, workplace: Workplace, home: Path
+    spec: AgentSpec, chain: list[Model], judge: Model | None, workspace: Workspace, home: Path
 ) -> Agent:
-    toolsets = to_toolsets(spec.mcp, workplace)
+    toolsets = to_toolsets(spec.mcp, workspace)
     rules = (*spec.allow, *spec.read_only)
     check_rules((*rules, *spec.deny), _KNOWN_TOOLS, [safe_name(each.name) for each in toolsets])
     patterns = ("*",) if spec.tools is None else spec.tools
@@ -80,7 +84,7 @@ def _model_agent(
             servers = [f"{safe_name(each.name)}__*" for each in toolsets]
             raise unknown_tool(pattern, [*_KNOWN_TOOLS, *servers])
     # An MCP file names commands to run, so writing it would be as good as a shell.
-    builtin = builtin_tools(workplace, home=home, guarded=(*spec.guarded, *spec.mcp), rules=rules)
+    builtin = builtin_tools(workspace, home=home, guarded=(*spec.guarded, *spec.mcp), rules=rules)
     return Agent(
         chain[0],
         fallback=chain[1:],

@@ -11,7 +11,7 @@ from wakeful.agents.spec import RUNTIME_TOOLS
 from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.messages import Image, Message, UserMessage
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model, Price
 from wakeful.models.resolve import open_model, pin_model
 from wakeful.tools.base import Tool, Toolset
@@ -29,8 +29,8 @@ def to_model(
     if price is not None and not isinstance(price, Price):
         raise UsageError(f"The price must be a Price(input, output), not {price!r}.")
     if isinstance(model, str):
-        silence = None if timeout is None else to_seconds(timeout, "model_timeout")
-        return open_model(pin_model(model, price=price), silence=silence)
+        read_timeout = None if timeout is None else to_seconds(timeout, "model_timeout")
+        return open_model(pin_model(model, price=price), read_timeout=read_timeout)
     if not isinstance(model, Model):
         raise UsageError(f"{model!r} is not a model. Name one, like 'openai'.")
     if price is not None or timeout is not None:
@@ -56,7 +56,7 @@ def with_companions(runtime_tools: Iterable[str]) -> frozenset[str]:
 
 
 def to_toolsets(
-    mcp: McpSource | Iterable[McpSource] | None, workplace: Workplace | None = None
+    mcp: McpSource | Iterable[McpSource] | None, workspace: Workspace | None = None
 ) -> tuple[Toolset, ...]:
     sources = [mcp] if isinstance(mcp, str | os.PathLike | Mapping | Toolset) else mcp or ()
     toolsets: list[Toolset] = []
@@ -66,7 +66,7 @@ def to_toolsets(
         else:
             from wakeful.tools.mcp.client import mcp_toolsets
 
-            toolsets += mcp_toolsets(source, workplace)
+            toolsets += mcp_toolsets(source, workspace)
     _refuse_duplicates("MCP servers", [toolset.name for toolset in toolsets])
     return tuple(toolsets)
 
@@ -101,7 +101,7 @@ def _builtin(names: Sequence[str]) -> list[Tool]:
     for name in names:
         if name not in BUILTIN_TOOLS:
             raise unknown_tool(name, [*BUILTIN_TOOLS, *RUNTIME_TOOLS])
-    tools = builtin_tools(Workplace.here(), home=home_folder())
+    tools = builtin_tools(Workspace.here(), home=home_folder())
     return [tool for tool in tools if tool.name in names]
 
 

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 
 from wakeful.agents.base import TurnSetup
-from wakeful.agents.profile import Observer
+from wakeful.agents.config import Observer
 from wakeful.agents.telemetry import telemetry_observer
 from wakeful.core.events import Emit, Event
 

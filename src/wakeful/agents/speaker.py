@@ -20,31 +20,31 @@ class Speaker:
     """Makes every model call of a turn, through the meter and open to interruption."""
 
     def __init__(self, state: TurnState) -> None:
-        self._profile, self._setup, self._emit = state.profile, state.setup, state.emit
+        self._config, self._setup, self._emit = state.config, state.setup, state.emit
         self._toolbox, self._history, self._progress = state.toolbox, state.history, state.progress
         self._interruptible = state.interruptible
         self._stopwatch, clock = state.stopwatch, state.setup.clock
         routing = state.setup.routing or Routing(Traffic(clock))
-        self._caller = Caller(state.emit, clock, state.profile.retries, self._spend, routing)
-        self.effort = state.setup.effort or state.profile.effort
-        self.use(state.setup.model or state.profile.model)
+        self._caller = Caller(state.emit, clock, state.config.retries, self._spend, routing)
+        self.effort = state.setup.effort or state.config.effort
+        self.use(state.setup.model or state.config.model)
 
     def use(self, model: Model) -> None:
         self._model = model
-        self._chain = [self._setup.meter(each) for each in (model, *self._profile.fallback)]
-        self._gauge = Gauge(self._profile.compact_at)
+        self._chain = [self._setup.meter(each) for each in (model, *self._config.fallback)]
+        self._gauge = Gauge(self._config.compact_at)
         self._real_window: int | None = None  # as far as an overflow has shown it
 
     @property
     def window(self) -> int:
-        return self._real_window or self._profile.context_window or self._model.context_window
+        return self._real_window or self._config.context_window or self._model.context_window
 
     async def respond(self, early: EarlyStart) -> Reply:
         """The model's response to the history, which is compacted once if it overflows."""
         try:
             return await self._chat(early)
         except ModelError as error:
-            if error.failure.kind != "overflow" or not self._profile.compact_at:
+            if error.failure.kind != "overflow" or not self._config.compact_at:
                 raise
             # The real window is smaller than the request, whatever we believed.
             refused = max(self._gauge.size(self._estimate()), _LEAST_WINDOW)
@@ -127,7 +127,7 @@ class Speaker:
         toolbox, messages = self._toolbox, tuple(self._history.messages)
         check_fits(self._gauge.size(self._estimate()), messages, self.window, self._model.name)
         request = Request(
-            toolbox.system, messages, toolbox.schemas, self._profile.max_output, self.effort
+            toolbox.system, messages, toolbox.schemas, self._config.max_output, self.effort
         )
         return await self._call(request, early)
 

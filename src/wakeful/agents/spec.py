@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.models.base import ModelSpec
 
 # Built-in tools that act on the store, so the runtime supplies them.
@@ -42,7 +42,7 @@ class AgentSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     read_only: tuple[str, ...] = ()
     guarded: tuple[str, ...] = ()  # files that the agent must ask before writing: its checklist
 
-    workplace: Workplace | None = None
+    workspace: Workspace | None = None
 
     @property
     def models(self) -> list[ModelSpec]:

@@ -9,7 +9,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from wakeful.agents.base import TurnResult
-from wakeful.agents.holds import Hold
+from wakeful.agents.connections import ConnectionUse
 from wakeful.agents.inputs import ToolSpec, to_history, to_message, to_model, to_tools
 from wakeful.agents.turn import Turn
 from wakeful.core.errors import ConflictError
@@ -32,7 +32,7 @@ class TurnStream:
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._turn = begin(self._events.put_nowait)
         self._connections = list(connections)
-        self._hold: Hold | None = None
+        self._hold: ConnectionUse | None = None
         self._task: asyncio.Task[None] | None = None
         self._result: TurnResult | None = None
         # The turn runs ahead of its reader, so a command can find it already over.
@@ -114,7 +114,7 @@ class TurnStream:
         await self.aclose()
 
     async def _run(self) -> None:
-        hold = self._hold = Hold(*self._connections)
+        hold = self._hold = ConnectionUse(*self._connections)
         try:
             self._result = await self._turn.run()
         finally:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from wakeful.agents.base import TurnSetup
-from wakeful.agents.profile import Profile
+from wakeful.agents.config import AgentConfig
 from wakeful.agents.results import ReadResult
 from wakeful.core.errors import WakefulError, describe_error
 from wakeful.core.events import Emit, ToolsChanged
@@ -24,11 +24,11 @@ class Toolbox:
     They change only in `refresh`, so a step's calls run the tools that the model was shown.
     """
 
-    def __init__(self, profile: Profile, setup: TurnSetup, emit: Emit) -> None:
-        self._profile, self._setup, self._emit = profile, setup, emit
+    def __init__(self, config: AgentConfig, setup: TurnSetup, emit: Emit) -> None:
+        self._config, self._setup, self._emit = config, setup, emit
         # Adding a tool later would make such a model lose its reasoning so far.
-        self._needs_fixed_tools = profile_named((setup.model or profile.model).name).binds_reasoning
-        self.own: Sequence[Tool] = profile.tools
+        self._needs_fixed_tools = profile_named((setup.model or config.model).name).binds_reasoning
+        self.own: Sequence[Tool] = config.tools
         self.server_instructions: dict[str, str] = {}  # these replace a server's own instructions
         self._sources: tuple[list[Tool], list[str]] | None = None
         self.tools: dict[str, Tool] = {}  # including those that the policy keeps from the model
@@ -37,14 +37,14 @@ class Toolbox:
         self.tokens = 0  # an estimate, of the schemas and the system prompt
 
     async def refresh(self, read_result: ReadResult) -> None:
-        profile = self._profile
-        tools = [*await served_tools(profile.toolsets), *self._setup.tools, *self.own]
+        config = self._config
+        tools = [*await served_tools(config.toolsets), *self._setup.tools, *self.own]
         if read_result.has_results or (self._needs_fixed_tools and tools):
             tools.insert(0, read_result)
-        servers = {each.name: each.instructions() for each in profile.toolsets}
+        servers = {each.name: each.instructions() for each in config.toolsets}
         servers |= self.server_instructions
         sections = [
-            profile.instructions,
+            config.instructions,
             *(f"About the {name} tools:\n{text}" for name, text in servers.items() if text),
             self._setup.instructions,
         ]
@@ -54,10 +54,10 @@ class Toolbox:
     def decide(self, tool: Tool, arguments: dict[str, Any]) -> Decision:
         if isinstance(tool, ReadResult):  # it shows only what an allowed call has returned
             return Decision("allow", only_reads=True)
-        return decide(self._profile.policies, tool, arguments, may_act=self._setup.may_act)
+        return decide(self._config.policies, tool, arguments, may_act=self._setup.may_act)
 
     def reach(self, tool: Tool, arguments: dict[str, Any]) -> Reach:
-        return reach(self._profile.policies, tool, arguments)
+        return reach(self._config.policies, tool, arguments)
 
     def _rebuild(self, tools: list[Tool], sections: list[str]) -> None:
         self.tools = {tool.name: tool for tool in tools}  # on a clash, the agent's own wins
@@ -77,7 +77,7 @@ class Toolbox:
     def _is_offered(self, tool: Tool) -> bool:
         return (
             isinstance(tool, ReadResult)
-            or standing(self._profile.policies, tool, may_act=self._setup.may_act) != "deny"
+            or standing(self._config.policies, tool, may_act=self._setup.may_act) != "deny"
         )
 
 

@@ -16,9 +16,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wakeful.agents.base import BaseTurn, HeldCall, TurnResult, TurnSetup
+from wakeful.agents.config import AgentConfig, check_effort
 from wakeful.agents.interrupts import Interrupt
 from wakeful.agents.mending import CALL_AS_TEXT, CORRECTIONS, Mending, Slip, stuck_on_memory
-from wakeful.agents.profile import Profile, check_effort
 from wakeful.agents.results import ReadResult
 from wakeful.agents.speaker import Speaker
 from wakeful.agents.state import TurnState
@@ -64,9 +64,9 @@ class Ending(Struct, frozen=True):
 class Turn(BaseTurn):
     """One turn of a model with tools. Its commands may be given at any moment."""
 
-    def __init__(self, profile: Profile, setup: TurnSetup) -> None:
-        state = TurnState(profile, setup)
-        self._stop, self._auto_continue = profile.stop, profile.auto_continue
+    def __init__(self, config: AgentConfig, setup: TurnSetup) -> None:
+        state = TurnState(config, setup)
+        self._stop, self._auto_continue = config.stop, config.auto_continue
         self._setup, self._emit, self._interruptible = setup, state.emit, state.interruptible
         self._toolbox, self._history = state.toolbox, state.history
         self._progress, self._stopwatch = state.progress, state.stopwatch

@@ -6,15 +6,15 @@ import os
 import sys
 from textwrap import fill
 
-from wakeful.cli.common import fields, is_terminal, note, terminal_width, warn
-from wakeful.cli.describing import settings_of, when
+from wakeful.cli.describe import settings_of, when
+from wakeful.cli.output import fields, is_terminal, note, terminal_width, warn
 from wakeful.core.settings import Settings, env_file_names
 from wakeful.models.resolve import key_variable
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
-from wakeful.runtime.destinations import variables_in
-from wakeful.runtime.rights import Rights, full_rights_warning, tool_lists
-from wakeful.runtime.steering import Put
+from wakeful.runtime.control.commands import Put
+from wakeful.runtime.control.rights import Rights, full_rights_warning, tool_lists
+from wakeful.runtime.delivery.destinations import variables_in
 from wakeful.tools.mcp.config import needed_variables, read_mcp_file
 
 _HEADLINES = {

@@ -12,10 +12,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from wakeful.cli.asking import ask, can_ask, say_how_to_answer
-from wakeful.cli.common import FAILED, FINISHED, INTERRUPTED, PAUSED
-from wakeful.cli.render import Renderer, spending
-from wakeful.cli.waiting import (
+from wakeful.cli.approval_prompt import ask, can_ask, say_how_to_answer
+from wakeful.cli.live import (
     DRAINING,
     catching_signals,
     first_of,
@@ -24,14 +22,16 @@ from wakeful.cli.waiting import (
     until,
     warn_of_unsent,
 )
+from wakeful.cli.output import FAILED, FINISHED, INTERRUPTED, PAUSED
+from wakeful.cli.render import Renderer, spending
 from wakeful.core.text import counted
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine, State
-from wakeful.runtime import steering
-from wakeful.runtime.runtime import Runtime, host_of, worker_of
+from wakeful.runtime.control import commands
+from wakeful.runtime.event_bus import Subscription
+from wakeful.runtime.runtime import Runtime, services_of, worker_of
 from wakeful.runtime.slash.status import waiting_calls
 from wakeful.runtime.views import Approval, routine_info, status_line
-from wakeful.runtime.watching import Watcher
 from wakeful.store import conversations, routines
 from wakeful.store.query import Tx
 
@@ -41,7 +41,7 @@ _REDRAW_EVERY = 0.25
 
 
 @dataclass(frozen=True)
-class _Standing:
+class _Snapshot:
     routine: Routine | None  # None once it is removed
     follow_ups: list[Routine]  # those that are still to run
     approvals: list[Approval]
@@ -57,8 +57,8 @@ class _Standing:
 @asynccontextmanager
 async def in_foreground(runtime: Runtime, spec: RoutineSpec) -> AsyncIterator[Foreground]:
     """Enter it before the routine is stored, so that no event and no signal is missed."""
-    host = host_of(runtime)
-    async with host.watchers.watch(host.store, spec.conversation) as events:
+    services = services_of(runtime)
+    async with services.event_bus.watch(services.store, spec.conversation) as events:
         foreground = Foreground(runtime, spec, events)
         try:
             with catching_signals(foreground.on_signal):
@@ -68,13 +68,13 @@ async def in_foreground(runtime: Runtime, spec: RoutineSpec) -> AsyncIterator[Fo
 
 
 class Foreground:
-    def __init__(self, runtime: Runtime, spec: RoutineSpec, events: Watcher) -> None:
+    def __init__(self, runtime: Runtime, spec: RoutineSpec, events: Subscription) -> None:
         self.screen = Renderer()
-        self._runtime, self._host, self._events = runtime, host_of(runtime), events
+        self._runtime, self._services, self._events = runtime, services_of(runtime), events
         self._name, self._conversation = spec.name, spec.conversation
         self._signal: signal.Signals | None = None
         self._hurry = asyncio.Event()
-        self._latest: _Standing | None = None
+        self._latest: _Snapshot | None = None
         self._said: set[object] = set()
 
     def on_signal(self, number: signal.Signals) -> None:
@@ -92,7 +92,7 @@ class Foreground:
         await first_of(
             worker_of(self._runtime).serve(self._conversation), self._follow(), self._interrupt()
         )
-        last = await showing(self._events, self.screen.show, self._host.store.read(self._look))
+        last = await showing(self._events, self.screen.show, self._services.store.read(self._look))
         self._sum_up(last)
         warn_of_unsent(last.unsent)
         return INTERRUPTED if self._signal else _exit_code(last.routine, start)
@@ -100,12 +100,12 @@ class Foreground:
     async def _interrupt(self) -> None:
         await self._hurry.wait()
         if self._signal == signal.SIGINT:
-            await self._host.store.write(self._pause)
+            await self._services.store.write(self._pause)
 
     def _pause(self, tx: Tx) -> None:
         routine = routines.get(tx, self._name)
         if routine and routine.state.status in routines.LIVE:
-            steering.pause(tx, self._name, now=True)
+            commands.pause(tx, self._name, now=True)
 
     async def _follow(self) -> None:
         """Show events, and stop to ask whenever a call waits, until there is nothing left to do."""
@@ -119,8 +119,8 @@ class Foreground:
                 if not (can_ask() and await self._ask(approval)):
                     say_how_to_answer(approval)
 
-    async def _next_turning_point(self) -> _Standing:
-        found: _Standing = await first_of(
+    async def _next_turning_point(self) -> _Snapshot:
+        found: _Snapshot = await first_of(
             self._until(lambda now: self._is_over(now) or bool(self._unasked(now))),
             self._keep_status(),
         )
@@ -131,30 +131,30 @@ class Foreground:
         is_moot = self._until(lambda now: approval not in now.approvals or self._is_over(now))
         return bool(await first_of(is_moot, ask(self._runtime, approval)))
 
-    def _unasked(self, found: _Standing) -> list[Approval]:
+    def _unasked(self, found: _Snapshot) -> list[Approval]:
         return [each for each in found.approvals if each.id not in self._said][:1]
 
-    async def _until(self, is_wanted: Callable[[_Standing], bool]) -> _Standing:
-        def look(tx: Tx) -> _Standing | None:
+    async def _until(self, is_wanted: Callable[[_Snapshot], bool]) -> _Snapshot:
+        def look(tx: Tx) -> _Snapshot | None:
             self._latest = found = self._look(tx)
             return found if is_wanted(found) else None
 
-        return await until(self._host, self._conversation, look)
+        return await until(self._services, self._conversation, look)
 
-    def _look(self, tx: Tx) -> _Standing:
+    def _look(self, tx: Tx) -> _Snapshot:
         held = conversations.get(tx, self._conversation)
         holder = held.owner if held and held.is_leased(tx) else None
         children = routines.find(tx, parent=self._name, kind="follow_up", status="active")
-        return _Standing(
+        return _Snapshot(
             routine=routines.get(tx, self._name),
             follow_ups=[each for each in children if each.spec.conversation == self._conversation],
             approvals=waiting_calls(tx, self._conversation),
             unsent=len(unsent(tx, self._runtime, self._conversation)),
             holder=holder,
-            in_hand=bool(held and (holder, held.working_on) == (self._host.worker, self._name)),
+            in_hand=bool(held and (holder, held.working_on) == (self._services.worker, self._name)),
         )
 
-    def _is_over(self, found: _Standing) -> bool:
+    def _is_over(self, found: _Snapshot) -> bool:
         routine = found.routine
         if routine is None or routine.spec.conversation != self._conversation:
             return True
@@ -166,14 +166,16 @@ class Foreground:
     async def _keep_status(self) -> None:
         while True:
             await asyncio.sleep(_REDRAW_EVERY)
-            if self._latest and self._latest.is_due(self._host.clock.now()):
-                self._latest = await self._host.store.read(self._look)  # a start wakes no listener
+            if self._latest and self._latest.is_due(self._services.clock.now()):
+                self._latest = await self._services.store.read(
+                    self._look
+                )  # a start wakes no listener
             if (found := self._latest) and found.routine:
                 self._explain_wait(found, found.routine)
                 self.screen.status(self._status(found, found.routine))
 
-    def _explain_wait(self, found: _Standing, routine: Routine) -> None:
-        if found.holder not in (None, self._host.worker):
+    def _explain_wait(self, found: _Snapshot, routine: Routine) -> None:
+        if found.holder not in (None, self._services.worker):
             self._say_once(
                 "Standing by: another worker holds the lease. If it dies, this one takes over."
             )
@@ -187,8 +189,8 @@ class Foreground:
             self._said.add(text)
             self.screen.note(text)
 
-    def _status(self, found: _Standing, routine: Routine) -> str:
-        now = self._host.clock.now()
+    def _status(self, found: _Snapshot, routine: Routine) -> str:
+        now = self._services.clock.now()
         if routine.state.status != "active" and found.follow_ups:
             routine = min(found.follow_ups, key=lambda each: each.due_at or now)
         parts = [status_line(routine_info(routine), now), self._spent()]
@@ -199,7 +201,7 @@ class Foreground:
     def _spent(self) -> str:
         return spending(self.screen.usage, self.screen.cost)
 
-    def _sum_up(self, last: _Standing) -> None:
+    def _sum_up(self, last: _Snapshot) -> None:
         name, routine = self._name, last.routine
         if routine is None:
             return self.screen.note(f"{name} was removed.", "bold")

@@ -13,53 +13,61 @@ from collections.abc import Sequence
 # A command's name, its `module:function` in this package, and its line in the overview.
 COMMANDS: dict[str, list[tuple[str, str, str]]] = {
     "Talk": [
-        ("run", "run:run", "Run one turn and print the answer."),
+        ("run", "commands.run:run", "Run one turn and print the answer."),
         ("chat", "chat.command:chat", "Talk with an agent, and set it loops and goals."),
     ],
     "Start a routine": [
-        ("loop", "presets:loop", "Run a prompt now and then again, until it is finished."),
-        ("goal", "presets:goal", "Work turn after turn until a goal is reached."),
-        ("heartbeat", "presets:heartbeat", "Look around regularly; stay quiet while all is well."),
-        ("cron", "presets:cron", "Run a prompt at set times."),
-        ("at", "presets:at", "Run a prompt once, later."),
+        ("loop", "commands.create:loop", "Run a prompt now and then again, until it is finished."),
+        ("goal", "commands.create:goal", "Work turn after turn until a goal is reached."),
+        (
+            "heartbeat",
+            "commands.create:heartbeat",
+            "Look around regularly; stay quiet while all is well.",
+        ),
+        ("cron", "commands.create:cron", "Run a prompt at set times."),
+        ("at", "commands.create:at", "Run a prompt once, later."),
     ],
     "Keep routines running": [
-        ("worker", "worker:worker", "Run every routine and send the reports."),
-        ("serve", "serve:serve", "Be a worker, with the HTTP API and the dashboard."),
-        ("service", "service:service", "Have systemd or launchd keep a worker running."),
-        ("mcp", "mcp:mcp", "Let an assistant create routines, as an MCP server."),
+        ("worker", "commands.worker:worker", "Run every routine and send the reports."),
+        ("serve", "commands.serve:serve", "Be a worker, with the HTTP API and the dashboard."),
+        ("service", "commands.service:service", "Have systemd or launchd keep a worker running."),
+        ("mcp", "commands.mcp:mcp", "Let an assistant create routines, as an MCP server."),
     ],
     "Look": [
-        ("list", "looking:list_routines", "List the routines and follow-ups."),
-        ("show", "looking:show", "Show a routine's settings and counts."),
-        ("log", "looking:log", "Show a routine's ticks, or all that happened in one."),
-        ("why", "diagnosing:why", "Say why you have heard nothing from a routine."),
-        ("rehearse", "rehearsing:rehearse", "Show when a routine would run, and at what cost."),
-        ("usage", "budgeting:usage", "Show what was spent, against each budget."),
-        ("doctor", "diagnosing:doctor", "Check the store, workers, keys and destinations."),
+        ("list", "commands.inspect:list_routines", "List the routines and follow-ups."),
+        ("show", "commands.inspect:show", "Show a routine's settings and counts."),
+        ("log", "commands.inspect:log", "Show a routine's ticks, or all that happened in one."),
+        ("why", "commands.diagnose:why", "Say why you have heard nothing from a routine."),
+        (
+            "rehearse",
+            "commands.rehearse:rehearse",
+            "Show when a routine would run, and at what cost.",
+        ),
+        ("usage", "commands.budget:usage", "Show what was spent, against each budget."),
+        ("doctor", "commands.diagnose:doctor", "Check the store, workers, keys and destinations."),
     ],
     "Steer": [
-        ("pause", "steering:pause", "Start no more ticks until it is resumed."),
-        ("resume", "steering:resume", "Set a paused routine going again."),
-        ("stop", "steering:stop", "End a routine now. Its history stays."),
-        ("fire", "steering:fire", "Run a tick now."),
-        ("push", "steering:push", "Add an item to a routine's backlog."),
-        ("remove", "steering:remove", "Delete a routine and its history."),
-        ("edit", "editing:edit", "Change some of a routine's settings."),
-        ("apply", "declaring:apply", "Store the routines that a TOML file declares."),
-        ("export", "declaring:export", "Print routines as such a file."),
-        ("budget", "budgeting:budget", "Limit everything, a scope, or routines that share."),
-        ("memory", "memory:memory", "Read and correct what agents remember."),
+        ("pause", "commands.control:pause", "Start no more ticks until it is resumed."),
+        ("resume", "commands.control:resume", "Set a paused routine going again."),
+        ("stop", "commands.control:stop", "End a routine now. Its history stays."),
+        ("fire", "commands.control:fire", "Run a tick now."),
+        ("push", "commands.control:push", "Add an item to a routine's backlog."),
+        ("remove", "commands.control:remove", "Delete a routine and its history."),
+        ("edit", "commands.edit:edit", "Change some of a routine's settings."),
+        ("apply", "commands.manifest:apply", "Store the routines that a TOML file declares."),
+        ("export", "commands.manifest:export", "Print routines as such a file."),
+        ("budget", "commands.budget:budget", "Limit everything, a scope, or routines that share."),
+        ("memory", "commands.memory:memory", "Read and correct what agents remember."),
     ],
     "Answer what waits": [
-        ("approvals", "approving:approvals", "List the calls that wait for approval."),
-        ("approve", "approving:approve", "Let a call run."),
-        ("reject", "approving:reject", "Refuse a call."),
+        ("approvals", "commands.approvals:approvals", "List the calls that wait for approval."),
+        ("approve", "commands.approvals:approve", "Let a call run."),
+        ("reject", "commands.approvals:reject", "Refuse a call."),
     ],
     "Look after the store": [
-        ("migrate-to", "migrating:migrate_to", "Copy the SQLite store into PostgreSQL."),
-        ("resend", "upkeep:resend", "Send dead letters again."),
-        ("backup", "upkeep:backup", "Copy the store while it is in use."),
+        ("migrate-to", "commands.migrate:migrate_to", "Copy the SQLite store into PostgreSQL."),
+        ("resend", "commands.store:resend", "Send dead letters again."),
+        ("backup", "commands.store:backup", "Copy the store while it is in use."),
     ],
 }
 
@@ -118,6 +126,6 @@ def _dispatch(words: list[str]) -> int:
 
         print("wakeful", version("wakeful"))
         return 0
-    from wakeful.cli.parsing import execute
+    from wakeful.cli.parser import execute
 
     return execute({name: at for each in COMMANDS.values() for name, at, _ in each}, words)

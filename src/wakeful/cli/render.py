@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from datetime import datetime
 
-from wakeful.cli.common import (
+from wakeful.cli.output import (
     ERASE_LINE,
     is_terminal,
     note,

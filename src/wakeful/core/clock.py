@@ -33,7 +33,7 @@ class Clock:
         return asyncio.get_running_loop().call_later(seconds, callback)
 
     def call_at(self, instant: float, callback: Callable[[], object]) -> Timer:
-        return _Appointment(self, instant, callback)
+        return _WallTimer(self, instant, callback)
 
     async def sleep(self, seconds: float) -> None:
         rung = asyncio.Event()
@@ -67,7 +67,7 @@ class Clock:
                     timer.cancel()
 
 
-class _Appointment:
+class _WallTimer:
     """Looks at the wall clock each second, since a sleeping laptop stops the loop's timers."""
 
     def __init__(self, clock: Clock, instant: float, callback: Callable[[], object]) -> None:
@@ -90,10 +90,10 @@ class _Appointment:
         self._timer.cancel()
 
 
-class RealWork:
+class PendingIO:
     """Wraps a wait for a thread, a socket or a process: a virtual clock stands still meanwhile."""
 
-    in_flight: ClassVar[set[RealWork]] = set()
+    in_flight: ClassVar[set[PendingIO]] = set()
 
     def __enter__(self) -> None:
         self.loop = asyncio.get_running_loop()

@@ -19,11 +19,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from wakeful.core.clock import RealWork
+from wakeful.core.clock import PendingIO
 from wakeful.core.codec import well_formed
 from wakeful.core.errors import WakefulError
 from wakeful.core.settings import secret_names
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 
 OUTPUT_LIMIT = 1_000_000  # bytes kept of each stream
 CANNOT_RUN = (126, 127)  # the shell's statuses for a command that never started
@@ -61,18 +61,18 @@ class ProcessResult(Struct, frozen=True):
 
 
 def child_environment(
-    workplace: Workplace | None, *, tick: str, keep_secrets: bool = False
+    workspace: Workspace | None, *, tick: str, keep_secrets: bool = False
 ) -> dict[str, str]:
     """This process's environment, as a child that works for a tick should see it."""
     env = dict(os.environ)
     if not keep_secrets:
         hidden = secret_names()
         env = {k: v for k, v in env.items() if k not in hidden and not _is_secret(k, v)}
-    if workplace and workplace.path is not None:
-        env["PATH"] = workplace.path
+    if workspace and workspace.search_path is not None:
+        env["PATH"] = workspace.search_path
         env.pop("VIRTUAL_ENV", None)  # the worker's own would contradict that PATH
-    if workplace and workplace.virtual_env:
-        env["VIRTUAL_ENV"] = workplace.virtual_env
+    if workspace and workspace.virtual_env:
+        env["VIRTUAL_ENV"] = workspace.virtual_env
     return env | {"WAKEFUL_TICK": tick}
 
 
@@ -119,7 +119,7 @@ async def _spawn(
     loop = asyncio.get_running_loop()
     async with AsyncExitStack() as stack:
         try:
-            with RealWork():
+            with PendingIO():
                 transport, child = await loop.subprocess_exec(
                     lambda: _Child(limit),
                     *(_SHELL, "-c", _LAUNCH, "sh", os.path.abspath(cwd) if cwd else ".", *argv),
@@ -160,7 +160,7 @@ async def _guard(pid: int, exited: asyncio.Future[None]) -> AsyncIterator[None]:
         yield
     finally:
         end_tree()
-        with RealWork():
+        with PendingIO():
             try:
                 async with asyncio.timeout(_DEATH_WAIT):
                     await guard.wait()
@@ -185,7 +185,7 @@ async def run_command(
     out, err = _Capture(on_output), _Capture(None)
     script = [command] if stdin is not None else [_WITHOUT_INPUT, "sh", command]
     try:
-        with RealWork():
+        with PendingIO():
             async with _spawn([_SHELL, "-c", *script], cwd, env, 2**16) as (process, exited):
                 assert process.stdin
                 process.stdin.write(well_formed(stdin or "").encode())

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from wakeful.core.clock import RealWork
+from wakeful.core.clock import PendingIO
 
 T = TypeVar("T")
 
@@ -33,6 +33,6 @@ async def in_thread(function: Callable[[], T]) -> T:
         except BaseException as error:
             outcome.set_exception(error)
 
-    with RealWork():
+    with PendingIO():
         threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
         return await asyncio.wrap_future(outcome)

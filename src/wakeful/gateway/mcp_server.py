@@ -17,17 +17,17 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode, plain
 from wakeful.core.errors import UsageError, WakefulError
 from wakeful.core.text import clip, mask
-from wakeful.gateway.mcp_tools import INSTRUCTIONS, MOST_TICKS, USUAL_TICKS, describe_tools
+from wakeful.gateway.mcp_tools import DEFAULT_TICKS, INSTRUCTIONS, MAX_TICKS, describe_tools
 from wakeful.routines.state import Routine
-from wakeful.runtime import guests, steering
-from wakeful.runtime.host import Host
+from wakeful.runtime.control import commands, guests
+from wakeful.runtime.diagnostics.why import why
 from wakeful.runtime.peers import live_workers
-from wakeful.runtime.runtime import Runtime, host_of
-from wakeful.runtime.upkeep.why import why
+from wakeful.runtime.runtime import Runtime, services_of
+from wakeful.runtime.services import Services
 from wakeful.runtime.views import TickInfo, routine_info
 from wakeful.store.query import Tx
 
-DOOR = "mcp"
+FRONTEND = "mcp"
 
 S = TypeVar("S", bound=Struct)
 Json = dict[str, Any]
@@ -51,26 +51,26 @@ class _Naming(Struct, forbid_unknown_fields=True):
 
 
 class _Inspecting(_Naming):
-    ticks: Annotated[int, Meta(ge=1, le=MOST_TICKS)] = USUAL_TICKS
+    ticks: Annotated[int, Meta(ge=1, le=MAX_TICKS)] = DEFAULT_TICKS
 
 
 async def serve_mcp(runtime: Runtime, agent: AgentSpec) -> None:
     """Answer on standard input and output, until the client closes them."""
-    door = _Door(runtime, agent)
+    frontend = _Handlers(runtime, agent)
     server: Server[Any] = Server(
         "wakeful",
         version=version("wakeful"),
         instructions=INSTRUCTIONS,
-        on_list_tools=door.list_tools,
-        on_call_tool=door.call_tool,
+        on_list_tools=frontend.list_tools,
+        on_call_tool=frontend.call_tool,
     )
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-class _Door:
+class _Handlers:
     def __init__(self, runtime: Runtime, agent: AgentSpec) -> None:
-        self._runtime, self._host, self._agent = runtime, host_of(runtime), agent
+        self._runtime, self._services, self._agent = runtime, services_of(runtime), agent
         self._tools: dict[str, Callable[[Json], Awaitable[Json]]] = {
             "create_routine": self._create,
             "list_routines": self._list,
@@ -79,7 +79,7 @@ class _Door:
         }
 
     async def list_tools(self, *_: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=describe_tools(self._host.settings.destinations))
+        return types.ListToolsResult(tools=describe_tools(self._services.settings.destinations))
 
     async def call_tool(self, _: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         if call.name not in self._tools:
@@ -94,47 +94,55 @@ class _Door:
         return types.CallToolResult(content=[text], structured_content=result)
 
     async def _create(self, options: Json) -> Json:
-        host, kind = self._host, options.pop("kind", "")
+        services, kind = self._services, options.pop("kind", "")
         spec, notes = await guests.prepare_for_guest(
-            host, kind, options, door=DOOR, conversation=None, notify=None, agent=self._agent
+            services,
+            kind,
+            options,
+            frontend=FRONTEND,
+            conversation=None,
+            notify=None,
+            agent=self._agent,
         )
-        routine, put = await host.store.write(
-            lambda tx: guests.put_for_guest(tx, host.settings, spec)
+        routine, put = await services.store.write(
+            lambda tx: guests.put_for_guest(tx, services.settings, spec)
         )
-        warnings = [*await _worker_warnings(host), *notes]
+        warnings = [*await _worker_warnings(services), *notes]
         if not spec.notify:
             warnings.append(_NO_DESTINATION)
         return {"result": put, "routine": self._shown(routine), "warnings": warnings}
 
     async def _list(self, arguments: Json) -> Json:
         live = not _read(arguments, _Listing).include_ended
-        found = await self._host.store.read(lambda tx: guests.own_routines(tx, DOOR, live=live))
+        found = await self._services.store.read(
+            lambda tx: guests.own_routines(tx, FRONTEND, live=live)
+        )
         routines = [self._shown(each, _LISTED_PROMPT) for each in found]
-        return {"routines": routines, "warnings": await _worker_warnings(self._host)}
+        return {"routines": routines, "warnings": await _worker_warnings(self._services)}
 
     async def _inspect(self, arguments: Json) -> Json:
-        asked, host = _read(arguments, _Inspecting), self._host
-        routine = await host.store.read(lambda tx: guests.require_own(tx, DOOR, asked.name))
+        asked, services = _read(arguments, _Inspecting), self._services
+        routine = await services.store.read(lambda tx: guests.require_own(tx, FRONTEND, asked.name))
         ticks = await self._runtime.log(asked.name, limit=asked.ticks)
-        explained = (await why(host, asked.name)).text
-        addresses = {*routine.spec.notify, *host.settings.notify}
+        explained = (await why(services, asked.name)).text
+        addresses = {*routine.spec.notify, *services.settings.notify}
         for url in sorted(addresses, key=len, reverse=True):  # one may begin another
             explained = explained.replace(mask(url), self._name_of(url))
         return {
             "routine": self._shown(routine),
             "why": explained,
             "ticks": list(map(_tick, ticks)),
-            "warnings": await _worker_warnings(host),
+            "warnings": await _worker_warnings(services),
         }
 
     async def _stop(self, arguments: Json) -> Json:
         name = _read(arguments, _Naming).name
 
         def stop(tx: Tx) -> Routine:
-            guests.require_own(tx, DOOR, name)
-            return steering.stop(tx, name)
+            guests.require_own(tx, FRONTEND, name)
+            return commands.stop(tx, name)
 
-        return {"routine": self._shown(await self._host.store.write(stop))}
+        return {"routine": self._shown(await self._services.store.write(stop))}
 
     def _shown(self, routine: Routine, longest: int = _LONGEST_TEXT) -> Json:
         info = plain(routine_info(routine))
@@ -146,7 +154,7 @@ class _Door:
 
     def _name_of(self, destination: str) -> str:
         """A guest knows a destination by its name alone: the address is the owner's."""
-        named = self._host.settings.destinations.items()
+        named = self._services.settings.destinations.items()
         return next((name for name, url in named if url == destination), "default")
 
 
@@ -162,7 +170,7 @@ def _read(arguments: Mapping[str, Any], shape: type[S]) -> S:
         raise UsageError(f"Bad arguments: {clip(str(error), 200)}.") from None
 
 
-async def _worker_warnings(host: Host) -> list[str]:
-    alive = await host.store.read(lambda tx: live_workers(tx, host.settings.lease))
+async def _worker_warnings(services: Services) -> list[str]:
+    alive = await services.store.read(lambda tx: live_workers(tx, services.settings.lease))
     # A command in the foreground drives only its own conversation.
     return [] if any(worker.conversation is None for worker in alive) else [_NO_WORKER]

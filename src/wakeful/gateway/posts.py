@@ -8,14 +8,14 @@ from functools import partial
 from wakeful.core.codec import encode
 from wakeful.core.text import printable, spelled_out
 from wakeful.gateway.chat_app import Button, ChatApp, Post
-from wakeful.runtime.destinations import SEND_TIMEOUT, NotSent
-from wakeful.runtime.host import Host
-from wakeful.store import marks
+from wakeful.runtime.delivery.destinations import SEND_TIMEOUT, NotSent
+from wakeful.runtime.services import Services
+from wakeful.store import expiring_keys
 from wakeful.store.outbox import Report, WaitingCall
 
 APPROVE, REJECT = "approve", "reject"
 
-_MOST_PARTS = 3  # more would flood the chat, and hold up what comes next
+_MAX_PARTS = 3  # more would flood the chat, and hold up what comes next
 _OPENING = 400
 _LAST_START = SEND_TIMEOUT - 3.5  # a send that is cut off may arrive all the same, and so twice
 _REMEMBERED = 2 * 86400.0  # longer than the outbox keeps trying
@@ -39,7 +39,7 @@ def _request(report: Report, call: WaitingCall, longest: int) -> list[Post]:
 def _fit(text: str, longest: int, buttons: Sequence[Button] = ()) -> list[Post]:
     rest = whole = printable(text).strip() or "(no text)"
     parts: list[str] = []
-    while rest and len(parts) < _MOST_PARTS:
+    while rest and len(parts) < _MAX_PARTS:
         part = _first_part(rest, longest)
         parts.append(part)
         rest = rest[len(part) :].lstrip("\n")
@@ -60,27 +60,27 @@ def _first_part(text: str, longest: int) -> str:
 
 
 class Poster:
-    def __init__(self, host: Host, app: ChatApp) -> None:
-        self._host, self._app = host, app
+    def __init__(self, services: Services, app: ChatApp) -> None:
+        self._services, self._app = services, app
         self._free_at: dict[str, float] = {}
 
     async def send(self, address: str, report: Report, posts: Sequence[Post]) -> None:
         """One attempt of the outbox's. It starts after the last post that is known to have gone."""
-        clock, store = self._host.clock, self._host.store
+        clock, store = self._services.clock, self._services.store
         last_start = clock.monotonic() + _LAST_START
         keys = [f"posted {report.id} {self._app.name}:{address} {n}" for n in range(len(posts))]
         try:
             async with clock.timeout(SEND_TIMEOUT):
                 for key, post in zip(keys, posts, strict=True):
-                    if not await store.read(partial(marks.until, key=key)):
+                    if not await store.read(partial(expiring_keys.until, key=key)):
                         await self._send_in_turn(address, post, last_start)
                         lapses_at = clock.now() + _REMEMBERED
-                        await store.write(partial(marks.put, key=key, lapses_at=lapses_at))
+                        await store.write(partial(expiring_keys.put, key=key, lapses_at=lapses_at))
         except TimeoutError:
             raise NotSent(f"{self._app.name} gave no answer in {SEND_TIMEOUT:g} s.") from None
 
     async def _send_in_turn(self, address: str, post: Post, last_start: float) -> None:
-        clock = self._host.clock
+        clock = self._services.clock
         chat, gap = self._app.pace(address)
         now = clock.monotonic()
         start = max(now, self._free_at.get(chat, now))

@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from wakeful.core.clock import Clock, RealWork
+from wakeful.core.clock import Clock, PendingIO
 from wakeful.core.errors import UsageError, describe_error
 from wakeful.core.proxies import httpx_options, proxy_for
 from wakeful.gateway.chat_app import Post
 from wakeful.gateway.chats import Chats
-from wakeful.runtime.destinations import NotSent, Refused
-from wakeful.runtime.host import log
-from wakeful.runtime.runtime import Runtime, host_of
+from wakeful.runtime.delivery.destinations import NotSent, Refused
+from wakeful.runtime.runtime import Runtime, services_of
+from wakeful.runtime.services import log
 
 try:
     import httpx
@@ -46,8 +46,8 @@ _OTHER_LISTENER = (
 
 async def run_telegram(runtime: Runtime) -> None:
     """Listen and deliver until cancelled. What goes wrong at Telegram is reported, not raised."""
-    host = host_of(runtime)
-    settings, token = host.settings, host.settings.telegram_token or ""
+    services = services_of(runtime)
+    settings, token = services.settings, services.settings.telegram_token or ""
     # A malformed token could be escaped in a URL, and would then not be found and hidden in logs.
     proxy, problem = None, None if _TOKEN.fullmatch(token) else _BAD_TOKEN
     try:
@@ -66,7 +66,7 @@ async def run_telegram(runtime: Runtime) -> None:
                 await chats.tell_owner(problem)
                 await asyncio.Future()
             async with chats.open():
-                await _Listener(bot, chats, host.clock).run()
+                await _Listener(bot, chats, services.clock).run()
 
 
 class _Telegram:
@@ -86,7 +86,7 @@ class _Telegram:
         if not (place := re.fullmatch(r"(-?[0-9]+)(?::([0-9]+))?", address)):
             raise Refused(f"{address!r} is not a Telegram chat: write CHAT or CHAT:TOPIC.")
         try:
-            with RealWork():
+            with PendingIO():
                 await self._send(int(place[1]), int(place[2]) if place[2] else None, post)
         except (errors.Forbidden, errors.BadRequest, errors.ChatMigrated) as error:
             raise Refused(_describe(error, self._bot.token)) from None
@@ -128,7 +128,7 @@ class _Listener:
 
     async def _poll(self) -> None:
         if self._me is None:
-            with RealWork():
+            with PendingIO():
                 self._me = await self._bot.get_me()
             log.info("Listening on Telegram as @%s.", self._me.username)
         # Telegram deletes the updates before the offset, so it advances only past stored ones.
@@ -160,7 +160,7 @@ class _Listener:
         user = str(query.from_user.id)
         shown = await self._chats.press(_address(query.message), user, query.data or "")
         try:
-            with RealWork():
+            with PendingIO():
                 await query.answer(shown or "You may not answer this.")
                 if shown:
                     await query.edit_message_reply_markup(None)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from wakeful.core.clock import RealWork
+from wakeful.core.clock import PendingIO
 from wakeful.core.errors import ModelError, describe_error
 from wakeful.models import failures
 from wakeful.models.base import Chunk, Price, Request
@@ -28,14 +28,14 @@ T = TypeVar("T")
 
 class PydanticAiModel(ListedModel):
     def __init__(
-        self, name: str, *, price: Price | None = None, silence: float | None = None
+        self, name: str, *, price: Price | None = None, read_timeout: float | None = None
     ) -> None:
         _, provider, model = name.split(":", 2)
         window = COMPATIBLE.context_window
         super().__init__(provider, model, price=price, context_window=None, default_window=window)
         self.name, self.account = name, f"pydantic-ai:{provider}"
         self._endpoint = Endpoint(name, f"{provider}:{model}", base_url="")
-        self._silence = silence or COMPATIBLE.silence
+        self._read_timeout = read_timeout or COMPATIBLE.read_timeout
         self._inner: PerLoop[Inner] = PerLoop()
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
@@ -72,7 +72,7 @@ class PydanticAiModel(ListedModel):
             yield tools.with_real_names(chunk)
 
     async def aclose(self) -> None:
-        with RealWork():
+        with PendingIO():
             await self._inner.aclose()
 
     def _connect(self) -> Inner:
@@ -89,8 +89,8 @@ class PydanticAiModel(ListedModel):
         return inner
 
     async def _wait(self, step: Awaitable[T]) -> T:
-        with RealWork():
-            async with asyncio.timeout(self._silence):
+        with PendingIO():
+            async with asyncio.timeout(self._read_timeout):
                 return await step
 
     def _explain(self, error: Exception) -> ModelError:
@@ -98,7 +98,7 @@ class PydanticAiModel(ListedModel):
 
         endpoint, cause = self._endpoint, describe_error(error)
         if isinstance(error, TimeoutError):
-            return failures.silent_stream(endpoint, self._silence)
+            return failures.silent_stream(endpoint, self._read_timeout)
         if isinstance(error, exceptions.ModelContextWindowExceededError):
             return failures.provider_error(endpoint, f"prompt is too long: {cause}", refused=True)
         if isinstance(error, exceptions.ModelHTTPError):

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from wakeful.core.clock import RealWork
+from wakeful.core.clock import PendingIO
 from wakeful.core.errors import ModelError, describe_error
 from wakeful.core.proxies import Proxy, proxy_for, through
 from wakeful.models import failures
@@ -54,7 +54,7 @@ class RemoteModel(ListedModel):
         context_window: int | None = None,
         max_output: int | None = None,
         price: Price | None = None,
-        silence: float | None = None,
+        read_timeout: float | None = None,
     ) -> None:
         vendor = endpoint.vendor
         super().__init__(
@@ -69,7 +69,7 @@ class RemoteModel(ListedModel):
         self.max_output = max_output or vendor.max_output
         self._endpoint = endpoint
         self._given_key = key
-        self._silence = silence or vendor.silence
+        self._read_timeout = read_timeout or vendor.read_timeout
         self._clients: PerLoop[Any] = PerLoop()
         self._builders = KeptBuilders()
 
@@ -90,7 +90,7 @@ class RemoteModel(ListedModel):
         decoder = self.decoder(self._endpoint)
         try:
             response = await self._post(builder.path, builder.build(request))
-            patience = _KEPT_ALIVE * self._silence
+            patience = _KEPT_ALIVE * self._read_timeout
             deadline = time.monotonic() + patience
             async with aclosing(self._events(response, decoder)) as batches:
                 async for events in batches:
@@ -119,7 +119,7 @@ class RemoteModel(ListedModel):
             yield chunk
 
     async def aclose(self) -> None:
-        with RealWork():
+        with PendingIO():
             await self._clients.aclose()
 
     def _proxy(self) -> Proxy | None:
@@ -139,10 +139,12 @@ class RemoteModel(ListedModel):
             raise ModelError("fatal", message, refused=True, cause="key")
         import httpx2
 
-        return self._client(key or _NO_KEY, httpx2.Timeout(self._silence, connect=_CONNECT_TIMEOUT))
+        return self._client(
+            key or _NO_KEY, httpx2.Timeout(self._read_timeout, connect=_CONNECT_TIMEOUT)
+        )
 
     async def _post(self, path: str, body: bytes) -> httpx2.Response:
-        with RealWork():
+        with PendingIO():
             if self.sdk not in _imported:
                 # The import takes a second or more, which must not block the event loop.
                 await asyncio.to_thread(import_module, self.sdk)
@@ -158,7 +160,7 @@ class RemoteModel(ListedModel):
             import httpx2
 
             try:
-                async with asyncio.timeout(self._silence):
+                async with asyncio.timeout(self._read_timeout):
                     response: httpx2.Response = await client.post(
                         path, cast_to=httpx2.Response, content=body, stream=True
                     )
@@ -191,12 +193,12 @@ class RemoteModel(ListedModel):
             else:
                 yield splitter.close()
         finally:
-            with RealWork():
+            with PendingIO():
                 await response.aclose()
 
     async def _read(self, reads: AsyncIterator[bytes]) -> bytes:
         try:
-            with RealWork():
+            with PendingIO():
                 return await anext(reads, b"")
         except Exception as error:
             raise self._explain(error) from error
@@ -230,7 +232,7 @@ class RemoteModel(ListedModel):
                 route = through(endpoint.base_url) if self._proxy() else ""
                 return failures.unreachable(endpoint, describe_error(causes[-1]) + route)
         if any(isinstance(cause, TimeoutError | httpx2.ReadTimeout) for cause in causes):
-            return failures.silent_stream(endpoint, self._silence)
+            return failures.silent_stream(endpoint, self._read_timeout)
         return failures.broken_stream(endpoint, describe_error(causes[-1]))
 
     def _hide_key(self, error: ModelError) -> None:

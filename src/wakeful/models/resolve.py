@@ -82,7 +82,7 @@ def pin_model(name: str, *, price: Price | None = None, base_url: str | None = N
     return ModelSpec(name, protocol, url, price)
 
 
-def open_model(spec: ModelSpec | str, *, silence: float | None = None) -> Model:
+def open_model(spec: ModelSpec | str, *, read_timeout: float | None = None) -> Model:
     """Return the model for a name or a pinned spec. It connects when it is first used.
 
     `silence` is how many seconds it may send nothing. The default depends on the vendor.
@@ -91,19 +91,19 @@ def open_model(spec: ModelSpec | str, *, silence: float | None = None) -> Model:
     if spec.protocol == _LOCAL:
         from wakeful.models.local.model import local_model
 
-        return local_model(spec, silence)
+        return local_model(spec, read_timeout)
     if spec.protocol == _PYDANTIC_AI:
         _check_pydantic_ai(spec.name.partition(":")[2])
         from wakeful.models.pydantic_ai import PydanticAiModel
 
-        return PydanticAiModel(spec.name, price=spec.price, silence=silence)
+        return PydanticAiModel(spec.name, price=spec.price, read_timeout=read_timeout)
     from wakeful.models.anthropic import MessagesModel
     from wakeful.models.openai import ChatModel, ResponsesModel
 
     kinds = {CHAT: ChatModel, RESPONSES: ResponsesModel, MESSAGES: MessagesModel}
     if spec.protocol not in kinds:
         raise UsageError(f"{spec.name} is pinned to the unknown protocol {spec.protocol!r}.")
-    return kinds[spec.protocol](_endpoint(spec), price=spec.price, silence=silence)
+    return kinds[spec.protocol](_endpoint(spec), price=spec.price, read_timeout=read_timeout)
 
 
 def default_model() -> str:

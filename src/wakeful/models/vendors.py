@@ -26,7 +26,7 @@ class Vendor(Struct, frozen=True, kw_only=True):
 
     context_window: int = 128_000  # for a model that the catalogue does not know
     max_output: int | None = None
-    silence: float = 120.0  # seconds that a stream may send nothing
+    read_timeout: float = 120.0  # seconds that a stream may send nothing
 
     call_ids: str = r"[!-~]{1,40}"
     cap_field: str = "max_tokens"
@@ -128,7 +128,7 @@ VENDORS: dict[str, Vendor] = {
         key_variables=("OLLAMA_API_KEY",),
         needs_key=False,
         context_window=4096,  # Ollama's default, past which it truncates with no error
-        silence=600.0,
+        read_timeout=600.0,
     ),
 }
 

@@ -12,7 +12,7 @@ from wakeful.core.clock import to_datetime
 from wakeful.core.durations import format_duration, read_duration
 from wakeful.core.errors import UsageError, suggest
 from wakeful.routines.presets import HEARTBEAT_PROMPT, At, Cron, Goal, Heartbeat, Job, Loop, Preset
-from wakeful.routines.settle import (
+from wakeful.routines.resolve import (
     DEFAULT_PACE,
     FUNCTION_PREFIX,
     HEARTBEAT_INTERVAL,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from wakeful.core.text import clip
 from wakeful.routines.replies import read_silence, says_complete, without_markers
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.state import Declared, Findings, TickOutcome
+from wakeful.routines.state import Evidence, TickOutcome, ToolReport
 
 # The stop policies that mean the turn did not get where it was going.
 _LIMITS = {
@@ -20,8 +20,8 @@ _LIMITS = {
 _EXCERPT = 1000
 
 
-class Reading(NamedTuple):
-    outcome: TickOutcome
+class Outcome(NamedTuple):
+    kind: TickOutcome
     reason: str | None = None
     detail: str = ""
 
@@ -32,97 +32,97 @@ class Reading(NamedTuple):
     @property
     def is_fault(self) -> bool:
         """An agent that was cut off counts as failed, but nothing is wrong with it."""
-        return self.outcome == "failed"
+        return self.kind == "failed"
 
     @property
     def succeeded(self) -> bool:
-        return self.outcome in ("reported", "quiet", "stopped") and self.reason != "budget"
+        return self.kind in ("reported", "quiet", "stopped") and self.reason != "budget"
 
 
-def read_tick(spec: RoutineSpec, found: Findings) -> Reading:
+def read_tick(spec: RoutineSpec, evidence: Evidence) -> Outcome:
     """The tick's outcome, from as much as has been found out so far."""
-    return _read_turn(found) or _read_checks(spec, found) or _read_reply(spec, found)
+    return _read_turn(evidence) or _read_checks(spec, evidence) or _read_reply(spec, evidence)
 
 
-def _read_turn(found: Findings) -> Reading | None:
-    result = found.result
+def _read_turn(evidence: Evidence) -> Outcome | None:
+    result = evidence.result
     cause = result.error.message if result.error else ""
     kind = result.error.kind if result.error else None
     if result.outcome == "cancelled":
-        return Reading("interrupted", result.reason)
+        return Outcome("interrupted", result.reason)
     if kind == "interrupted":
-        return Reading("interrupted", "agent_interrupted", cause)
+        return Outcome("interrupted", "agent_interrupted", cause)
     if kind == "wait":
-        return Reading("failed", result.reason, f"It kept asking to wait. {cause}")
+        return Outcome("failed", result.reason, f"It kept asking to wait. {cause}")
     if result.outcome == "failed":
-        return Reading("failed", "fatal_error" if kind == "fatal" else result.reason, cause)
+        return Outcome("failed", "fatal_error" if kind == "fatal" else result.reason, cause)
     if result.reason == "budget":
-        return Reading("stopped" if result.steps else "skipped", "budget", cause)
+        return Outcome("stopped" if result.steps else "skipped", "budget", cause)
     if result.reason in _LIMITS:
-        return Reading("failed", result.reason, _LIMITS[result.reason])
+        return Outcome("failed", result.reason, _LIMITS[result.reason])
     return None
 
 
-def _read_checks(spec: RoutineSpec, found: Findings) -> Reading | None:
-    for name, probe in (("check", found.check), ("until-command", found.until)):
+def _read_checks(spec: RoutineSpec, evidence: Evidence) -> Outcome | None:
+    for name, probe in (("check", evidence.check), ("until-command", evidence.until)):
         if probe and probe.cannot_run:
-            return Reading("failed", "fatal_error", explain(f"The {name} cannot run", probe.output))
-    if found.approval_expired:
-        return Reading("failed", "approval_expired", "Nobody answered in time, so it was denied.")
-    if failure := next((each for each in found.declared if each.failed), None):
-        return Reading("failed", "declared_failure", clip(failure.text, _EXCERPT))
+            return Outcome("failed", "fatal_error", explain(f"The {name} cannot run", probe.output))
+    if evidence.approval_expired:
+        return Outcome("failed", "approval_expired", "Nobody answered in time, so it was denied.")
+    if failure := next((each for each in evidence.declared if each.failed), None):
+        return Outcome("failed", "declared_failure", clip(failure.text, _EXCERPT))
     # A goal's check says only that the goal is not reached yet.
-    if found.check and not found.check.passed and spec.kind != "goal":
-        return Reading("failed", "check_failed", explain("The check failed", found.check.output))
+    if evidence.check and not evidence.check.passed and spec.kind != "goal":
+        return Outcome("failed", "check_failed", explain("The check failed", evidence.check.output))
     return None
 
 
-def _read_reply(spec: RoutineSpec, found: Findings) -> Reading:
-    result = found.result
+def _read_reply(spec: RoutineSpec, evidence: Evidence) -> Outcome:
+    result = evidence.result
     if result.outcome == "stopped":
-        return Reading("stopped", result.reason)
-    if not result.text.strip() and not found.declared:
-        return Reading("failed", "empty_reply", "The agent's reply was empty.")
-    if messages(spec, found) or says_complete(result.text):
-        return Reading("reported")
+        return Outcome("stopped", result.reason)
+    if not result.text.strip() and not evidence.declared:
+        return Outcome("failed", "empty_reply", "The agent's reply was empty.")
+    if messages(spec, evidence) or says_complete(result.text):
+        return Outcome("reported")
     if result.calls and result.failed_calls == result.calls:
         detail = "The agent said all was well, but every one of its tool calls failed."
-        return Reading("failed", "tools_failed", detail)
-    return Reading("quiet")
+        return Outcome("failed", "tools_failed", detail)
+    return Outcome("quiet")
 
 
-def messages(spec: RoutineSpec, found: Findings) -> list[Declared]:
+def messages(spec: RoutineSpec, evidence: Evidence) -> list[ToolReport]:
     """What the tick has for a person. An agent that used `report` has said what it means to."""
     if spec.say:
-        return [Declared("", spec.prompt)]
-    said = found.declared or (Declared("", found.result.text),)
+        return [ToolReport("", spec.prompt)]
+    said = evidence.declared or (ToolReport("", evidence.result.text),)
     return [
-        Declared(each.call_id, text, key=each.key)
+        ToolReport(each.call_id, text, key=each.key)
         for each in said
-        if (text := without_markers(each.text)) and not _is_silence(spec, found, each)
+        if (text := without_markers(each.text)) and not _is_silence(spec, evidence, each)
     ]
 
 
-def _is_silence(spec: RoutineSpec, found: Findings, said: Declared) -> bool:
+def _is_silence(spec: RoutineSpec, evidence: Evidence, said: ToolReport) -> bool:
     silence = read_silence(said.text)
     if silence == "unclear" and not said.call_id:
-        return spec.silence == "lenient" or found.all_clear
+        return spec.silence == "lenient" or evidence.all_clear
     return silence == "quiet"
 
 
-def may_be_all_clear(spec: RoutineSpec, found: Findings) -> bool:
+def may_be_all_clear(spec: RoutineSpec, evidence: Evidence) -> bool:
     """Whether it takes the judge to tell this reply from an alert."""
-    asks = spec.silence == "judge" and not spec.say and not found.declared
-    return asks and read_silence(found.result.text) == "unclear"
+    asks = spec.silence == "judge" and not spec.say and not evidence.declared
+    return asks and read_silence(evidence.result.text) == "unclear"
 
 
-def probes_agree(found: Findings) -> bool:
+def probes_agree(evidence: Evidence) -> bool:
     """Whether no probe speaks against the job being finished."""
-    return all(probe.passed for probe in (found.check, found.until) if probe)
+    return all(probe.passed for probe in (evidence.check, evidence.until) if probe)
 
 
-def claims_complete(spec: RoutineSpec, found: Findings) -> bool:
-    return spec.kind == "loop" and says_complete(found.result.text) and probes_agree(found)
+def claims_complete(spec: RoutineSpec, evidence: Evidence) -> bool:
+    return spec.kind == "loop" and says_complete(evidence.result.text) and probes_agree(evidence)
 
 
 def explain(what: str, output: str) -> str:

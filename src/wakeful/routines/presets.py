@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from wakeful.core.durations import Duration
 from wakeful.core.errors import UsageError
-from wakeful.routines.settle import to_spec as to_spec
+from wakeful.routines.resolve import to_spec as to_spec
 from wakeful.routines.spec import Kind, NotifyOn, Silence
 from wakeful.routines.validation import FLAT_NAMES, check_option
 

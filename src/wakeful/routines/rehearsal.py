@@ -18,14 +18,14 @@ from wakeful.routines import schedule, transitions
 from wakeful.routines.budgets import Balance, exhausted, format_budget, window
 from wakeful.routines.prompts import condition
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.state import Change, Findings, Routine, State, Tick
+from wakeful.routines.state import Change, Evidence, Routine, State, Tick
 
-MOST_SLOTS = 50_000
+MAX_SLOTS = 50_000
 
 _DAY = 86400
 _HAIR = 1e-9  # sums of floats miss a limit by this much
 # They alternate, so that a goal never stalls and a self-paced loop never slows.
-_REPLIES = [Findings(result=TurnResult(outcome="completed", text=text)) for text in ("a", "b")]
+_REPLIES = [Evidence(result=TurnResult(outcome="completed", text=text)) for text in ("a", "b")]
 
 
 class Estimate(NamedTuple):
@@ -36,7 +36,7 @@ class Estimate(NamedTuple):
     source: Literal["stated", "history", "no_model"] | None = None
 
 
-class Bite(Struct, frozen=True):
+class Exhaustion(Struct, frozen=True):
     """A budget runs out."""
 
     account: str
@@ -61,7 +61,7 @@ class Rehearsal(Struct, frozen=True, kw_only=True):
     truncated: bool  # the span held too many slots, so `end` is earlier than was asked
     ticks: list[datetime]  # the `due_at` of each tick that would run
     skipped: dict[str, int]  # the other slots, by reason
-    bites: list[Bite]
+    bites: list[Exhaustion]
     clock_changes: list[ClockChange]
     cost_usd: float | None
     cost_per_tick: float | None
@@ -90,13 +90,13 @@ def walk(
     routine: Routine, start: float, end: float, balances: Sequence[Balance], estimate: Estimate
 ) -> Rehearsal:
     """`balances` are the budgets that bind it, as they stand at the start."""
-    spec, walker = routine.spec, _Walker(routine, balances, estimate)
-    now, slots_left = start, MOST_SLOTS
-    while (due := walker.routine.due_at) is not None and due < end and slots_left:
+    spec, simulation = routine.spec, _Simulation(routine, balances, estimate)
+    now, slots_left = start, MAX_SLOTS
+    while (due := simulation.routine.due_at) is not None and due < end and slots_left:
         now, slots_left = max(now, due), slots_left - 1
-        walker.take_slot(now)
+        simulation.take_slot(now)
     reached = end if due is None else min(max(due, now), end)
-    state, usd = walker.routine.state, estimate.usd
+    state, usd = simulation.routine.state, estimate.usd
     return Rehearsal(
         routine=spec.name,
         cadence=schedule.cadence(spec.schedule),
@@ -104,11 +104,11 @@ def walk(
         start=to_datetime(start),
         end=to_datetime(reached),
         truncated=reached < end,
-        ticks=[to_datetime(at) for at in walker.ran],
-        skipped=dict(walker.skipped),
-        bites=list(walker.bites.values()),
+        ticks=[to_datetime(at) for at in simulation.ran],
+        skipped=dict(simulation.skipped),
+        bites=list(simulation.bites.values()),
         clock_changes=list(_clock_changes(spec.schedule.tz, start, reached)),
-        cost_usd=None if usd is None else round(usd * len(walker.ran), 9),
+        cost_usd=None if usd is None else round(usd * len(simulation.ran), 9),
         cost_per_tick=usd,
         cost_source=None if usd is None else estimate.source,
         status=state.status,
@@ -118,12 +118,12 @@ def walk(
     )
 
 
-class _Walker:
+class _Simulation:
     def __init__(self, routine: Routine, balances: Sequence[Balance], estimate: Estimate) -> None:
         self.routine = routine
         self.ran: list[float] = []
         self.skipped: Counter[str] = Counter()
-        self.bites: dict[tuple[object, ...], Bite] = {}
+        self.bites: dict[tuple[object, ...], Exhaustion] = {}
         self._balances = list(balances)
         self._uses = {"usd": estimate.usd or 0, "tokens": estimate.tokens or 0, "ticks": 1}
 
@@ -154,7 +154,7 @@ class _Walker:
         if (key := (spent.account, spent.budget, spent.start)) not in self.bites:
             until = to_datetime(spent.end) if spent.budget.period else None
             limit = format_budget(spent.budget)
-            self.bites[key] = Bite(spent.account, limit, to_datetime(now), until)
+            self.bites[key] = Exhaustion(spent.account, limit, to_datetime(now), until)
         return transitions.budget_gate(self.routine, tick, spent, "", now)
 
     def _after(self, balance: Balance) -> float:

@@ -136,7 +136,7 @@ class Trouble(Struct, frozen=True, omit_defaults=True):
     refused_by: tuple[str, ...] = ()  # the workers whose key was refused
 
 
-class Declared(Struct, frozen=True, omit_defaults=True):
+class ToolReport(Struct, frozen=True, omit_defaults=True):
     """What the agent said through its `report` tool."""
 
     call_id: str
@@ -145,12 +145,12 @@ class Declared(Struct, frozen=True, omit_defaults=True):
     key: str | None = None
 
 
-class Findings(Struct, kw_only=True):
+class Evidence(Struct, kw_only=True):
     """All that is known once a tick's turn has ended. What was not looked at stays None."""
 
     result: TurnResult
     at_gate: bool = False  # it failed there, so no turn ran
-    declared: tuple[Declared, ...] = ()
+    declared: tuple[ToolReport, ...] = ()
     approval_expired: bool = False
     spent: Balance | None = None  # the budget that cut the turn short
     check: ProbeResult | None = None
@@ -163,7 +163,7 @@ class Findings(Struct, kw_only=True):
     evidence: tuple[str, ...] = ()
 
 
-class Draft(Struct, frozen=True):
+class ReportDraft(Struct, frozen=True):
     """A report that a transition wants sent."""
 
     kind: Literal["result", "approval", "notice"]
@@ -175,4 +175,4 @@ class Change(Struct, frozen=True):
 
     state: State
     tick: Tick
-    reports: tuple[Draft, ...] = ()
+    reports: tuple[ReportDraft, ...] = ()

@@ -15,20 +15,20 @@ from wakeful.core.backoff import backoff
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import ConflictError, UsageError
 from wakeful.core.text import clip, counted
-from wakeful.routines import keeping, schedule
+from wakeful.routines import counters, schedule
 from wakeful.routines.budgets import Balance
-from wakeful.routines.outcomes import Reading, claims_complete, messages, probes_agree, read_tick
+from wakeful.routines.notifications import missed, recovery, tell
+from wakeful.routines.outcomes import Outcome, claims_complete, messages, probes_agree, read_tick
 from wakeful.routines.prompts import condition
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.state import Change, Findings, Routine, State, Status, Tick, Trouble
-from wakeful.routines.telling import missed, recovery, tell
+from wakeful.routines.state import Change, Evidence, Routine, State, Status, Tick, Trouble
 from wakeful.routines.times import local_time
 
 CHANGED = "routine_changed"  # why a tick was interrupted
 
 _PATIENCE = 3  # judge failures, identical turns of a goal, or a provider's pauses, in a row
 _QUOTA_PATIENCE = 86400.0
-_MOST_PAYLOADS = 100
+_MAX_PAYLOADS = 100
 _GATE_POLL = 60.0  # a goal has no next slot to wait for when a gate turns it away
 _PROCESS_POLL = 5.0
 
@@ -95,7 +95,7 @@ def fire(routine: Routine, now: float, payload: str | None = None) -> State:
         raise ConflictError(f"{routine.spec.name} runs on each replica: fire one of its children.")
     state = routine.state
     payloads = (*state.payloads, clip(payload, 8000)) if payload else state.payloads
-    return replace(state, fired_at=state.fired_at or now, payloads=payloads[-_MOST_PAYLOADS:])
+    return replace(state, fired_at=state.fired_at or now, payloads=payloads[-_MAX_PAYLOADS:])
 
 
 def wait(state: State, now: float, *, seconds: float | None, pid: int | None) -> State:
@@ -156,7 +156,7 @@ def skip(
     until: float | None = None,
 ) -> Change:
     """A tick that runs nothing and counts toward no cap. `until` overrides the next slot."""
-    state = _noting(_take_slot(routine.state, tick), Reading("skipped", reason, detail))
+    state = _noting(_take_slot(routine.state, tick), Outcome("skipped", reason, detail))
     if state.open_tick == tick.number:
         state = replace(state, open_tick=None, retry_at=None)
     due = until or _next_slot(replace(routine, state=state), tick, now)
@@ -174,7 +174,7 @@ def skip(
 def nothing_to_do(routine: Routine, tick: Tick, reason: str, now: float) -> Change:
     """A skip by a gate that looked at the world, which may be the end of some trouble."""
     skipped = skip(routine, tick, reason, now)
-    state, reports = recovery(routine.spec, keeping.after_nothing_to_do(skipped.state))
+    state, reports = recovery(routine.spec, counters.after_nothing_to_do(skipped.state))
     return Change(state, skipped.tick, tuple(reports))
 
 
@@ -193,12 +193,12 @@ def payloads_for(routine: Routine, tick: Tick) -> tuple[str, ...]:
     return state.payloads if tick.fired or state.fired_at is None else ()
 
 
-def park(routine: Routine, tick: Tick, reading: Reading, now: float, until: float | None) -> Change:
+def park(routine: Routine, tick: Tick, outcome: Outcome, now: float, until: float | None) -> Change:
     """The tick waits without a worker: until a time, or else for an approval."""
-    state = _noting(replace(routine.state, retry_at=until), reading)
+    state = _noting(replace(routine.state, retry_at=until), outcome)
     if until is None and routine.recurs and state.status in ("active", "paused"):
         state = replace(state, next_at=_later(state, _next_slot(routine, tick, now)))
-    parked = replace(tick, outcome=reading.outcome, reason=reading.reason, detail=reading.detail)
+    parked = replace(tick, outcome=outcome.kind, reason=outcome.reason, detail=outcome.detail)
     return Change(state, parked)
 
 
@@ -238,39 +238,39 @@ def pause_for_quota(
     return Trouble(until, trouble.steps, pauses=trouble.pauses + 1, paused_since=first)
 
 
-def finish(routine: Routine, tick: Tick, found: Findings, now: float) -> Change:
+def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Change:
     """The tick's outcome, the routine's next state, and what to tell a person."""
     spec = routine.spec
-    reading = read_tick(spec, found)
-    state = _noting(replace(routine.state, open_tick=None, retry_at=None), reading)
+    outcome = read_tick(spec, evidence)
+    state = _noting(replace(routine.state, open_tick=None, retry_at=None), outcome)
     tick = replace(tick, slots=tick.slots + _overlapped(routine, now))
-    if reading.succeeded or reading.failed:
-        state = keeping.after_tick(spec, state, tick, reading, found)
+    if outcome.succeeded or outcome.failed:
+        state = counters.after_tick(spec, state, tick, outcome, evidence)
 
     if state.status == "active":  # a pause or a stop that came meanwhile wins
-        state = _go_on(Routine(spec, state), tick, reading, found, now)
-    elif state.status == "paused" and reading.succeeded and spec.schedule.mode == "once":
+        state = _go_on(Routine(spec, state), tick, outcome, evidence, now)
+    elif state.status == "paused" and outcome.succeeded and spec.schedule.mode == "once":
         state = _ended(state, "done", "complete", "It has run.")  # or resuming would repeat it
     ended = state.status != routine.state.status
 
-    state, reports = tell(spec, state, reading, found, ended=ended, now=now)
-    outcome, reason, detail = reading
+    state, reports = tell(spec, state, outcome, evidence, ended=ended, now=now)
+    kind, reason, detail = outcome
     is_sent = any(each.kind == "result" for each in reports)
-    if outcome == "reported" and not is_sent and messages(spec, found):
+    if kind == "reported" and not is_sent and messages(spec, evidence):
         reason = "repeat" if spec.notify_on in ("always", "change") else "notify_on"
-    detail = detail or found.judge_error or (found.verdict.reason if found.verdict else "")
-    text = found.result.text
-    done = replace(tick, outcome=outcome, reason=reason, detail=detail, text=text, ended_at=now)
+    detail = detail or evidence.judge_error or (evidence.verdict.reason if evidence.verdict else "")
+    text = evidence.result.text
+    done = replace(tick, outcome=kind, reason=reason, detail=detail, text=text, ended_at=now)
     return Change(state, done, tuple(reports))
 
 
-def _noting(state: State, reading: Reading) -> State:
+def _noting(state: State, outcome: Outcome) -> State:
     """An active routine's reason says what kept its last tick from succeeding."""
     if state.status != "active":
         return state
-    if reading.succeeded:
+    if outcome.succeeded:
         return replace(state, reason=None, detail="")
-    return replace(state, reason=reading.reason, detail=reading.detail)
+    return replace(state, reason=outcome.reason, detail=outcome.detail)
 
 
 def _overlapped(routine: Routine, now: float) -> int:
@@ -282,51 +282,51 @@ def _overlapped(routine: Routine, now: float) -> int:
     return later + (routine.slot_at > state.last_slot)
 
 
-def _go_on(routine: Routine, tick: Tick, reading: Reading, found: Findings, now: float) -> State:
+def _go_on(routine: Routine, tick: Tick, outcome: Outcome, evidence: Evidence, now: float) -> State:
     spec, state = routine.spec, routine.state
-    if found.spent and reading.reason == "budget":
-        if spec.schedule.mode == "once" and found.result.calls:
+    if evidence.spent and outcome.reason == "budget":
+        if spec.schedule.mode == "once" and evidence.result.calls:
             # Running it again unasked could repeat what it has already done.
-            return _ended(state, "paused", "budget", reading.detail)
-        return _await_budget(routine, found.spent, reading.detail, tick, now)
-    if ending := _ending(spec, state, reading, found):
+            return _ended(state, "paused", "budget", outcome.detail)
+        return _await_budget(routine, evidence.spent, outcome.detail, tick, now)
+    if ending := _ending(spec, state, outcome, evidence):
         return _ended(state, *ending)
     due = _next_slot(routine, tick, now)
-    if due is None and reading.reason == CHANGED:
+    if due is None and outcome.reason == CHANGED:
         due = now  # it was cut short to run under its new settings
-    if due is None and reading.succeeded:
+    if due is None and outcome.succeeded:
         return _ended(state, "done", "complete", "It has run.")
     if due is None:
-        return _ended(state, "done", reading.outcome, reading.detail or "It was cancelled.")
-    if spec.kind == "goal" and found.verdict and found.verdict.verdict == "wait":
-        return wait(state, now, seconds=found.verdict.seconds, pid=found.verdict.pid)
-    if spec.schedule.mode == "continuous" and reading.failed:
+        return _ended(state, "done", outcome.kind, outcome.detail or "It was cancelled.")
+    if spec.kind == "goal" and evidence.verdict and evidence.verdict.verdict == "wait":
+        return wait(state, now, seconds=evidence.verdict.seconds, pid=evidence.verdict.pid)
+    if spec.schedule.mode == "continuous" and outcome.failed:
         due += backoff(state.streak, first=2, longest=300)
     return replace(state, next_at=_later(state, due))
 
 
 def _ending(
-    spec: RoutineSpec, state: State, reading: Reading, found: Findings
+    spec: RoutineSpec, state: State, outcome: Outcome, evidence: Evidence
 ) -> tuple[Status, str, str] | None:
     """Why the routine goes no further, if so. The first rule that applies wins."""
-    verdict = found.verdict
-    if reading.reason == "fatal_error":
-        return "paused", "fatal_error", reading.detail
-    if reading.succeeded and claims_complete(spec, found):
+    verdict = evidence.verdict
+    if outcome.reason == "fatal_error":
+        return "paused", "fatal_error", outcome.detail
+    if outcome.succeeded and claims_complete(spec, evidence):
         return "done", "complete", "The agent says that the task is finished."
-    if found.until and probes_agree(found):
+    if evidence.until and probes_agree(evidence):
         return "done", "until_met", "The until-command succeeded."
-    if verdict and verdict.verdict == "done" and found.judged == condition(spec):
+    if verdict and verdict.verdict == "done" and evidence.judged == condition(spec):
         return "done", "until_met", verdict.reason or "The condition is met."
     if verdict and verdict.verdict == "blocked":
         return "paused", "blocked", verdict.reason or "The condition cannot be met."
     if 0 < spec.max_failures <= state.streak:
-        detail = f"{state.streak} ticks in a row failed. {reading.detail}"
+        detail = f"{state.streak} ticks in a row failed. {outcome.detail}"
         return "paused", "consecutive_failures", detail
     if spec.times and state.counted >= spec.times:
         return "done", "max_iterations_reached", f"It has had its {counted(spec.times, 'tick')}."
     if state.judge_failures >= _PATIENCE:
-        return "paused", "judge_unavailable", f"The judge keeps failing. {found.judge_error}"
+        return "paused", "judge_unavailable", f"The judge keeps failing. {evidence.judge_error}"
     if spec.kind == "goal" and state.repeats >= _PATIENCE:
         return "paused", "stalled", f"{_PATIENCE} turns gave the same reply and evidence."
     if 0 < spec.max_ticks <= state.used:

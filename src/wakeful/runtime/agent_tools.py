@@ -17,20 +17,20 @@ from wakeful.core.durations import format_duration
 from wakeful.core.errors import UsageError
 from wakeful.core.settings import Settings
 from wakeful.routines.options import from_options
-from wakeful.routines.settle import to_spec
+from wakeful.routines.resolve import to_spec
 from wakeful.routines.spec import RoutineSpec, Schedule
-from wakeful.routines.state import Declared, Routine
-from wakeful.routines.terms import Terms
+from wakeful.routines.state import Routine, ToolReport
 from wakeful.routines.times import local_time
-from wakeful.runtime import remembering, steering
-from wakeful.runtime.lease import Lease
+from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime.control import commands, memory
+from wakeful.runtime.tick.lease import Lease
 from wakeful.store import routines, turns
 from wakeful.store.query import Tx
 from wakeful.tools.base import Tool, ToolContext, ToolError
 from wakeful.tools.schema import SchemaTool
 
 _LONGEST_PROMPT = 2000
-_MOST_REPORTS = 10
+_MAX_REPORTS = 10
 _TEXT = {"type": "string"}
 
 
@@ -38,24 +38,24 @@ _TEXT = {"type": "string"}
 class _Call:
     tx: Tx
     settings: Settings
-    terms: Terms
+    context: TurnContext
     turn: str
     id: str
 
 
-def offered(names: frozenset[str], lease: Lease, terms: Terms, turn: str) -> list[Tool]:
-    if terms.routine or terms.origin:  # only for a person in a frontend of their own
+def offered(names: frozenset[str], lease: Lease, context: TurnContext, turn: str) -> list[Tool]:
+    if context.routine or context.origin:  # only for a person in a frontend of their own
         names -= {"create_routine"}
-    return [_bind(name, lease, terms, turn) for name in sorted(names)]
+    return [_bind(name, lease, context, turn) for name in sorted(names)]
 
 
-def _bind(name: str, lease: Lease, terms: Terms, turn: str) -> Tool:
+def _bind(name: str, lease: Lease, context: TurnContext, turn: str) -> Tool:
     work, description, properties, required = _TOOLS[name]
 
-    async def run(arguments: dict[str, Any], context: ToolContext) -> str:
-        settings, call_id = lease.host.settings, context.call_id
+    async def run(arguments: dict[str, Any], tool_context: ToolContext) -> str:
+        settings, call_id = lease.services.settings, tool_context.call_id
         return await lease.write(
-            lambda tx: work(_Call(tx, settings, terms, turn, call_id), **arguments)
+            lambda tx: work(_Call(tx, settings, context, turn, call_id), **arguments)
         )
 
     schema = {"type": "object", "properties": properties, "required": required}
@@ -71,40 +71,40 @@ def _schedule_followup(call: _Call, delay_minutes: int, prompt: str) -> str:
     if booked := routines.get(call.tx, name) or same:
         return f"Already booked: {_describe(call, booked)}"
     _check_followup(call, delay_minutes, prompt, len(pending))
-    terms = call.terms
+    context = call.context
     spec = RoutineSpec(
         name=name,
         kind="follow_up",
         prompt=prompt,
-        schedule=Schedule(mode="once", tz=terms.tz, at=call.tx.now + delay_minutes * 60),
-        agent=terms.agent,
-        conversation=terms.conversation,
-        scope=terms.scope,
-        data=terms.data,
-        allow_actions=terms.may_act,
-        budgets=terms.budgets,
-        shared_budget=terms.shared_budget,
-        notify=terms.notify,
-        replica=terms.replica,
-        parent=terms.payer,
-        depth=terms.depth + 1,
-        origin=terms.origin,
+        schedule=Schedule(mode="once", tz=context.tz, at=call.tx.now + delay_minutes * 60),
+        agent=context.agent,
+        conversation=context.conversation,
+        scope=context.scope,
+        data=context.data,
+        allow_actions=context.may_act,
+        budgets=context.budgets,
+        shared_budget=context.shared_budget,
+        notify=context.notify,
+        replica=context.replica,
+        parent=context.payer,
+        depth=context.depth + 1,
+        origin=context.origin,
     )
-    return f"Booked: {_describe(call, steering.put(call.tx, spec)[0])}"
+    return f"Booked: {_describe(call, commands.put(call.tx, spec)[0])}"
 
 
 def _check_followup(call: _Call, minutes: int, prompt: str, pending: int) -> None:
     settings = call.settings
-    most = int(settings.max_followup_delay // 60)
-    if not 1 <= minutes <= most:
-        raise UsageError(f"delay_minutes must be a whole number from 1 to {most}.")
+    limit = int(settings.max_followup_delay // 60)
+    if not 1 <= minutes <= limit:
+        raise UsageError(f"delay_minutes must be a whole number from 1 to {limit}.")
     if not prompt.strip() or len(prompt) > _LONGEST_PROMPT:
         raise UsageError(f"The prompt must have from 1 to {_LONGEST_PROMPT} characters.")
-    if call.terms.depth >= settings.max_followup_depth:
+    if call.context.depth >= settings.max_followup_depth:
         raise UsageError(f"A chain may have {settings.max_followup_depth} follow-ups. End it here.")
     if pending >= settings.max_pending_followups:
         raise UsageError(f"{pending} follow-ups are pending, which is the limit. Cancel one first.")
-    for name in {call.terms.routine, call.terms.payer} - {None}:
+    for name in {call.context.routine, call.context.payer} - {None}:
         if routines.require(call.tx, name or "").state.status == "stopped":
             raise UsageError("The routine has been stopped.")
 
@@ -117,13 +117,15 @@ def _list_followups(call: _Call) -> str:
 def _cancel_followup(call: _Call, id: str) -> str:
     if id not in [each.spec.name for each in _pending(call)]:
         raise UsageError(f"No pending follow-up has the id {id!r}.")
-    steering.stop(call.tx, id, "cancelled_by_agent")
+    commands.stop(call.tx, id, "cancelled_by_agent")
     return f"Cancelled {id}."
 
 
 def _pending(call: _Call) -> list[Routine]:
-    live = routines.find(call.tx, conversation=call.terms.conversation, kind="follow_up", live=True)
-    return [each for each in live if each.spec.name != call.terms.routine]
+    live = routines.find(
+        call.tx, conversation=call.context.conversation, kind="follow_up", live=True
+    )
+    return [each for each in live if each.spec.name != call.context.routine]
 
 
 def _describe(call: _Call, routine: Routine) -> str:
@@ -131,7 +133,7 @@ def _describe(call: _Call, routine: Routine) -> str:
         return f"{routine.spec.name}, {routine.state.status}"
     utc = to_datetime(at).strftime("%Y-%m-%dT%H:%M:%SZ")
     delay = format_duration(at - call.tx.now, parts=2)
-    return f"{routine.spec.name}, at {local_time(at, call.terms.tz)} ({utc}), in {delay}"
+    return f"{routine.spec.name}, at {local_time(at, call.context.tz)} ({utc}), in {delay}"
 
 
 def _memory(
@@ -144,14 +146,14 @@ def _memory(
     if action != "add" and old is None:
         raise UsageError(f"To {action}, give `old`: a part of the entry.")
     old = None if action == "add" else old
-    remembering.check_block(block)
+    memory.check_block(block)
     try:
-        entries = remembering.change(call.tx, call.terms.memory_scope, block, old=old, new=text)
+        entries = memory.change(call.tx, call.context.memory_scope, block, old=old, new=text)
     except UsageError as error:
         # The system prompt shows the entries as they were when the turn began.
-        present = remembering.describe_block(call.tx, call.terms.memory_scope, block)
+        present = memory.describe_block(call.tx, call.context.memory_scope, block)
         raise ToolError(f"{error} {present}") from error
-    return f"Saved. {sum(map(len, entries))} of {remembering.BLOCKS[block]} characters are used."
+    return f"Saved. {sum(map(len, entries))} of {memory.BLOCKS[block]} characters are used."
 
 
 def _report(call: _Call, text: str, status: str = "ok", key: str | None = None) -> str:
@@ -160,30 +162,30 @@ def _report(call: _Call, text: str, status: str = "ok", key: str | None = None) 
     if not text.strip():
         raise UsageError("The text is blank.")
     others = [each for each in turn.declared if each.call_id != call.id]
-    if len(others) >= _MOST_REPORTS:
-        raise UsageError(f"A turn may make {_MOST_REPORTS} reports.")
-    declared = Declared(call.id, text, failed=status == "failed", key=key or None)
+    if len(others) >= _MAX_REPORTS:
+        raise UsageError(f"A turn may make {_MAX_REPORTS} reports.")
+    declared = ToolReport(call.id, text, failed=status == "failed", key=key or None)
     turns.save(call.tx, replace(turn, declared=(*others, declared)))
     return "Noted. It is sent when this turn ends."
 
 
 def _create_routine(call: _Call, kind: str, **options: Any) -> str:
-    terms = call.terms
+    context = call.context
     spec, notes = to_spec(
-        from_options(kind, {**options, "conversation": terms.conversation}),
+        from_options(kind, {**options, "conversation": context.conversation}),
         now=call.tx.now,
-        zone=terms.tz,
-        agent=terms.agent,
-        directory=terms.agent.workplace.directory if terms.agent.workplace else "",
+        zone=context.tz,
+        agent=context.agent,
+        directory=context.agent.workspace.path if context.agent.workspace else "",
         min_interval=call.settings.min_interval,
-        default_notify=terms.notify or call.settings.notify,
+        default_notify=context.notify or call.settings.notify,
         name_function=repr,
     )
-    spec = replace(spec, scope=terms.scope, shared_budget=terms.shared_budget)
+    spec = replace(spec, scope=context.scope, shared_budget=context.shared_budget)
     existing = routines.get(call.tx, spec.name)
     if existing and existing.spec != spec:
         raise UsageError(f"Another routine is named {spec.name}. Choose another name.")
-    routine, _ = steering.put(call.tx, spec, restart=True)
+    routine, _ = commands.put(call.tx, spec, restart=True)
     return " ".join([f"Created {_describe(call, routine)}.", *notes])
 
 
@@ -206,7 +208,7 @@ _TOOLS: dict[str, tuple[Callable[..., str], str, dict[str, Any], list[str]]] = {
         "in `user`. `old` is a part of the entry to replace or remove.",
         {
             "action": _choice("add", "replace", "remove"),
-            "block": _choice(*remembering.BLOCKS),
+            "block": _choice(*memory.BLOCKS),
             "text": _TEXT,
             "old": _TEXT,
         },

@@ -14,19 +14,20 @@ from wakeful.core.codec import new_id
 from wakeful.core.errors import UsageError
 from wakeful.core.events import Event, ModelSwitched, ToolsChanged, TurnEnded
 from wakeful.core.messages import Image, Message
-from wakeful.routines.terms import agent_needs
+from wakeful.routines.turn_context import agent_needs
 from wakeful.routines.validation import check_option
-from wakeful.runtime import closing, creation, steering
-from wakeful.runtime.agenda import poke
-from wakeful.runtime.host import end_tasks
+from wakeful.runtime.control import commands, create
+from wakeful.runtime.services import end_tasks
+from wakeful.runtime.transactions import commit
+from wakeful.runtime.transactions.agenda import poke
 from wakeful.store import conversations, inbox, turns
 from wakeful.store.conversations import ConversationSettings
 from wakeful.store.query import Tx
 
 if TYPE_CHECKING:
     from wakeful.agents.agent import Agent
-    from wakeful.agents.profile import Profile
-    from wakeful.runtime.worker import Worker
+    from wakeful.agents.config import AgentConfig
+    from wakeful.runtime.worker.worker import Worker
     from wakeful.tools.base import Tool
 
 _DROPPED = TurnResult(outcome="cancelled", reason="cancelled")
@@ -48,7 +49,7 @@ class Conversation:
         if scope is not None:
             check_option("scope", scope)
         self.id = id
-        self._worker, self._host = worker, worker.host
+        self._worker, self._services = worker, worker.services
         self._agent, self._scope, self._settings = agent, scope, settings or {}
 
     # Talking
@@ -69,20 +70,20 @@ class Conversation:
     async def stream(self, text: str, *, images: Iterable[Image] = ()) -> AsyncIterator[Event]:
         """Like `run`, as events. The last is `turn_ended`. Leaving early does not end the turn."""
         item = await self._message(text, images)
-        async with self._host.watchers.watch(self._host.store, self.id) as watcher:
+        async with self._services.event_bus.watch(self._services.store, self.id) as subscription:
             await self._queue(item)
             waiting = asyncio.create_task(self._result(item))
-            waiting.add_done_callback(lambda _: watcher.arrived.set())
+            waiting.add_done_callback(lambda _: subscription.arrived.set())
             try:
                 while not waiting.done():
-                    if (event := await watcher.poll()) is None:
+                    if (event := await subscription.poll()) is None:
                         if not waiting.done():
-                            await watcher.arrived.wait()
+                            await subscription.arrived.wait()
                     elif _is_for_a_person(event):
                         yield event
                 turn, result = waiting.result()
-                watcher.stale.set()
-                while event := await watcher.poll():
+                subscription.stale.set()
+                while event := await subscription.poll():
                     if _is_for_a_person(event) and event.turn in (turn, None):
                         yield event
             finally:
@@ -93,17 +94,17 @@ class Conversation:
 
     async def cancel(self) -> None:
         """End the turn that is running or waits, and drop the messages that wait."""
-        await self._host.store.write(lambda tx: cancel_in(tx, self.id))
+        await self._services.store.write(lambda tx: cancel_in(tx, self.id))
 
     # The history
 
     async def messages(self) -> list[Message]:
         """What the model would be shown now."""
-        return await self._host.store.read(lambda tx: turns.context(tx, self.id))
+        return await self._services.store.read(lambda tx: turns.context(tx, self.id))
 
     async def history(self, limit: int = 1000) -> list[Message]:
         """The newest of all that was said, including what was compacted or cleared."""
-        return await self._host.store.read(lambda tx: turns.history(tx, self.id, limit))
+        return await self._services.store.read(lambda tx: turns.history(tx, self.id, limit))
 
     async def clear(self) -> None:
         """Cancel, and start again with an empty context."""
@@ -130,17 +131,17 @@ class Conversation:
         """None goes back to the agent's own."""
         if model is not None and not (isinstance(model, str) and model.strip()):
             raise UsageError(f"Name a model, like 'openai', not {model!r}.")
-        profile = await self._profile("model")
-        spec = None if model is None else creation.pin(self._host.settings, model)
-        chosen = self._host.catalog.model(spec) if spec else profile.model
-        window = profile.context_window or chosen.context_window
+        config = await self._config("model")
+        spec = None if model is None else create.pin(self._services.settings, model)
+        chosen = self._services.registry.model(spec) if spec else config.model
+        window = config.context_window or chosen.context_window
         await self._set(ModelSwitched(chosen.name, window), model=spec)
 
     async def set_effort(self, effort: str | None) -> None:
         """None goes back to the agent's own."""
-        from wakeful.agents.profile import check_effort
+        from wakeful.agents.config import check_effort
 
-        await self._profile("reasoning effort")
+        await self._config("reasoning effort")
         await self._set(effort=check_effort(effort))
 
     async def update_tools(self, tools: Sequence[str | Tool | Callable[..., Any]] | None) -> None:
@@ -148,7 +149,7 @@ class Conversation:
         from wakeful.agents.inputs import unknown_tool
         from wakeful.tools.function import as_tool
 
-        own = [tool.name for tool in (await self._profile("tools")).tools]
+        own = [tool.name for tool in (await self._config("tools")).tools]
         if tools is None:
             return await self._set(ToolsChanged(tuple(own)), tools=None)
         if isinstance(tools, str) or not isinstance(tools, Sequence):
@@ -157,7 +158,7 @@ class Conversation:
         if unknown := [name for name in named if name not in own]:
             raise unknown_tool(unknown[0], own)
         handed = {t.name: t for t in (as_tool(each) for each in tools if not isinstance(each, str))}
-        self._host.catalog.tools[self.id] = handed
+        self._services.registry.tools[self.id] = handed
         names = tuple(dict.fromkeys((*named, *handed)))
         return await self._set(ToolsChanged(names), tools=names)
 
@@ -165,13 +166,13 @@ class Conversation:
         """Replace what the system prompt says about an MCP server."""
         if not isinstance(server, str) or not isinstance(text, str):
             raise UsageError("A server's name and its instructions must both be text.")
-        await self._profile("instructions")
+        await self._config("instructions")
 
         def write(tx: Tx) -> None:
             known = self._open(tx).instructions
             self._open(tx, instructions=known | {server: text})
 
-        await self._host.store.write(write)
+        await self._services.store.write(write)
 
     async def _set(self, event: Event | None = None, **changes: Any) -> None:
         def write(tx: Tx) -> None:
@@ -183,7 +184,7 @@ class Conversation:
             if event and not is_live:  # a person's live turn says so itself
                 tx.events.append(replace(event, conversation=self.id))
 
-        await self._host.store.write(write)
+        await self._services.store.write(write)
 
     def _open(self, tx: Tx, **changes: Any) -> ConversationSettings:
         found = conversations.ensure(tx, self.id, self._scope)
@@ -191,24 +192,24 @@ class Conversation:
         conversations.save_settings(tx, self.id, settings)
         return settings
 
-    async def _profile(self, setting: str) -> Profile:
-        async with self._host.catalog.agent(await self._answering()) as agent:
+    async def _config(self, setting: str) -> AgentConfig:
+        async with self._services.registry.agent(await self._answering()) as agent:
             if agent is None or agent.outside:
                 raise UsageError(
                     f"A program or callable answers here, and picks its own {setting}."
                 )
-            return cast("Agent", agent).profile
+            return cast("Agent", agent).config
 
     async def _answering(self) -> AgentSpec:
         """The agent that was named; else the one last spoken to, if this runtime has it."""
         if isinstance(self._agent, AgentSpec):
             return self._agent
-        if self._agent is None and len(self._host.catalog.given) != 1:
-            found = await self._host.store.read(lambda tx: conversations.get(tx, self.id))
+        if self._agent is None and len(self._services.registry.given) != 1:
+            found = await self._services.store.read(lambda tx: conversations.get(tx, self.id))
             last = found.settings.agent if found else None
-            if last and self._host.catalog.can(agent_needs(last)):
+            if last and self._services.registry.can(agent_needs(last)):
                 return last
-        return creation.default_agent(self._host, self._agent)
+        return create.default_agent(self._services, self._agent)
 
     async def _message(
         self, text: str, images: Iterable[Image], key: str | None = None, deliver: bool = False
@@ -228,10 +229,10 @@ class Conversation:
             if first:
                 first(tx)
             inbox.add(tx, self.id, item)
-            closing.make_way(tx, self.id)
+            commit.make_way(tx, self.id)
             poke(tx, self.id)
 
-        await self._host.store.write(write)
+        await self._services.store.write(write)
 
     async def _see_through(
         self, item: inbox.Item, first: Callable[[Tx], None] | None = None
@@ -260,7 +261,9 @@ async def agent_of(conversation: Conversation) -> AgentSpec:
 
 
 async def settings_of(conversation: Conversation) -> ConversationSettings:
-    found = await conversation._host.store.read(lambda tx: conversations.get(tx, conversation.id))
+    found = await conversation._services.store.read(
+        lambda tx: conversations.get(tx, conversation.id)
+    )
     return replace(found.settings if found else ConversationSettings(), **conversation._settings)
 
 
@@ -273,7 +276,7 @@ def cancel_in(tx: Tx, conversation: str) -> None:
     for item in inbox.waiting(tx, conversation):
         if item.kind != "replacement":
             inbox.take(tx, item.key, inbox.NO_TURN)
-    steering.interrupt(tx, conversation, "cancelled")
+    commands.interrupt(tx, conversation, "cancelled")
     poke(tx, conversation)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.terms import BUILT, agent_needs
+from wakeful.routines.turn_context import BUILT, agent_needs
 from wakeful.store import workers
 from wakeful.store.query import Tx
 from wakeful.store.workers import WorkerInfo

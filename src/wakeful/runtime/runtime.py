@@ -20,10 +20,11 @@ from wakeful.core.events import Event
 from wakeful.core.messages import Message
 from wakeful.core.settings import Settings, load_settings
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
-from wakeful.runtime import steering
-from wakeful.runtime.catalog import DEFAULT, Catalog
-from wakeful.runtime.host import Host, log
-from wakeful.runtime.upkeep.operations import Operations, prune_if_untended
+from wakeful.runtime.control import commands
+from wakeful.runtime.event_bus import EventBus
+from wakeful.runtime.operations import Operations, prune_if_untended
+from wakeful.runtime.registry import DEFAULT, Registry
+from wakeful.runtime.services import Services, log
 from wakeful.runtime.views import (
     Approval,
     RoutineInfo,
@@ -32,7 +33,6 @@ from wakeful.runtime.views import (
     routine_info,
     tick_info,
 )
-from wakeful.runtime.watching import Watchers
 from wakeful.store import approvals, outbox, routines, ticks, turns
 from wakeful.store.outbox import Report
 from wakeful.store.query import Tx
@@ -41,9 +41,9 @@ from wakeful.store.store import Store
 if TYPE_CHECKING:
     from wakeful.models.base import Model
     from wakeful.routines.presets import Preset, When
+    from wakeful.runtime.control.create import Destination
     from wakeful.runtime.conversation import Conversation
-    from wakeful.runtime.creation import Destination
-    from wakeful.runtime.worker import Worker
+    from wakeful.runtime.worker.worker import Worker
 
 AnyAgent = BaseAgent | Callable[..., Awaitable[Any]]
 
@@ -80,20 +80,20 @@ class Runtime(Operations):
         self._settings = load_settings(db=location, judge_model=judge_name, **settings)
         self._given = _given(agent, judge_model or self._settings.judge_model)
         self._notify, self._name, self._clock = notify, name, clock or Clock()
-        self._open: Host | None = None
+        self._open: Services | None = None
         self._has_written = False
 
     async def __aenter__(self) -> Self:
         if self._open:
             raise UsageError("This runtime is already open.")
         worker, settings = new_id("worker", 6), self._settings
-        watchers = self._watchers = Watchers(worker)
-        catalog = Catalog(
+        event_bus = self._event_bus = EventBus(worker)
+        registry = Registry(
             self._given, home=settings.home, replica=self._name, silence=settings.model_timeout
         )
         store = Store(settings.db, self._clock, worker=worker, publish=self._committed)
-        self._open = Host(
-            worker, settings, self._clock, store, catalog, watchers, Traffic(self._clock)
+        self._open = Services(
+            worker, settings, self._clock, store, registry, event_bus, Traffic(self._clock)
         )
         self._has_written = False
         try:
@@ -107,33 +107,33 @@ class Runtime(Operations):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        host = self._host
+        services = self._services
         try:
             if "_worker" in vars(self):
                 await self._worker.aclose()
-            await host.catalog.aclose()
+            await services.registry.aclose()
             if self._has_written:  # one that only looked never writes
-                await prune_if_untended(host)
+                await prune_if_untended(services)
         finally:
             vars(self).pop("_worker", None)
             self._open = None
-            await host.store.aclose()
+            await services.store.aclose()
 
     def _committed(self, event: Event) -> None:
         self._has_written = True
-        self._watchers.publish(event)
+        self._event_bus.publish(event)
 
     @property
-    def _host(self) -> Host:
+    def _services(self) -> Services:
         if self._open is None:
             raise UsageError("The runtime is not open. Use it as `async with Runtime(...)`.")
         return self._open
 
     @cached_property
     def _worker(self) -> Worker:
-        from wakeful.runtime.worker import Worker  # a command that only looks never loads it
+        from wakeful.runtime.worker.worker import Worker
 
-        return Worker(self._host)
+        return Worker(self._services)
 
     # Running
 
@@ -159,7 +159,7 @@ class Runtime(Operations):
         """The conversation with that id, which is stored once something is said in it."""
         from wakeful.runtime.conversation import Conversation
 
-        to = self._host.settings.notify if notify is None else self._destinations(notify, id)
+        to = self._services.settings.notify if notify is None else self._destinations(notify, id)
         settings = {"notify": to} if to or notify is not None else {}
         return Conversation(self._worker, id, agent=agent, scope=scope, settings=settings)
 
@@ -167,27 +167,27 @@ class Runtime(Operations):
         self, conversation: str | None = None
     ) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
         """Watch what happens from now on, in any process: `async with runtime.events() as e`."""
-        return self._host.watchers.watch(self._host.store, conversation)
+        return self._services.event_bus.watch(self._services.store, conversation)
 
     # Routines
 
     async def add(self, routine: Preset) -> RoutineInfo:
         """Store a routine. The same one again changes nothing, so this can run at each start."""
-        from wakeful.runtime.creation import prepare
+        from wakeful.runtime.control.create import prepare
 
-        spec, notes = await prepare(self._host, routine)
+        spec, notes = await prepare(self._services, routine)
         for note in notes:
             log.warning("%s: %s", spec.name, note)
-        stored, _ = await self._host.store.write(lambda tx: steering.put(tx, spec))
+        stored, _ = await self._services.store.write(lambda tx: commands.put(tx, spec))
         if "_worker" in vars(self):  # it may have been waiting for these very callables
             self._worker.look_again()
         return routine_info(stored)
 
     async def edit(self, name: str, /, **changes: Any) -> RoutineInfo:
         """Change only these options. None clears one, and `conversation` moves the routine."""
-        from wakeful.runtime.creation import edit
+        from wakeful.runtime.control.create import edit
 
-        routine, notes = await edit(self._host, name, changes)
+        routine, notes = await edit(self._services, name, changes)
         for note in notes:
             log.warning("%s: %s", name, note)
         return routine_info(routine)
@@ -205,9 +205,9 @@ class Runtime(Operations):
 
         A `key` that has been used before gives the job that it was used for.
         """
-        from wakeful.runtime.jobs import enqueue
+        from wakeful.runtime.control.jobs import enqueue
 
-        job = await enqueue(self._host, prompt, when, key, deliver, options)
+        job = await enqueue(self._services, prompt, when, key, deliver, options)
         if "_worker" in vars(self):
             self._worker.look_again()
         return routine_info(job)
@@ -223,7 +223,7 @@ class Runtime(Operations):
         return await self._tick_found(name, look, drive=False)
 
     async def get(self, name: str) -> RoutineInfo:
-        return routine_info(await self._host.store.read(lambda tx: routines.require(tx, name)))
+        return routine_info(await self._services.store.read(lambda tx: routines.require(tx, name)))
 
     async def list(
         self,
@@ -237,8 +237,8 @@ class Runtime(Operations):
     ) -> builtins.list[RoutineInfo]:
         """Routines by name, follow-ups and jobs included. `after` a name gives the next page."""
         filters = {"scope": scope, "conversation": conversation, "kind": kind, "status": status}
-        found = await self._host.store.read(
-            lambda tx: routines.find(tx, after=after, most=limit, live=False, **filters)
+        found = await self._services.store.read(
+            lambda tx: routines.find(tx, after=after, limit=limit, live=False, **filters)
         )
         return [routine_info(each) for each in found]
 
@@ -251,7 +251,7 @@ class Runtime(Operations):
             routines.require(tx, name)
             return ticks.newest(tx, name, limit, before=before)
 
-        return [tick_info(each) for each in await self._host.store.read(read)]
+        return [tick_info(each) for each in await self._services.store.read(read)]
 
     async def transcript(self, name: str, tick: int) -> builtins.list[Message]:
         """All that was said and done in one tick."""
@@ -262,25 +262,25 @@ class Runtime(Operations):
                 raise NotFoundError(f"{name} has no tick {tick}.")
             return turns.transcript(tx, found.turn) if found.turn else []
 
-        return await self._host.store.read(read)
+        return await self._services.store.read(read)
 
     async def pause(self, name: str) -> RoutineInfo:
         """A tick that is running finishes, and no other starts."""
-        return await self._steer(lambda tx: steering.pause(tx, name))
+        return await self._steer(lambda tx: commands.pause(tx, name))
 
     async def resume(self, name: str) -> RoutineInfo:
         """Renew the tick allowance and the failure count, and fire once."""
-        return await self._steer(lambda tx: steering.resume(tx, name))
+        return await self._steer(lambda tx: commands.resume(tx, name))
 
     async def stop(self, name: str) -> RoutineInfo:
         """Interrupt it, and cancel its follow-ups. Its history stays."""
-        return await self._steer(lambda tx: steering.stop(tx, name))
+        return await self._steer(lambda tx: commands.stop(tx, name))
 
     async def fire(
         self, name: str, *, payload: str | None = None, wait: bool = False
     ) -> TickInfo | None:
         """Run a tick now, whatever its precheck and watch say. `wait` gives that tick."""
-        fired = await self._host.store.write(lambda tx: steering.fire(tx, name, payload))
+        fired = await self._services.store.write(lambda tx: commands.fire(tx, name, payload))
         if not wait:
             return None
 
@@ -300,11 +300,11 @@ class Runtime(Operations):
         if (delay is None) == (pid is None) or (pid is not None and pid <= 0):
             raise UsageError("Give either a delay or the id of a process to wait for.")
         seconds = None if delay is None else to_seconds(delay)
-        return await self._steer(lambda tx: steering.wait(tx, name, seconds=seconds, pid=pid))
+        return await self._steer(lambda tx: commands.wait(tx, name, seconds=seconds, pid=pid))
 
     async def push(self, name: str, text: str) -> int:
         """Add to a routine's backlog, and give its length. Each tick takes the oldest item."""
-        return await self._host.store.write(lambda tx: steering.push(tx, name, text))
+        return await self._services.store.write(lambda tx: commands.push(tx, name, text))
 
     async def remove(self, name: str) -> None:
         """Stop a routine and delete it, with its history and its follow-ups."""
@@ -313,35 +313,35 @@ class Runtime(Operations):
             with suppress(TimeoutError):  # its worker then loses the lease instead
                 async with asyncio.timeout(_LETTING_GO):
                     await self.result(name)
-        await self._host.store.write(lambda tx: steering.remove(tx, name))
+        await self._services.store.write(lambda tx: commands.remove(tx, name))
 
     # Approvals and reports
 
     async def approvals(self, *, scope: str | None = None) -> builtins.list[Approval]:
         """The calls that wait for an answer, oldest first."""
-        pending, now = await self._host.store.read(approvals.pending), self._clock.now()
+        pending, now = await self._services.store.read(approvals.pending), self._clock.now()
         wanted = (each for each in pending if scope in (None, each.scope))
         return [approval_info(each) for each in wanted if each.expires_at > now]
 
     async def approve(self, id: str, *, arguments: Mapping[str, Any] | None = None) -> None:
         """Let the call run, once. Edited `arguments` are checked against the policy again."""
         edited = None if arguments is None else dict(arguments)
-        answer = partial(steering.answer, approved=True, arguments=edited, reason="")
-        await self._host.store.write(lambda tx: answer(tx, id))
+        answer = partial(commands.answer, approved=True, arguments=edited, reason="")
+        await self._services.store.write(lambda tx: answer(tx, id))
 
     async def reject(self, id: str, reason: str = "") -> None:
-        answer = partial(steering.answer, approved=False, arguments=None, reason=reason)
-        await self._host.store.write(lambda tx: answer(tx, id))
+        answer = partial(commands.answer, approved=False, arguments=None, reason=reason)
+        await self._services.store.write(lambda tx: answer(tx, id))
 
     async def reports(
         self, *, routine: str | None = None, scope: str | None = None, limit: int = 100
     ) -> builtins.list[Report]:
         """The newest reports, oldest first, whether or not they had a destination."""
-        find = partial(outbox.find_reports, most=limit, routine=routine, scope=scope)
-        return await self._host.store.read(find)
+        find = partial(outbox.find_reports, limit=limit, routine=routine, scope=scope)
+        return await self._services.store.read(find)
 
     async def _steer(self, work: Callable[[Tx], Routine]) -> RoutineInfo:
-        return routine_info(await self._host.store.write(work))
+        return routine_info(await self._services.store.write(work))
 
     async def _tick_found(
         self, name: str, look: Callable[[Tx], builtins.list[Tick] | None], *, drive: bool
@@ -360,15 +360,15 @@ class Runtime(Operations):
     def _destinations(
         self, given: Destination | Sequence[Destination], owner: str
     ) -> tuple[str, ...]:
-        from wakeful.runtime.creation import name_destinations
+        from wakeful.runtime.control.create import name_destinations
 
         several = [given] if isinstance(given, str) or callable(given) else given
-        return name_destinations(self._host, several, owner)
+        return name_destinations(self._services, several, owner)
 
 
-def host_of(runtime: Runtime) -> Host:
+def services_of(runtime: Runtime) -> Services:
     """For the doors inside this package. It is no part of the public surface."""
-    return runtime._host
+    return runtime._services
 
 
 def settings_of(runtime: Runtime) -> Settings:
@@ -389,7 +389,7 @@ def _given(
             return each
         if not callable(each):
             raise UsageError(f"An agent is an Agent or an async function, not {each!r}.")
-        from wakeful.agents.outside.function import FunctionAgent
+        from wakeful.agents.external.function import FunctionAgent
         from wakeful.models.resolve import open_model
 
         judge = open_model(judge_model) if isinstance(judge_model, str) else judge_model

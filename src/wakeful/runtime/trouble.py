@@ -6,16 +6,17 @@ from msgspec.structs import replace
 
 from wakeful.core.errors import Failure
 from wakeful.routines import transitions
-from wakeful.routines.outcomes import Reading
+from wakeful.routines.outcomes import Outcome
 from wakeful.routines.state import Routine, Tick, Trouble
-from wakeful.routines.terms import Terms
-from wakeful.runtime import limits, peers
-from wakeful.runtime.agenda import Work
-from wakeful.runtime.host import Host
+from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime import peers
+from wakeful.runtime.services import Services
+from wakeful.runtime.transactions import limits
+from wakeful.runtime.transactions.agenda import Work
 from wakeful.store import ticks
 from wakeful.store.query import Tx
 
-_USUAL_WAIT = 900.0
+_DEFAULT_WAIT = 900.0
 _TELL_AFTER = 3600.0
 _DAY = 86400.0
 
@@ -26,7 +27,7 @@ def may_pass(failure: Failure | None) -> bool:
 
 
 def plan_retry(
-    host: Host,
+    services: Services,
     tx: Tx,
     routine: Routine,
     tick: Tick,
@@ -34,47 +35,47 @@ def plan_retry(
     failure: Failure,
     *,
     account: str | None,
-) -> tuple[Trouble, Reading, float] | None:
+) -> tuple[Trouble, Outcome, float] | None:
     """Return the trouble to store, why the tick waits and until when; or None if it must fail.
 
     `account` is whose quota the failure is about. Its other routines wait with this one.
     """
-    terms = Terms.of(routine.spec, tick.number)
+    context = TurnContext.of(routine.spec, tick.number)
     if failure.kind == "wait":
-        until = tx.now + (failure.retry_after or _USUAL_WAIT)
+        until = tx.now + (failure.retry_after or _DEFAULT_WAIT)
         if (paused := transitions.pause_for_quota(routine, tick, trouble, tx.now, until)) is None:
             return None
         if account:
-            limits.hold(tx, terms, account, until, failure.message)
-        return paused, Reading("waiting", "quota", failure.message), until
+            limits.hold(tx, context, account, until, failure.message)
+        return paused, Outcome("waiting", "quota", failure.message), until
 
     if failure.cause == "key":
-        if host.worker in trouble.refused_by:
+        if services.worker in trouble.refused_by:
             return None
-        trouble = replace(trouble, refused_by=(*trouble.refused_by, host.worker))
-        if not peers.another_can_run(tx, routine.spec, host.settings.lease, trouble.refused_by):
+        trouble = replace(trouble, refused_by=(*trouble.refused_by, services.worker))
+        if not peers.another_can_run(tx, routine.spec, services.settings.lease, trouble.refused_by):
             return None
-        worker = host.catalog.replica or host.worker
-        text = f"The worker {worker} stands aside, and leaves {terms.routine} to another."
-        topic = f"key {host.worker} {account}"
-        limits.tell_once(tx, terms, topic, f"{text} {failure.message}", quiet_for=_DAY)
-        return trouble, Reading("waiting", "key_refused", failure.message), tx.now
+        worker = services.registry.replica or services.worker
+        text = f"The worker {worker} stands aside, and leaves {context.routine} to another."
+        topic = f"key {services.worker} {account}"
+        limits.tell_once(tx, context, topic, f"{text} {failure.message}", quiet_for=_DAY)
+        return trouble, Outcome("waiting", "key_refused", failure.message), tx.now
 
     if (retry := transitions.retry(routine, tick, trouble, tx.now)) is None:
         return None
     if tx.now - trouble.since >= _TELL_AFTER:
-        text = f"{terms.routine} has waited over an hour for its model, and keeps trying."
-        limits.tell_once(tx, terms, f"trouble {account}", f"{text} {failure.message}")
+        text = f"{context.routine} has waited over an hour for its model, and keeps trying."
+        limits.tell_once(tx, context, f"trouble {account}", f"{text} {failure.message}")
     reason = "unreachable" if failure.kind == "unreachable" else "provider_trouble"
-    return retry[0], Reading("waiting", reason, failure.message), retry[1]
+    return retry[0], Outcome("waiting", reason, failure.message), retry[1]
 
 
-def stands_aside(host: Host, tx: Tx, work: Work) -> bool:
+def stands_aside(services: Services, tx: Tx, work: Work) -> bool:
     """Return whether this worker's key was refused for the tick, and another may yet take it."""
     turn, routine = work.unfinished and work.unfinished.turn, work.routine
-    if not (turn and routine and turn.trouble and host.worker in turn.trouble.refused_by):
+    if not (turn and routine and turn.trouble and services.worker in turn.trouble.refused_by):
         return False
     tick = ticks.get(tx, routine.spec.name, turn.tick or 0)
     if tick is None or tx.now >= transitions.grace_ends(routine, tick, turn.trouble):
         return False
-    return peers.another_can_run(tx, routine.spec, host.settings.lease, turn.trouble.refused_by)
+    return peers.another_can_run(tx, routine.spec, services.settings.lease, turn.trouble.refused_by)

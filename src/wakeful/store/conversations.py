@@ -70,7 +70,7 @@ _THIS = _c.id == bindparam("id")
 _HELD = (_THIS, _c.owner == bindparam("holder"), _c.epoch == bindparam("held_epoch"))
 _ADD = insert_into(conversations)
 _GET = Query(lambda: select(conversations).where(_THIS))
-_RECENT = Query(lambda: select(conversations).order_by(_c.used_at.desc()).limit(bindparam("most")))
+_RECENT = Query(lambda: select(conversations).order_by(_c.used_at.desc()).limit(bindparam("limit")))
 _SET_SCOPE = update_of(conversations, "scope")
 _SET_SETTINGS = update_of(conversations, "settings", "used_at")
 _SET_WAKE = update_of(conversations, "wake_at", "needs", "poked")
@@ -88,7 +88,9 @@ _RENEW = Query(
 )
 _OWNED = Query(lambda: select(_c.id, _c.epoch, _c.revision).where(_c.owner == bindparam("owner")))
 _NEXT = Query(lambda: select(func.min(_c.wake_at)).where(_c.wake_at > bindparam("now")))
-_POKED = Query(lambda: select(conversations).where(_c.poked == literal(1)).limit(bindparam("most")))
+_POKED = Query(
+    lambda: select(conversations).where(_c.poked == literal(1)).limit(bindparam("limit"))
+)
 _SET_POKED = update_of(conversations, "poked")
 _TOLD = Query(
     lambda: (
@@ -111,8 +113,8 @@ def get(tx: Tx, conversation: str) -> Conversation | None:
     return Conversation(*row) if row else None
 
 
-def recent(tx: Tx, most: int) -> list[Conversation]:
-    return [Conversation(*row) for row in tx.all(_RECENT, most=most)]
+def recent(tx: Tx, limit: int) -> list[Conversation]:
+    return [Conversation(*row) for row in tx.all(_RECENT, limit=limit)]
 
 
 def ensure(tx: Tx, conversation: str, scope: str | None) -> Conversation:
@@ -155,9 +157,9 @@ def topic_of(conversation: str) -> str:
     return f"conversation:{conversation}"
 
 
-def due(tx: Tx, needs: frozenset[str], most: int, *, by: float, only: Only = None) -> list[str]:
+def due(tx: Tx, needs: frozenset[str], limit: int, *, by: float, only: Only = None) -> list[str]:
     """The conversations that are due by that time and need no more than this, longest first."""
-    return [row[0] for row in tx.all(_due_query(needs, only), by=by, most=most)]
+    return [row[0] for row in tx.all(_due_query(needs, only), by=by, limit=limit)]
 
 
 @lru_cache(maxsize=8)
@@ -172,7 +174,7 @@ def _due_query(needs: frozenset[str], only: Only) -> Query:
             select(_c.id)
             .where(_c.wake_at <= bindparam("by"), _c.needs.in_(sorted(needs)), *kinds[only])
             .order_by(_c.wake_at)
-            .limit(bindparam("most"))
+            .limit(bindparam("limit"))
         )
     )
 
@@ -183,8 +185,8 @@ def next_wake(tx: Tx) -> float | None:
     return wake_at
 
 
-def poked(tx: Tx, most: int) -> list[Conversation]:
-    return [Conversation(*row) for row in tx.all(_POKED, most=most)]
+def poked(tx: Tx, limit: int) -> list[Conversation]:
+    return [Conversation(*row) for row in tx.all(_POKED, limit=limit)]
 
 
 def mark_told(tx: Tx, conversation: Conversation) -> None:

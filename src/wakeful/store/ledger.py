@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Double, bindparam, cast, delete, func, sel
 from wakeful.core.codec import encode
 from wakeful.routines.budgets import Balance, window
 from wakeful.routines.spec import Budget
-from wakeful.routines.terms import Terms
+from wakeful.routines.turn_context import TurnContext
 from wakeful.store.query import Query, Tx, insert_into, update_of
 from wakeful.store.tables import budgets, conversations, literal, spend, tallies
 
@@ -105,10 +105,10 @@ def _sum_query(kind: str, reserved: bool) -> Query:
 # Budgets
 
 
-def binding(tx: Tx, terms: Terms) -> list[tuple[str, Budget]]:
+def binding(tx: Tx, context: TurnContext) -> list[tuple[str, Budget]]:
     """Every budget that the turn is under, with its account."""
-    own = [(f"routine:{terms.payer}", budget) for budget in terms.budgets]
-    rows = tx.all(_BINDING, **_accounts(None, terms.scope, terms.shared_budget))
+    own = [(f"routine:{context.payer}", budget) for budget in context.budgets]
+    rows = tx.all(_BINDING, **_accounts(None, context.scope, context.shared_budget))
     return own + [(account, budget) for account, body in rows for budget in _budgets(body)]
 
 
@@ -148,9 +148,9 @@ def forget_routine(tx: Tx, name: str) -> None:
 # Spending
 
 
-def add(tx: Tx, terms: Terms, turn: str, charge: Charge) -> int:
-    owners = {"routine": terms.payer, "scope": terms.scope, "shared": terms.shared_budget}
-    where = {"at": tx.now, "conversation": terms.conversation, "turn": turn}
+def add(tx: Tx, context: TurnContext, turn: str, charge: Charge) -> int:
+    owners = {"routine": context.payer, "scope": context.scope, "shared": context.shared_budget}
+    where = {"at": tx.now, "conversation": context.conversation, "turn": turn}
     row_id: int = tx.value(_ADD, **where, **owners, **charge._asdict())
     if charge.status != "reserved":
         _count(tx, tx.now, _accounts(*owners.values()), charge)

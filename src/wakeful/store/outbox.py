@@ -105,30 +105,32 @@ def unsent_counts(tx: Tx) -> dict[str, int]:
     return {"pending": 0, "dead": 0} | dict(tx.all(_COUNTS))
 
 
-def find_sends(tx: Tx, most: int, **equal: str | None) -> list[Send]:
+def find_sends(tx: Tx, limit: int, **equal: str | None) -> list[Send]:
     """The newest, oldest first. Filters: status, report, routine, conversation, scope."""
     given = {column: value for column, value in equal.items() if value is not None}
-    return [_load(row) for row in reversed(tx.all(_sends_query(tuple(given)), most=most, **given))]
+    return [
+        _load(row) for row in reversed(tx.all(_sends_query(tuple(given)), limit=limit, **given))
+    ]
 
 
-def find_reports(tx: Tx, most: int, **equal: str | None) -> list[Report]:
+def find_reports(tx: Tx, limit: int, **equal: str | None) -> list[Report]:
     """The newest, oldest first. Filters: routine, conversation, scope."""
     given = {column: value for column, value in equal.items() if value is not None}
-    rows = tx.all(_reports_query(tuple(given)), most=most, **given)
+    rows = tx.all(_reports_query(tuple(given)), limit=limit, **given)
     return [_decode(body) for (body,) in reversed(rows)]
 
 
 @lru_cache
 def _sends_query(columns: tuple[str, ...]) -> Query:
     filters = [(_o if name in _o else _r)[name] == bindparam(name) for name in columns]
-    return Query(lambda: _sends().where(*filters).order_by(_o.id.desc()).limit(bindparam("most")))
+    return Query(lambda: _sends().where(*filters).order_by(_o.id.desc()).limit(bindparam("limit")))
 
 
 @lru_cache
 def _reports_query(columns: tuple[str, ...]) -> Query:
     filters = [_r[name] == bindparam(name) for name in columns]
     newest = select(_r.body).where(*filters).order_by(_r.id.desc())
-    return Query(lambda: newest.limit(bindparam("most")))
+    return Query(lambda: newest.limit(bindparam("limit")))
 
 
 def _load(row: Row) -> Send:

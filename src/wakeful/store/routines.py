@@ -62,7 +62,7 @@ _OVERDUE = Query(
             (_r.overdue_at > bindparam("since")) | (_r.name > bindparam("after")),
         )
         .order_by(_r.overdue_at, _r.name)  # by name alone, it would read every routine
-        .limit(bindparam("most"))
+        .limit(bindparam("limit"))
     )
 )
 _NEXT_OVERDUE = Query(
@@ -92,11 +92,11 @@ def require(tx: Tx, name: str) -> Routine:
 
 
 def find(
-    tx: Tx, *, after: str = "", most: int | None = None, live: bool = False, **equal: str | None
+    tx: Tx, *, after: str = "", limit: int | None = None, live: bool = False, **equal: str | None
 ) -> list[Routine]:
     """By name. Filters are columns: conversation, kind, scope, parent, origin or status."""
     given = {column: value for column, value in equal.items() if value is not None}
-    rows = tx.all(_find_query(tuple(given), live), after=after, most=most or ALL_ROWS, **given)
+    rows = tx.all(_find_query(tuple(given), live), after=after, limit=limit or ALL_ROWS, **given)
     return [_load(row) for row in rows]
 
 
@@ -110,7 +110,7 @@ def _find_query(columns: tuple[str, ...], live: bool) -> Query:
             _rows()
             .where(_r.name > bindparam("after"), *filters)
             .order_by(_r.name)
-            .limit(bindparam("most"))
+            .limit(bindparam("limit"))
         )
     )
 
@@ -121,10 +121,10 @@ def first_due(tx: Tx, conversation: str) -> tuple[Routine, float] | None:
     return (_load(row), row[-1]) if row else None
 
 
-def past_their_time(tx: Tx, after: Place, most: int) -> tuple[list[Routine], Place | None]:
+def past_their_time(tx: Tx, after: Place, limit: int) -> tuple[list[Routine], Place | None]:
     """A page of them, the longest overdue first, and where the next page begins."""
-    rows = tx.all(_OVERDUE, now=tx.now, since=after[0], after=after[1], most=most)
-    return [_load(row) for row in rows], (rows[-1][-1], rows[-1][0]) if len(rows) == most else None
+    rows = tx.all(_OVERDUE, now=tx.now, since=after[0], after=after[1], limit=limit)
+    return [_load(row) for row in rows], (rows[-1][-1], rows[-1][0]) if len(rows) == limit else None
 
 
 def next_overdue(tx: Tx) -> float | None:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
 
-from wakeful.core.clock import Clock, RealWork
+from wakeful.core.clock import Clock, PendingIO
 from wakeful.core.events import Emit
 from wakeful.store.backend import backend_for
-from wakeful.store.lanes import Job, Lane, Reader, Writer
 from wakeful.store.query import Tx
+from wakeful.store.threads import ConnectionThread, Job, Reader, Writer
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ class Store:
     async def aclose(self) -> None:
         self._open.discard(self)
         self._stop_listening = self._stop_listening or (lambda: None)  # too late to start
-        with RealWork():
+        with PendingIO():
             await asyncio.to_thread(self._close)
 
     def _close(self) -> None:
@@ -78,10 +78,12 @@ class Store:
         assert self._stop_listening
         self._stop_listening()
 
-    async def _run(self, lane: Lane, work: Callable[[Tx], T], urgent: bool = False) -> T:
+    async def _run(
+        self, thread: ConnectionThread, work: Callable[[Tx], T], urgent: bool = False
+    ) -> T:
         future: asyncio.Future[T] = self._loop.create_future()
-        with RealWork():
-            lane.submit(Job(work, future), urgent=urgent)
+        with PendingIO():
+            thread.submit(Job(work, future), urgent=urgent)
             return await future
 
     def _from_thread(self, jobs: list[Job]) -> None:

@@ -21,7 +21,7 @@ _NEWEST = Query(
         select(_t.body)
         .where(_OF_ROUTINE, _t.number < bindparam("before"), _t.number > bindparam("after"))
         .order_by(_t.number.desc())
-        .limit(bindparam("most"))
+        .limit(bindparam("limit"))
     )
 )
 
@@ -40,11 +40,11 @@ def get(tx: Tx, routine: str, number: int) -> Tick | None:
 
 
 def newest(
-    tx: Tx, routine: str, most: int | None, *, before: int | None = None, after: int = 0
+    tx: Tx, routine: str, limit: int | None, *, before: int | None = None, after: int = 0
 ) -> list[Tick]:
     """The newest ticks between those numbers, oldest first."""
     bounds = {"before": _LAST if before is None else min(before, _LAST), "after": after}
-    rows = tx.all(_NEWEST, routine=routine, most=min(most or ALL_ROWS, ALL_ROWS), **bounds)
+    rows = tx.all(_NEWEST, routine=routine, limit=min(limit or ALL_ROWS, ALL_ROWS), **bounds)
     return [_decode(body) for (body,) in reversed(rows)]
 
 

@@ -13,7 +13,7 @@ from wakeful.agents.base import TurnResult
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
 from wakeful.core.messages import Message, in_request_order
-from wakeful.routines.state import Declared, Findings, Trouble
+from wakeful.routines.state import Evidence, ToolReport, Trouble
 from wakeful.store.query import Query, Tx, insert_into, update_of
 from wakeful.store.tables import entries, literal, turns
 
@@ -25,7 +25,7 @@ class StoredTurn(Struct, frozen=True, kw_only=True, omit_defaults=True):
     started_at: float
     ended_at: float | None = None
     result: TurnResult | None = None  # once it has ended or is parked
-    declared: tuple[Declared, ...] = ()
+    declared: tuple[ToolReport, ...] = ()
 
     parked: Literal["awaiting_approval", "waiting"] | None = None
     resume_at: float | None = None  # when the approval expires, or the wait is over
@@ -44,7 +44,7 @@ class StoredTurn(Struct, frozen=True, kw_only=True, omit_defaults=True):
     watched: str | None = None  # the baseline, if the tick succeeds
     unchecked: TurnResult | None = None  # its first answer, if that failed the check
     trouble: Trouble | None = None  # the last that parked it
-    unjudged: Findings | None = None  # all but the verdict, while it waits for the judge
+    unjudged: Evidence | None = None  # all but the verdict, while it waits for the judge
 
 
 class OpenTurn(NamedTuple):
@@ -79,7 +79,7 @@ _HISTORY = Query(
         select(_e.body)
         .where(_OF_CONVERSATION, _e.turn.is_not(None))
         .order_by(_e.id.desc())
-        .limit(bindparam("most"))
+        .limit(bindparam("limit"))
     )
 )
 _CLEAR = Query(lambda: update(entries).where(_OF_CONVERSATION, _IN_CONTEXT).values(in_context=0))
@@ -145,7 +145,7 @@ def transcript(tx: Tx, turn: str) -> list[Message]:
     return in_request_order(_message.decode(body) for (body,) in tx.all(_TRANSCRIPT, of=turn))
 
 
-def history(tx: Tx, conversation: str, most: int) -> list[Message]:
+def history(tx: Tx, conversation: str, limit: int) -> list[Message]:
     """The newest of all that was said, whether or not it is still in the context."""
-    rows = tx.all(_HISTORY, of=conversation, most=most)
+    rows = tx.all(_HISTORY, of=conversation, limit=limit)
     return in_request_order(_message.decode(body) for (body,) in reversed(rows))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import TypeVar
 
-from wakeful.core.clock import Clock, RealWork, Timer
+from wakeful.core.clock import Clock, PendingIO, Timer
 from wakeful.core.durations import to_seconds
 from wakeful.core.errors import UsageError
 
@@ -105,7 +105,7 @@ async def _until_idle() -> None:
     loop = asyncio.get_running_loop()
     while True:
         await asyncio.sleep(0)
-        if any(work.loop is loop for work in tuple(RealWork.in_flight)):
+        if any(work.loop is loop for work in tuple(PendingIO.in_flight)):
             await asyncio.sleep(_REAL_POLL)
         # asyncio has no public way to ask whether any task can run.
         elif not loop._ready:  # type: ignore[attr-defined]

@@ -9,12 +9,12 @@ from typing import Any
 
 from wakeful.core.process import CANNOT_RUN, child_environment, run_command
 from wakeful.core.threads import in_thread
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.tools import file_tools
 from wakeful.tools.base import Effect, Tool, ToolContext, ToolError
+from wakeful.tools.path_guard import PathGuard
 from wakeful.tools.rules import patterns_for
 from wakeful.tools.schema import SchemaTool, object_schema
-from wakeful.tools.territory import Territory
 
 BUILTIN_TOOLS = (
     "read_file",
@@ -34,11 +34,11 @@ _SHELL_SECONDS = Tool.timeout - 10  # ends first, so that the model sees the out
 
 
 def builtin_tools(
-    workplace: Workplace, *, home: Path, guarded: Sequence[str] = (), rules: Sequence[str] = ()
+    workspace: Workspace, *, home: Path, guarded: Sequence[str] = (), rules: Sequence[str] = ()
 ) -> list[Tool]:
     """`rules` are those that allow: they may name a sensitive path or a private host."""
-    territory = Territory(workplace.directory, home, guarded)
-    file_tool = partial(_FileTool, territory, rules)
+    guard = PathGuard(workspace.path, home, guarded)
+    file_tool = partial(_FileTool, guard, rules)
     return [
         file_tool(
             "read_file",
@@ -59,7 +59,7 @@ def builtin_tools(
             "Find the lines that match a regular expression, in a folder or a file.",
             object_schema({"pattern": _TEXT}, path=_FOLDER),
             "read",
-            partial(_search, territory),
+            partial(_search, guard),
         ),
         file_tool(
             "write_file",
@@ -80,7 +80,7 @@ def builtin_tools(
             "Run a shell command and get its output. Background processes end with it.",
             object_schema({"command": _TEXT}),
             "external",
-            partial(_shell, workplace),
+            partial(_shell, workspace),
         ),
         SchemaTool(
             "fetch",
@@ -97,7 +97,7 @@ class _FileTool(SchemaTool):
 
     def __init__(
         self,
-        territory: Territory,
+        guard: PathGuard,
         rules: Sequence[str],
         name: str,
         description: str,
@@ -106,12 +106,12 @@ class _FileTool(SchemaTool):
         act: Callable[..., Awaitable[str]],
     ) -> None:
         super().__init__(name, description, parameters, effect, self._act_in_bounds)
-        self.directory, self.akin_to = territory.directory, _AKIN.get(name)
-        self._territory, self._act = territory, act
+        self.directory, self.akin_to = guard.directory, _AKIN.get(name)
+        self._guard, self._act = guard, act
         self._patterns = patterns_for(name, rules)
 
     def reason_to_ask(self, arguments: Mapping[str, Any]) -> str | None:
-        return self._territory.reason_to_ask(
+        return self._guard.reason_to_ask(
             str(arguments.get("path") or "."),
             writing=self.effect == "write",
             patterns=self._patterns,
@@ -120,7 +120,7 @@ class _FileTool(SchemaTool):
     async def _act_in_bounds(self, arguments: dict[str, Any], context: ToolContext) -> str:
         path = arguments.pop("path", ".")
         try:
-            return await self._act(self._territory.resolve(path), context, **arguments)
+            return await self._act(self._guard.resolve(path), context, **arguments)
         except OSError as error:
             raise ToolError(f"{path}: {error.strerror}.") from error
 
@@ -129,18 +129,18 @@ def _threaded(function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
     return lambda path, _, **arguments: in_thread(partial(function, path, **arguments))
 
 
-async def _search(territory: Territory, path: Path, context: ToolContext, pattern: str) -> str:
-    return await file_tools.search(territory, path, pattern, context._may_reach)
+async def _search(guard: PathGuard, path: Path, context: ToolContext, pattern: str) -> str:
+    return await file_tools.search(guard, path, pattern, context._may_reach)
 
 
-async def _shell(workplace: Workplace, arguments: dict[str, Any], context: ToolContext) -> str:
+async def _shell(workspace: Workspace, arguments: dict[str, Any], context: ToolContext) -> str:
     tick = context.conversation or "turn"
     if context.routine:
         tick = f"{context.routine}#{context.tick}" if context.tick else context.routine
     result = await run_command(
         arguments["command"],
-        cwd=workplace.directory,
-        env=child_environment(workplace, tick=tick),
+        cwd=workspace.path,
+        env=child_environment(workspace, tick=tick),
         timeout=_SHELL_SECONDS,
     )
     streams = (result.stdout.rstrip(), result.stderr.rstrip())

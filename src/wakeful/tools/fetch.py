@@ -12,7 +12,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from wakeful.core.clock import RealWork
+from wakeful.core.clock import PendingIO
 from wakeful.core.errors import describe_error
 from wakeful.core.http import open_session
 from wakeful.core.proxies import proxy_for, through
@@ -23,7 +23,7 @@ from wakeful.tools.html_text import html_to_text
 from wakeful.tools.patterns import names_a_host, url_is
 
 _LARGEST_BODY = 1_000_000
-_MOST_REDIRECTS = 10
+_MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 # Set aside for protocols, one of them a cloud's metadata service. Older Pythons call it global.
@@ -65,7 +65,7 @@ async def fetch(
 
     async with _explained(url, timeout):
         target = _parse(url)
-        for _ in range(_MOST_REDIRECTS + 1):
+        for _ in range(_MAX_REDIRECTS + 1):
             async with _get(target, private=is_named(target)) as response:
                 if response.status not in _REDIRECTS or "Location" not in response.headers:
                     return await _page(response, target)
@@ -74,7 +74,7 @@ async def fetch(
             if elsewhere or not may_reach({"url": str(following)}):
                 return f"The page has moved. To read it, fetch {following}"
             target = following
-        raise ToolError(f"{mask(url)} redirects more than {_MOST_REDIRECTS} times.")
+        raise ToolError(f"{mask(url)} redirects more than {_MAX_REDIRECTS} times.")
 
 
 def _parse(url: str) -> URL:
@@ -94,7 +94,7 @@ def _session(**options: Any) -> aiohttp.ClientSession:
 @asynccontextmanager
 async def _explained(url: str, timeout: float | None) -> AsyncIterator[None]:
     try:
-        with RealWork():
+        with PendingIO():
             async with asyncio.timeout(timeout):
                 yield
     except TimeoutError:

@@ -19,13 +19,13 @@ from wakeful.core.files import encoding_of, open_regular
 from wakeful.core.process import run_command
 from wakeful.core.threads import in_thread
 from wakeful.tools.base import Reach, ToolError
-from wakeful.tools.territory import Territory, holds_secrets
+from wakeful.tools.path_guard import PathGuard, holds_secrets
 
 _WHOLE = 50_000  # bytes; the size at which the turn loop cuts a result
 _PAGE, _ENDING = 40_000, 8000  # characters and bytes, which together stay under that
 _LARGEST_EDIT = 10_000_000
-_MOST_LISTED = 500
-_MOST_SEARCHED = 50_000
+_MAX_LISTED = 500
+_MAX_SEARCHED = 50_000
 _SEARCH_SECONDS = 20.0
 _UNSEARCHED = {".git", ".hg", ".venv", "venv", "node_modules", "__pycache__", ".mypy_cache", ".tox"}
 
@@ -82,8 +82,8 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str]:
 def listing(path: Path) -> str:
     with os.scandir(path) as entries:
         names = sorted(entry.name + ("/" if os.path.isdir(entry) else "") for entry in entries)
-    if len(names) > _MOST_LISTED:
-        names[_MOST_LISTED:] = [f"[And {len(names) - _MOST_LISTED} more.]"]
+    if len(names) > _MAX_LISTED:
+        names[_MAX_LISTED:] = [f"[And {len(names) - _MAX_LISTED} more.]"]
     return well_formed("\n".join(names)) or "(The folder is empty.)"
 
 
@@ -153,31 +153,31 @@ def _replace(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-async def search(territory: Territory, path: Path, pattern: str, may_reach: Reach) -> str:
+async def search(guard: PathGuard, path: Path, pattern: str, may_reach: Reach) -> str:
     """Matching runs in a child, since nothing in this process can interrupt a runaway regex."""
-    candidates = islice(_searchable(territory, path, may_reach), _MOST_SEARCHED + 1)
+    candidates = islice(_searchable(guard, path, may_reach), _MAX_SEARCHED + 1)
     files = await in_thread(lambda: list(candidates))
     script = Path(__file__).with_name("search_child.py")
     result = await run_command(
         shlex.join([sys.executable, "-I", "-S", "-X", "utf8", str(script)]),
-        cwd=territory.directory,
+        cwd=guard.directory,
         env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
         timeout=_SEARCH_SECONDS,
-        stdin=encode({"pattern": pattern, "files": files[:_MOST_SEARCHED]}),
+        stdin=encode({"pattern": pattern, "files": files[:_MAX_SEARCHED]}),
     )
     if result.status is None:
         raise ToolError("The search took too long. Use a simpler pattern or a smaller folder.")
     if result.status:
         raise ToolError(result.stderr.strip() or f"The search ended with status {result.status}.")
     found = result.stdout.rstrip("\n") or "No matches."
-    if len(files) > _MOST_SEARCHED:
-        found += f"\n[Only {_MOST_SEARCHED} files were searched. Name a smaller folder.]"
+    if len(files) > _MAX_SEARCHED:
+        found += f"\n[Only {_MAX_SEARCHED} files were searched. Name a smaller folder.]"
     return found
 
 
-def _searchable(territory: Territory, start: Path, may_reach: Reach) -> Iterator[str]:
+def _searchable(guard: PathGuard, start: Path, may_reach: Reach) -> Iterator[str]:
     """Regular files, relative to the working directory. Links are not followed."""
-    root = os.path.realpath(territory.directory)
+    root = os.path.realpath(guard.directory)
     if not start.is_dir():
         open_regular(start).close()
         yield os.path.relpath(start, root)
@@ -188,7 +188,7 @@ def _searchable(territory: Territory, start: Path, may_reach: Reach) -> Iterator
         path = os.path.join(folder, name)
         return not (
             os.path.islink(path)
-            or territory.is_closed(path)
+            or guard.is_closed(path)
             or (holds_secrets(path) and not approved)
             or not may_reach({"path": path})
         )

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from itertools import islice
 
-_MOST_MATCHES = 200
+_MAX_MATCHES = 200
 _LONGEST_LINE = 1_000_000
 _SHOWN = 200
 
@@ -37,10 +37,10 @@ def main() -> None:
     except (re.error, OverflowError, RecursionError) as error:
         sys.exit(f"The pattern is not a valid regular expression: {error}.")
     found = (line for name in request["files"] for line in _matches(pattern, name))
-    for line in islice(found, _MOST_MATCHES):
+    for line in islice(found, _MAX_MATCHES):
         print(line)
     if next(found, None):
-        print(f"[Only the first {_MOST_MATCHES} matches are shown.]")
+        print(f"[Only the first {_MAX_MATCHES} matches are shown.]")
 
 
 if __name__ == "__main__":

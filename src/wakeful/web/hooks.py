@@ -9,8 +9,8 @@ from msgspec import Struct
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from wakeful.core.errors import ConflictError
-from wakeful.runtime import steering
-from wakeful.store import marks, routines
+from wakeful.runtime.control import commands
+from wakeful.store import expiring_keys, routines
 from wakeful.store.query import Tx
 from wakeful.web.site import Here, Site, root_of
 
@@ -50,11 +50,11 @@ async def receive_webhook(request: Request, site: Here, name: str) -> dict[str, 
     def fire(tx: Tx) -> bool:
         if (routine := routines.get(tx, name)) is None:
             raise refusal
-        if not marks.put(tx, f"webhook {name} {message}", tx.now + _REMEMBERED):
+        if not expiring_keys.put(tx, f"webhook {name} {message}", tx.now + _REMEMBERED):
             return False
         if routine.state.status != "active":  # only a person overrides a pause
             raise ConflictError(f"{name} is {routine.state.status}, so it was not fired.")
-        steering.fire(tx, name, payload)
+        commands.fire(tx, name, payload)
         return True
 
-    return {"fired": await site.host.store.write(fire)}
+    return {"fired": await site.services.store.write(fire)}

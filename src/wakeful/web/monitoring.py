@@ -14,9 +14,9 @@ from prometheus_client.registry import Collector
 from wakeful.core.errors import StoreError
 from wakeful.routines.spec import Budget
 from wakeful.routines.state import Status
-from wakeful.runtime.host import log, machine_zone
-from wakeful.runtime.housekeeping import overdue
 from wakeful.runtime.peers import live_workers
+from wakeful.runtime.services import log, machine_zone
+from wakeful.runtime.worker.maintenance import overdue
 from wakeful.store import approvals, ledger, outbox, routines
 from wakeful.store.query import Tx
 from wakeful.web.site import Here
@@ -29,7 +29,7 @@ router = APIRouter(tags=["Monitoring"])
 async def check_health(site: Here) -> JSONResponse:
     """200, or 503 with `no_worker`, `overdue` or `store` in `problems`. It needs no token."""
     try:
-        problems = await site.read(lambda tx: _problems(tx, site.host.settings.lease))
+        problems = await site.read(lambda tx: _problems(tx, site.services.settings.lease))
     except StoreError as error:
         log.error("%s", error)  # it may name the store, which is nobody else's business
         problems = ["store"]
@@ -39,7 +39,7 @@ async def check_health(site: Here) -> JSONResponse:
 def _problems(tx: Tx, lease: float) -> list[str]:
     # A foreground command drives only its own conversation, so it does not count.
     driving = [each for each in live_workers(tx, lease) if each.conversation is None]
-    holds = {"no_worker": not driving, "overdue": bool(overdue(tx, most=1))}
+    holds = {"no_worker": not driving, "overdue": bool(overdue(tx, limit=1))}
     return [problem for problem in holds if holds[problem]]
 
 
@@ -51,7 +51,7 @@ def _problems(tx: Tx, lease: float) -> list[str]:
 )
 async def show_metrics(site: Here) -> Response:
     """Gauges in Prometheus's text format."""
-    gauges = await site.read(lambda tx: _Gauges(list(_gauges(tx, site.host.settings.lease))))
+    gauges = await site.read(lambda tx: _Gauges(list(_gauges(tx, site.services.settings.lease))))
     text = generate_latest(gauges) + generate_latest(REGISTRY)
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 

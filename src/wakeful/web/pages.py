@@ -8,10 +8,10 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from wakeful.routines.validation import check_option
-from wakeful.runtime.host import machine_zone
+from wakeful.runtime.diagnostics import dashboard
+from wakeful.runtime.services import machine_zone
 from wakeful.runtime.slash.dispatch import COMMANDS
 from wakeful.runtime.views import Approval
-from wakeful.web import showing
 from wakeful.web.hooks import webhook_info
 from wakeful.web.rendering import render
 from wakeful.web.site import Here, Site, root_of
@@ -20,7 +20,7 @@ router = APIRouter(include_in_schema=False)
 
 _OF_APPROVALS = "approval_requested,approval_answered"
 _OF_ROUTINES = f"routine_changed,tick_started,tick_ended,{_OF_APPROVALS}"
-_MOST_APPROVALS = 100
+_MAX_APPROVALS = 100
 
 _Before = Annotated[int | None, Query(ge=1, le=2**62)]
 
@@ -40,8 +40,10 @@ class _Frame(NamedTuple):
 
 async def _frame(site: Site, following: str | None = None, **events: str) -> _Frame:
     """Taken before the page's own reads, so that no change falls between them and the events."""
-    after = await site.read(lambda tx: showing.feed_position(tx, following))
-    return _Frame(site.host.clock.now(), after, urlencode(events), await site.runtime.approvals())
+    after = await site.read(lambda tx: dashboard.feed_position(tx, following))
+    return _Frame(
+        site.services.clock.now(), after, urlencode(events), await site.runtime.approvals()
+    )
 
 
 @router.get("/")
@@ -52,8 +54,8 @@ async def overview(
     status: Literal["", "active", "paused", "done", "stopped"] = "",
     page: Annotated[int, Query(ge=1, le=10**6)] = 1,
 ) -> Response:
-    frame, lease = await _frame(site, types=_OF_ROUTINES), site.host.settings.lease
-    view = await site.read(lambda tx: showing.overview(tx, q.strip(), status, page, lease))
+    frame, lease = await _frame(site, types=_OF_ROUTINES), site.services.settings.lease
+    view = await site.read(lambda tx: dashboard.overview(tx, q.strip(), status, page, lease))
     asked: dict[str, Any] = {"q": q, "chosen": status, "page": page}
     problems = await site.runtime.health()
     return render(request, "overview.html", frame=frame, view=view, problems=problems, **asked)
@@ -79,7 +81,7 @@ async def _routine_page(
     request: Request, site: Site, name: str, number: int | None, before: int | None
 ) -> Response:
     frame = await _frame(site, (await site.runtime.get(name)).conversation, routine=name)
-    view = await site.read(lambda tx: showing.routine(tx, name, number, before))
+    view = await site.read(lambda tx: dashboard.routine(tx, name, number, before))
     return render(
         request,
         "routine.html",
@@ -97,13 +99,13 @@ async def _routine_page(
 async def approvals(request: Request, site: Here) -> Response:
     frame = await _frame(site, types=_OF_APPROVALS)
     return render(
-        request, "approvals.html", frame=frame, approvals=frame.approvals[:_MOST_APPROVALS]
+        request, "approvals.html", frame=frame, approvals=frame.approvals[:_MAX_APPROVALS]
     )
 
 
 @router.get("/new")
 async def create(request: Request, site: Here) -> Response:
-    agents, model = list(site.host.catalog.given), site.host.settings.model
+    agents, model = list(site.services.registry.given), site.services.settings.model
     frame = await _frame(site)
     return render(
         request, "create.html", frame=frame, agents=agents, model=model, zone=machine_zone()
@@ -120,7 +122,7 @@ async def chat(
         request,
         "chat.html",
         frame=frame,
-        view=await site.read(lambda tx: showing.chat(tx, conversation)),
+        view=await site.read(lambda tx: dashboard.chat(tx, conversation)),
         conversation=conversation,
         approvals=[each for each in frame.approvals if each.conversation == conversation],
         commands=COMMANDS,

@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Request
 
-from wakeful.runtime.host import Host, end_tasks
-from wakeful.runtime.runtime import Runtime, host_of
+from wakeful.runtime.runtime import Runtime, services_of
+from wakeful.runtime.services import Services, end_tasks
 from wakeful.store.query import Tx
 from wakeful.web.token import Token
 
@@ -25,11 +25,11 @@ class Site:
     closing: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
-    def host(self) -> Host:
-        return host_of(self.runtime)
+    def services(self) -> Services:
+        return services_of(self.runtime)
 
     async def read(self, work: Callable[[Tx], T]) -> T:
-        return await self.host.store.read(work)
+        return await self.services.store.read(work)
 
     async def until_closing(self, work: Coroutine[Any, Any, T]) -> T:
         """Wait for something that may take long, without holding up the server's exit."""

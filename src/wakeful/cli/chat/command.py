@@ -11,7 +11,9 @@ from typing import Annotated
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.cli.chat.session import Session
-from wakeful.cli.common import (
+from wakeful.cli.live import catching_signals, first_of
+from wakeful.cli.options import AGENT, CONVERSATION, Flags, agent_spec, require_keys
+from wakeful.cli.output import (
     FINISHED,
     INTERRUPTED,
     PAUSED,
@@ -22,19 +24,17 @@ from wakeful.cli.common import (
     show,
     warn_if_no_worker,
 )
-from wakeful.cli.flags import AGENT, CONVERSATION, Flags, agent_spec, require_keys
-from wakeful.cli.waiting import catching_signals, first_of
 from wakeful.core.codec import new_id
 from wakeful.core.errors import UsageError
 from wakeful.core.threads import in_thread
 from wakeful.routines.validation import check_option
 from wakeful.runtime.conversation import Conversation
-from wakeful.runtime.runtime import Runtime, host_of, worker_of
+from wakeful.runtime.event_bus import Subscription
+from wakeful.runtime.runtime import Runtime, services_of, worker_of
 from wakeful.runtime.slash.dispatch import Caller
-from wakeful.runtime.slash.status import Standing
-from wakeful.runtime.slash.words import read_command
+from wakeful.runtime.slash.status import ConversationStatus
+from wakeful.runtime.slash.syntax import read_command
 from wakeful.runtime.views import status_line
-from wakeful.runtime.watching import Watcher
 from wakeful.store import conversations
 
 _LONGEST_LINE = 2**20
@@ -48,7 +48,7 @@ async def chat(flags: Annotated[Flags, CONVERSATION, AGENT]) -> int:
     input, it answers line by line.
     """
     async with open_runtime() as runtime:
-        host, caller = host_of(runtime), await _enter(runtime, flags)
+        services, caller = services_of(runtime), await _enter(runtime, flags)
         name, signals, stop = caller.conversation.id, list[int](), asyncio.Event()
         talk = _on_a_terminal if is_terminal(sys.stdin) and is_terminal(sys.stdout) else _by_lines
         standing, codes = await caller.standing(), list[int]()
@@ -58,7 +58,7 @@ async def chat(flags: Annotated[Flags, CONVERSATION, AGENT]) -> int:
             stop.set()
 
         async def converse() -> None:
-            async with host.watchers.watch(host.store, name) as events:
+            async with services.event_bus.watch(services.store, name) as events:
                 codes.append(await talk(caller, events, standing))
 
         with catching_signals(on_signal):
@@ -69,14 +69,21 @@ async def chat(flags: Annotated[Flags, CONVERSATION, AGENT]) -> int:
 
 async def _enter(runtime: Runtime, flags: Flags) -> Caller:
     """An earlier conversation goes on with its agent, changed only by the flags that are given."""
-    host, name = host_of(runtime), flags.get("conversation", new_id("chat", 3).replace("_", "-"))
+    services, name = (
+        services_of(runtime),
+        flags.get("conversation", new_id("chat", 3).replace("_", "-")),
+    )
     check_option("conversation", name)
-    found = await host.store.read(lambda tx: conversations.get(tx, name))
+    found = await services.store.read(lambda tx: conversations.get(tx, name))
     earlier = found.settings if found else conversations.ConversationSettings()
     base = earlier.agent if earlier.agent and earlier.agent.given is None else None
-    agent = agent_spec(flags, host.settings, base=base)
+    agent = agent_spec(flags, services.settings, base=base)
     require_keys(agent)
-    notify = {"notify": host.settings.notify} if host.settings.notify and not earlier.notify else {}
+    notify = (
+        {"notify": services.settings.notify}
+        if services.settings.notify and not earlier.notify
+        else {}
+    )
     conversation = Conversation(worker_of(runtime), name, agent=agent, settings=notify)
     if agent.model and earlier.model and "model" in flags:  # a flag outranks an earlier /model
         await conversation.switch_model(None)
@@ -89,11 +96,13 @@ async def _serve(caller: Caller) -> None:
     await worker_of(caller.runtime).serve(caller.conversation.id)
 
 
-async def _on_a_terminal(caller: Caller, events: Watcher, standing: Standing) -> int:
+async def _on_a_terminal(caller: Caller, events: Subscription, standing: ConversationStatus) -> int:
     from wakeful.cli.chat.screen import Screen  # a pipe needs neither prompt_toolkit nor rich
 
-    host, lines, commands = caller.host, asyncio.Queue[str](), set[asyncio.Task[None]]()
-    screen = Screen(host.settings.home, host.clock, lambda: session.standing, lines.put_nowait)
+    services, lines, commands = caller.services, asyncio.Queue[str](), set[asyncio.Task[None]]()
+    screen = Screen(
+        services.settings.home, services.clock, lambda: session.standing, lines.put_nowait
+    )
     session = Session(caller, screen, events, standing)
 
     async def handle_lines() -> None:
@@ -122,14 +131,14 @@ async def _on_a_terminal(caller: Caller, events: Watcher, standing: Standing) ->
 def _greeting(name: str, agent: AgentSpec) -> str:
     """An earlier conversation brings its rights and its folder along, which must be no surprise."""
     lines = [f"Conversation {name}. /help lists the commands, and Ctrl-D leaves."]
-    if agent.workplace and agent.workplace.directory != os.getcwd():
-        lines.append(f"It works in {agent.workplace.directory}.")
+    if agent.workspace and agent.workspace.path != os.getcwd():
+        lines.append(f"It works in {agent.workspace.path}.")
     if agent.allow:
         lines.append(f"Allowed without asking: {', '.join(agent.allow)}")
     return "\n".join(lines)
 
 
-async def _by_lines(caller: Caller, events: Watcher, standing: Standing) -> int:
+async def _by_lines(caller: Caller, events: Subscription, standing: ConversationStatus) -> int:
     session = Session(caller, _Plain(), events, standing)
 
     async def handle_lines() -> None:
@@ -180,8 +189,8 @@ class _Plain:
 
 
 async def _take_leave(caller: Caller) -> None:
-    host, name = caller.host, caller.conversation.id
-    if await host.store.read(lambda tx: conversations.get(tx, name)) is None:
+    services, name = caller.services, caller.conversation.id
+    if await services.store.read(lambda tx: conversations.get(tx, name)) is None:
         return
     standing = await caller.standing()
     note(f"To come back: wakeful chat -c {shlex.quote(name)}")
@@ -190,6 +199,6 @@ async def _take_leave(caller: Caller) -> None:
     for each in standing.approvals:
         note(f"{each.tool} awaits approval: wakeful approve {each.id}, or wakeful reject {each.id}")
     for routine in standing.routines:
-        note(f"Still here: {routine.kind} {status_line(routine, host.clock.now())}")
+        note(f"Still here: {routine.kind} {status_line(routine, services.clock.now())}")
     if any(routine.status == "active" for routine in standing.routines):
         await warn_if_no_worker(caller.runtime)

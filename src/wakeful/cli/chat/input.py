@@ -12,9 +12,9 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from wakeful.core.errors import describe_error
 from wakeful.models.profiles import EFFORTS
-from wakeful.runtime.host import log
-from wakeful.runtime.slash.status import Standing
-from wakeful.runtime.slash.words import COMMANDS, KINDS, SINGLE, VERBS
+from wakeful.runtime.services import log
+from wakeful.runtime.slash.status import ConversationStatus
+from wakeful.runtime.slash.syntax import COMMANDS, KINDS, SINGLE, VERBS
 
 _VERBS = tuple(dict.fromkeys(VERBS.values()))
 
@@ -41,7 +41,7 @@ class _History(FileHistory):
 
 
 class SlashCompleter(Completer):
-    def __init__(self, standing: Callable[[], Standing]) -> None:
+    def __init__(self, standing: Callable[[], ConversationStatus]) -> None:
         self._standing = standing
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:

@@ -41,12 +41,12 @@ from prompt_toolkit.widgets import SearchToolbar
 
 from wakeful.cli.chat import markdown as chat_markdown
 from wakeful.cli.chat.input import SlashCompleter, open_history
-from wakeful.cli.common import one_line, styled
+from wakeful.cli.output import one_line, styled
 from wakeful.core.clock import Clock
 from wakeful.core.durations import format_duration
 from wakeful.core.text import printable
 from wakeful.routines.replies import ALL_CLEAR, COMPLETE, is_marker
-from wakeful.runtime.slash.status import Standing
+from wakeful.runtime.slash.status import ConversationStatus
 from wakeful.runtime.views import RoutineInfo
 
 _STYLE = Style.from_dict(
@@ -71,7 +71,7 @@ class Screen:
         self,
         home: Path,
         clock: Clock,
-        standing: Callable[[], Standing],
+        standing: Callable[[], ConversationStatus],
         submit: Callable[[str], None],
     ) -> None:
         self._clock, self._standing, self._submit = clock, standing, submit

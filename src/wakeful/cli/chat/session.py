@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 
 from wakeful.cli.chat.transcript import Transcript, View
-from wakeful.cli.common import BAD_USAGE, FAILED, FINISHED, PAUSED
+from wakeful.cli.output import BAD_USAGE, FAILED, FINISHED, PAUSED
 from wakeful.core import events as ev
 from wakeful.core.errors import UsageError, WakefulError
 from wakeful.core.text import mask
+from wakeful.runtime.event_bus import Subscription
 from wakeful.runtime.runtime import worker_of
 from wakeful.runtime.slash.dispatch import CANCELLED, Caller, dispatch
-from wakeful.runtime.slash.status import Standing
-from wakeful.runtime.watching import Watcher
+from wakeful.runtime.slash.status import ConversationStatus
 from wakeful.store import conversations, routines
 from wakeful.store.query import Tx
 
@@ -26,7 +26,9 @@ _CODES = {"failed": FAILED, "stopped": PAUSED}
 
 
 class Session:
-    def __init__(self, caller: Caller, view: View, events: Watcher, standing: Standing) -> None:
+    def __init__(
+        self, caller: Caller, view: View, events: Subscription, standing: ConversationStatus
+    ) -> None:
         self.standing = standing
         self.code = FINISHED  # of the first thing that went wrong
         self.changed = asyncio.Event()
@@ -53,7 +55,10 @@ class Session:
         self._events.arrived.set()
 
     async def follow(self) -> None:
-        store, topic = self._caller.host.store, conversations.topic_of(self.standing.conversation)
+        store, topic = (
+            self._caller.services.store,
+            conversations.topic_of(self.standing.conversation),
+        )
         with store.listen(topic, self.changed), store.listen(topic, self._events.arrived):
             self.changed.set()
             while True:
@@ -76,13 +81,13 @@ class Session:
 
     async def settle(self) -> None:
         """Wait until nothing runs or is due, and show what happened."""
-        name, catalog = self.standing.conversation, self._caller.host.catalog
+        name, registry = self.standing.conversation, self._caller.services.registry
 
         def is_idle(tx: Tx) -> bool | None:
             found = conversations.get(tx, name)
             if found is None or found.wake_at is None:
                 return True
-            is_due = found.wake_at <= tx.now and catalog.can(found.needs)
+            is_due = found.wake_at <= tx.now and registry.can(found.needs)
             return None if found.owner or is_due else True
 
         await worker_of(self._caller.runtime).until(name, is_idle, drive=True)
@@ -102,5 +107,5 @@ class Session:
             self._transcript.show(event)
 
     async def _kind_of(self, name: str) -> str | None:
-        routine = await self._caller.host.store.read(lambda tx: routines.get(tx, name))
+        routine = await self._caller.services.store.read(lambda tx: routines.get(tx, name))
         return routine.spec.kind if routine else None

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Protocol
 
-from wakeful.cli.asking import describe_arguments
-from wakeful.cli.common import one_line
+from wakeful.cli.approval_prompt import describe_arguments
+from wakeful.cli.output import one_line
 from wakeful.cli.render import activity, tick_summary
 from wakeful.core import events as ev
 from wakeful.core.messages import AssistantMessage, Message, UserMessage

@@ -21,13 +21,13 @@ _SMOLLM2_MAX_OUTPUT = 1024
 
 
 class LocalModel(Model):
-    def __init__(self, spec: ModelSpec, silence: float | None) -> None:
+    def __init__(self, spec: ModelSpec, read_timeout: float | None) -> None:
         source = parse_source(spec.name)
         self.name = self.account = spec.name
         self.context_window = source.context_window
         self.max_output = _SMOLLM2_MAX_OUTPUT if source.is_smollm2 else None
         self.price = spec.price or Price(0, 0)
-        self._silence = silence or _SILENCE
+        self._read_timeout = read_timeout or _SILENCE
         self._chat = _SmolChatModel if source.is_smollm2 else _DirectChatModel
         self._connected: tuple[Ready, Model] | None = None
 
@@ -52,7 +52,7 @@ class LocalModel(Model):
             Endpoint(self.name, "local", server.base_url),
             key=server.key,
             max_output=self.max_output,
-            silence=self._silence,
+            read_timeout=self._read_timeout,
         )
         self._connected = (server, chat)
         if before:

@@ -12,12 +12,12 @@ from wakeful.models.local.names import parse_source
 _EXTRA = ("xllamacpp", "huggingface_hub", "gguf", "safetensors", "ml_dtypes")
 
 
-def local_model(spec: ModelSpec, silence: float | None = None) -> Model:
+def local_model(spec: ModelSpec, read_timeout: float | None = None) -> Model:
     """Return the model. Nothing is fetched or started until the first call."""
     from wakeful.models.local.chat import LocalModel
 
     _check_installed(spec.name)
-    return LocalModel(spec, silence)
+    return LocalModel(spec, read_timeout)
 
 
 def local_installed() -> bool:

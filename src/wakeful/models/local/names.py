@@ -14,7 +14,7 @@ STARTER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(\w[\w.-]*))?", re.ASCII)
 _SMOLLM2 = re.compile(r"HuggingFaceTB/SmolLM2-(135M|360M|1\.7B)-Instruct", re.IGNORECASE)
 _PART = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$")
-_USUAL_QUANTS = ("Q4_K_M", "Q8_0")
+_DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 
 
 class Source(Struct, frozen=True):
@@ -66,12 +66,12 @@ def choose_files(source: Source, files: Iterable[str]) -> list[str]:
         )
     if len(models) == 1 and not source.quant:
         return models.popitem()[1]
-    for quant in (source.quant,) if source.quant else _USUAL_QUANTS:
+    for quant in (source.quant,) if source.quant else _DEFAULT_QUANTS:
         ending = re.compile(rf"(^|[-._/]){re.escape(quant)}$", re.IGNORECASE)
         if matching := [model for model in models if ending.search(model)]:
             return models[min(matching, key=len)]
     offered = ", ".join(sorted({re.split(r"[-./]", model)[-1] for model in models}))
     raise UsageError(
-        f"{source.repo} has no {source.quant or _USUAL_QUANTS[0]} file."
+        f"{source.repo} has no {source.quant or _DEFAULT_QUANTS[0]} file."
         f" Use local:{source.repo}:QUANT with one of {offered}."
     )

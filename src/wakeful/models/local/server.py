@@ -16,7 +16,7 @@ import sys
 import threading
 from concurrent.futures import Future
 
-from wakeful.core.clock import RealWork
+from wakeful.core.clock import PendingIO
 from wakeful.core.errors import Failure, ModelError
 from wakeful.models.local.names import Source, parse_source
 from wakeful.models.local.status import Display, Failed, Ready, read_status
@@ -40,7 +40,7 @@ async def serving(name: str) -> Ready:
         server = _servers.get(source)
         if server is None or server.ended:
             server = _servers[source] = _Server(name)
-    with RealWork():
+    with PendingIO():
         started = await asyncio.wrap_future(server.started)
     if isinstance(started, Failure):
         raise ModelError(started.kind, started.message, refused=True)

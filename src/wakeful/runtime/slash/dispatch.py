@@ -13,16 +13,21 @@ from typing import Any
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.errors import NotFoundError, UsageError
-from wakeful.runtime import steering
+from wakeful.runtime.control import commands as commands_module
 from wakeful.runtime.conversation import Conversation, agent_of, cancel_in, settings_of
-from wakeful.runtime.host import Host
-from wakeful.runtime.runtime import Runtime, host_of
-from wakeful.runtime.slash import creation as slash_creation
+from wakeful.runtime.runtime import Runtime, services_of
+from wakeful.runtime.services import Services
+from wakeful.runtime.slash import create as slash_creation
 from wakeful.runtime.slash import routines as slash_routines
-from wakeful.runtime.slash.status import Standing, describe, describe_call, standing, waiting_calls
-from wakeful.runtime.slash.ticks import run_in_tick as run_in_tick
-from wakeful.runtime.slash.words import COMMANDS as COMMANDS
-from wakeful.runtime.slash.words import (
+from wakeful.runtime.slash.status import (
+    ConversationStatus,
+    describe,
+    describe_call,
+    standing,
+    waiting_calls,
+)
+from wakeful.runtime.slash.syntax import COMMANDS as COMMANDS
+from wakeful.runtime.slash.syntax import (
     KINDS,
     OWNERS_ONLY,
     Command,
@@ -31,6 +36,7 @@ from wakeful.runtime.slash.words import (
     read_command,
     refuse_unknown,
 )
+from wakeful.runtime.slash.ticks import run_in_tick as run_in_tick
 from wakeful.runtime.views import Approval
 from wakeful.store import inbox, routines, turns
 from wakeful.store.query import Tx
@@ -49,14 +55,14 @@ class Caller:
     notify: Sequence[str] | None = None  # where the routines that they make report
 
     @property
-    def host(self) -> Host:
-        return host_of(self.runtime)
+    def services(self) -> Services:
+        return services_of(self.runtime)
 
     async def answering(self) -> AgentSpec:
         return self.agent or await agent_of(self.conversation)
 
-    async def standing(self) -> Standing:
-        return await standing(self.host, self.conversation.id, await self.answering())
+    async def standing(self) -> ConversationStatus:
+        return await standing(self.services, self.conversation.id, await self.answering())
 
 
 async def dispatch(caller: Caller, text: str) -> str | None:
@@ -76,12 +82,14 @@ async def dispatch(caller: Caller, text: str) -> str | None:
 
 
 async def _routines(caller: Caller, command: Command) -> str:
-    order = await slash_routines.order_of(caller.host, caller.conversation.id, command)
+    order = await slash_routines.order_of(caller.services, caller.conversation.id, command)
     if order.verb == "create":
         return await slash_creation.create(caller, command.name, order.text)
     if order.verb == "wait_pid" and caller.guest:
         raise UsageError(f"A goal cannot be told from {caller.guest} to wait for a process.")
-    return await slash_routines.carry_out(caller.host, caller.conversation.id, command.name, order)
+    return await slash_routines.carry_out(
+        caller.services, caller.conversation.id, command.name, order
+    )
 
 
 async def _help(caller: Caller, topic: str) -> str:
@@ -89,7 +97,7 @@ async def _help(caller: Caller, topic: str) -> str:
 
 
 async def _status(caller: Caller) -> str:
-    return describe(await caller.standing(), caller.host.clock.now())
+    return describe(await caller.standing(), caller.services.clock.now())
 
 
 async def _model(caller: Caller, name: str) -> str:
@@ -125,12 +133,12 @@ async def _cancel(caller: Caller) -> str:
             reply += f" Messages that waited and are dropped: {dropped}."
         # A goal would otherwise begin its next turn at once.
         if routine and routine.spec.kind == "goal" and routine.state.status == "active":
-            steering.pause(tx, routine.spec.name)
+            commands_module.pause(tx, routine.spec.name)
             reply += f" {routine.spec.name} is paused. To go on: /goal resume"
         cancel_in(tx, name)
         return reply
 
-    return await caller.host.store.write(write)
+    return await caller.services.store.write(write)
 
 
 async def _clear(caller: Caller) -> str:
@@ -171,11 +179,13 @@ async def _answer(
     def write(tx: Tx) -> str:
         calls = _calls_named(which, waiting_calls(tx, caller.conversation.id))
         for call in calls:
-            steering.answer(tx, call.id, approved=approved, arguments=arguments, reason=reason)
+            commands_module.answer(
+                tx, call.id, approved=approved, arguments=arguments, reason=reason
+            )
         named = ", ".join(f"{call.tool} ({call.id})" for call in calls)
         return f"{'Approved' if approved else 'Rejected'} {named}."
 
-    return await caller.host.store.write(write)
+    return await caller.services.store.write(write)
 
 
 def _calls_named(which: str, waiting: list[Approval]) -> list[Approval]:

@@ -11,36 +11,36 @@ from wakeful.core.errors import NotFoundError, UsageError, suggest
 from wakeful.core.text import clip
 from wakeful.routines.state import Routine
 from wakeful.routines.validation import check_option
-from wakeful.runtime import steering
-from wakeful.runtime.host import Host
-from wakeful.runtime.slash.words import KINDS, SINGLE, Command, Order, help_text, read_order
+from wakeful.runtime.control import commands
+from wakeful.runtime.services import Services
+from wakeful.runtime.slash.syntax import KINDS, SINGLE, Command, Order, help_text, read_order
 from wakeful.runtime.views import routine_info, status_line
 from wakeful.store import routines
 from wakeful.store.query import Tx
 
 _STEPS: dict[str, tuple[Callable[[Tx, str], Routine], str]] = {
-    "pause": (steering.pause, "Paused"),
-    "resume": (steering.resume, "Resumed"),
-    "stop": (steering.stop, "Stopped"),
+    "pause": (commands.pause, "Paused"),
+    "resume": (commands.resume, "Resumed"),
+    "stop": (commands.stop, "Stopped"),
 }
-_MOST_CRITERIA = 50
+_MAX_CRITERIA = 50
 
 
-async def order_of(host: Host, conversation: str, command: Command) -> Order:
-    here = await host.store.read(lambda tx: routines.find(tx, conversation=conversation))
+async def order_of(services: Services, conversation: str, command: Command) -> Order:
+    here = await services.store.read(lambda tx: routines.find(tx, conversation=conversation))
     return read_order(command, {each.spec.name for each in here})
 
 
-async def carry_out(host: Host, conversation: str, name: str, order: Order) -> str:
+async def carry_out(services: Services, conversation: str, name: str, order: Order) -> str:
     """Any order of the command with that name, but `create`."""
     if order.verb == "help":
         return help_text(name)
     if order.verb == "status":
-        return await host.store.read(lambda tx: _list(tx, conversation, name))
+        return await services.store.read(lambda tx: _list(tx, conversation, name))
     if order.verb in _STEPS:
-        return await host.store.write(lambda tx: _steer(tx, conversation, name, order))
+        return await services.store.write(lambda tx: _steer(tx, conversation, name, order))
     change = _add_criterion if order.verb == "also" else _wait
-    return await host.store.write(
+    return await services.store.write(
         lambda tx: change(tx, _chosen(tx, conversation, name, "")[0], order)
     )
 
@@ -94,11 +94,11 @@ def _add_criterion(tx: Tx, goal: Routine, order: Order) -> str:
     if not order.text:
         raise UsageError("Say what else must hold: /goal also the docs are updated.")
     check_option("criteria", order.text)
-    spec = steering.intact(tx, goal.spec.name).spec
+    spec = commands.intact(tx, goal.spec.name).spec
     criteria = tuple(dict.fromkeys((*spec.criteria, order.text)))
-    if len(criteria) > _MOST_CRITERIA:
-        raise UsageError(f"A goal takes at most {_MOST_CRITERIA} extra criteria.")
-    steering.put(tx, replace(spec, criteria=criteria))
+    if len(criteria) > _MAX_CRITERIA:
+        raise UsageError(f"A goal takes at most {_MAX_CRITERIA} extra criteria.")
+    commands.put(tx, replace(spec, criteria=criteria))
     lines = [f"{spec.name} must also meet:", *(f"- {each}" for each in criteria)]
     if spec.until_cmd:
         lines.append("The agent is told so, but only --until-cmd decides when the goal is reached.")
@@ -109,9 +109,9 @@ def _wait(tx: Tx, goal: Routine, order: Order) -> str:
     name = goal.spec.name
     if order.verb == "wait":
         seconds = to_seconds(order.text)
-        steering.wait(tx, name, seconds=seconds, pid=None)
+        commands.wait(tx, name, seconds=seconds, pid=None)
         return f"{name} waits for {format_duration(seconds)}."
     if not (pid := int(order.text)):
         raise UsageError("The id of a process is above 0.")
-    steering.wait(tx, name, seconds=None, pid=pid)
+    commands.wait(tx, name, seconds=None, pid=pid)
     return f"{name} waits until process {pid} exits."

@@ -12,7 +12,7 @@ from wakeful.core.codec import encode
 from wakeful.core.messages import AssistantMessage, Message
 from wakeful.models.tokens import estimate_tokens
 from wakeful.routines.budgets import format_amount
-from wakeful.runtime.host import Host
+from wakeful.runtime.services import Services
 from wakeful.runtime.views import (
     Approval,
     RoutineInfo,
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from wakeful.agents.agent import Agent
 
 
-class Standing(Struct, kw_only=True):
+class ConversationStatus(Struct, kw_only=True):
     conversation: str
     agent: str = ""  # the model, or else the program or callable
     effort: str | None = None
@@ -53,20 +53,20 @@ class Standing(Struct, kw_only=True):
         return " · ".join(parts)
 
 
-async def standing(host: Host, conversation: str, spec: AgentSpec) -> Standing:
-    found, chosen = await host.store.read(lambda tx: _read(tx, conversation))
-    async with host.catalog.agent(spec) as agent:
+async def standing(services: Services, conversation: str, spec: AgentSpec) -> ConversationStatus:
+    found, chosen = await services.store.read(lambda tx: _read(tx, conversation))
+    async with services.registry.agent(spec) as agent:
         if agent is None or agent.outside:
             found.agent = describe_agent(spec) or "no agent"
             return found
-        profile = cast("Agent", agent).profile
-    model = host.catalog.model(chosen.model) if chosen.model else profile.model
-    found.agent, found.effort = model.name, chosen.effort or profile.effort
-    found.window = profile.context_window or model.context_window
+        config = cast("Agent", agent).config
+    model = services.registry.model(chosen.model) if chosen.model else config.model
+    found.agent, found.effort = model.name, chosen.effort or config.effort
+    found.window = config.context_window or model.context_window
     return found
 
 
-def describe(found: Standing, now: float) -> str:
+def describe(found: ConversationStatus, now: float) -> str:
     lines = [f"Conversation {found.conversation}", found.summary()]
     if found.waiting:
         lines.append(f"Messages that wait for a turn: {found.waiting}")
@@ -86,12 +86,12 @@ def waiting_calls(tx: Tx, conversation: str) -> list[Approval]:
     return [approval_info(each) for each in pending]
 
 
-def _read(tx: Tx, conversation: str) -> tuple[Standing, ConversationSettings]:
+def _read(tx: Tx, conversation: str) -> tuple[ConversationStatus, ConversationSettings]:
     stored, unfinished = conversations.get(tx, conversation), turns.unfinished(tx, conversation)
     tokens, cost = conversation_costs.totals(tx, conversation)
     items = inbox.waiting(tx, conversation)
     live = routines.find(tx, conversation=conversation, live=True)
-    found = Standing(
+    found = ConversationStatus(
         conversation=conversation,
         context=_context_size(turns.context(tx, conversation)),
         tokens=tokens,

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wakeful.core.errors import UsageError
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.tools.base import Tool, ToolContext, ToolOutput, Toolset
 from wakeful.tools.mcp.config import McpServer, parse_servers, read_mcp_file
 from wakeful.tools.mcp.names import tool_names
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 def mcp_toolsets(
-    source: str | os.PathLike[str] | Mapping[str, Any], workplace: Workplace | None = None
+    source: str | os.PathLike[str] | Mapping[str, Any], workspace: Workspace | None = None
 ) -> list[Toolset]:
     """Return a toolset for each server in an MCP file, or in a mapping of the same shape."""
     if not isinstance(source, Mapping):
@@ -32,16 +32,16 @@ def mcp_toolsets(
             servers = parse_servers(source)
         except UsageError as error:
             raise UsageError(f"MCP settings: {error}") from None
-    return [McpToolset(server, workplace) for server in servers]
+    return [McpToolset(server, workspace) for server in servers]
 
 
 class McpToolset(Toolset):
     """One server, shared by any number of turns, and started again whenever it is found dead."""
 
-    def __init__(self, server: McpServer, workplace: Workplace | None) -> None:
+    def __init__(self, server: McpServer, workspace: Workspace | None) -> None:
         self.name = server.name
         self.server = server
-        self._workplace = workplace
+        self._workplace = workspace
         self._connections: list[Connection] = []  # one in use for each loop, and those closing
         self._listed: list[types.Tool] = []
         self._tools: tuple[Tool, ...] = ()

@@ -25,14 +25,14 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from msgspec.structs import replace
 
-from wakeful.core.clock import RealWork
+from wakeful.core.clock import PendingIO
 from wakeful.core.codec import plain
 from wakeful.core.errors import WakefulError, describe_error
 from wakeful.core.text import clip, mask, printable
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.tools.base import ToolContext, ToolError
 from wakeful.tools.mcp.config import McpServer, with_variables, without_values
-from wakeful.tools.mcp.transport import HttpStatusError, Link
+from wakeful.tools.mcp.transport import HttpStatusError, TemporalClient
 
 _MAX_PAGES = 100
 _MAX_LIST_TTL = 300.0  # a tool list expires even without a change notification, which can be lost
@@ -53,9 +53,9 @@ class ConnectionLostError(ToolError):
 class Connection:
     """A session with one server, shared by all turns on one event loop."""
 
-    def __init__(self, server: McpServer, workplace: Workplace | None) -> None:
-        self._server, self._workplace = server, workplace
-        self._link = Link()
+    def __init__(self, server: McpServer, workspace: Workspace | None) -> None:
+        self._server, self._workplace = server, workspace
+        self._link = TemporalClient()
         self._client: Client | None = None
         self._failure = "it was closed"
         self._start_ended = asyncio.Event()  # it has started, or has failed to
@@ -126,7 +126,7 @@ class Connection:
     async def aclose(self) -> None:
         self._retired = True
         self._link.ended.set()
-        with RealWork():
+        with PendingIO():
             try:
                 if self._start_ended.is_set():
                     await asyncio.wait([self._owner], timeout=_CLOSE_TIMEOUT)
@@ -139,7 +139,7 @@ class Connection:
     async def _request(self) -> AsyncIterator[Client]:
         self._requests += 1
         try:
-            with RealWork():
+            with PendingIO():
                 await self._start_ended.wait()
                 if self._client is None:
                     raise WakefulError(self._message(f"could not start: {self._failure}"))
@@ -196,7 +196,7 @@ class Connection:
 
     async def _serve_with_fallback(self) -> None:
         """Run the session, trying an older protocol or transport if the server needs one."""
-        directory = self._workplace.directory if self._workplace else os.getcwd()
+        directory = self._workplace.path if self._workplace else os.getcwd()
         server = with_variables(self._server, os.environ, directory)
         try:
             await self._serve(server, "legacy" if server.transport == "sse" else "auto")
@@ -206,7 +206,7 @@ class Connection:
             # Some older stdio servers exit, which the link notes, unless `initialize` comes first.
             if self._client or not (may_be_sse or self._link.cause):
                 raise
-            self._link = Link()
+            self._link = TemporalClient()
             try:
                 await self._serve(
                     replace(server, transport="sse") if may_be_sse else server, "legacy"

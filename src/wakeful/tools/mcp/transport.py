@@ -25,7 +25,7 @@ from mcp.types import jsonrpc_message_adapter
 from wakeful.core.codec import encode
 from wakeful.core.process import child_environment, guarded
 from wakeful.core.proxies import httpx_options, proxy_for
-from wakeful.core.workplace import Workplace
+from wakeful.core.workspace import Workspace
 from wakeful.tools.mcp.config import McpServer
 
 Streams = tuple[Any, Any]  # the SDK does not export the types of its streams
@@ -35,7 +35,7 @@ _TAIL = 1500
 _EXIT_GRACE = 1.0
 
 
-class Link:
+class TemporalClient:
     """One attempt to reach a server, and what it saw that would explain a failure."""
 
     def __init__(self) -> None:
@@ -44,10 +44,10 @@ class Link:
         self.output = b""  # the last of what the child wrote that was not a message
 
     def open(
-        self, server: McpServer, workplace: Workplace | None
+        self, server: McpServer, workspace: Workspace | None
     ) -> AbstractAsyncContextManager[Streams]:
         if server.transport == "stdio":
-            return self._stdio(server, workplace)
+            return self._stdio(server, workspace)
         if server.transport == "sse":
             return sse_client(
                 server.url,
@@ -63,12 +63,12 @@ class Link:
 
     @asynccontextmanager
     async def _stdio(
-        self, server: McpServer, workplace: Workplace | None
+        self, server: McpServer, workspace: Workspace | None
     ) -> AsyncIterator[Streams]:
-        base = workplace.directory if workplace else os.getcwd()
+        base = workspace.path if workspace else os.getcwd()
         cwd = os.path.join(base, os.path.expanduser(server.cwd)) if server.cwd else base
         command = [os.path.expanduser(server.command), *server.args]
-        env = child_environment(workplace, tick="mcp") | server.env
+        env = child_environment(workspace, tick="mcp") | server.env
         received, incoming = anyio.create_memory_object_stream[SessionMessage]()
         # Unbounded, so that a server that has stopped reading cannot hold up a cancellation.
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](math.inf)

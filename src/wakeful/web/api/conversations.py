@@ -16,9 +16,9 @@ from wakeful.core.messages import Message
 from wakeful.runtime.conversation import Conversation
 from wakeful.runtime.runtime import worker_of
 from wakeful.runtime.slash.dispatch import Caller, dispatch
-from wakeful.runtime.slash.words import read_command
+from wakeful.runtime.slash.syntax import read_command
 from wakeful.runtime.views import Approval
-from wakeful.store import browsing, conversations, marks
+from wakeful.store import conversations, expiring_keys, pages
 from wakeful.store.query import Tx
 from wakeful.web.api.routing import Api, Body, Paging
 from wakeful.web.site import Here, Site
@@ -63,7 +63,7 @@ async def list_conversations(site: Here, paging: Paging) -> list[ConversationInf
     """By id. Each routine has one."""
 
     def read(tx: Tx) -> list[ConversationInfo]:
-        ids = browsing.conversation_ids(tx, paging.cursor, paging.limit + 1)
+        ids = pages.conversation_ids(tx, paging.cursor, paging.limit + 1)
         return [
             ConversationInfo(each.id, each.scope, each.is_leased(tx), to_datetime(each.used_at))
             for each in (_require(tx, name) for name in ids)
@@ -77,7 +77,7 @@ async def list_messages(site: Here, id: str, paging: Paging) -> list[Message]:
     """The newest of all that was said, oldest first. The next page holds those before them."""
 
     def read(tx: Tx) -> list[tuple[int, Message]]:
-        return browsing.messages_before(tx, _require(tx, id).id, paging.before, paging.limit + 1)
+        return pages.messages_before(tx, _require(tx, id).id, paging.before, paging.limit + 1)
 
     return paging.newest(await site.read(read))
 
@@ -129,16 +129,16 @@ async def reject_call(site: Here, id: str, body: Rejecting) -> None:
 
 async def _command(site: Site, conversation: Conversation, body: NewMessage) -> str | None:
     """A command has transactions of its own, so under a key its start is stored first."""
-    caller, store = Caller(site.runtime, conversation), site.host.store
+    caller, store = Caller(site.runtime, conversation), site.services.store
     if body.key is None or not read_command(body.text):
         return await dispatch(caller, body.text)
     mark = f"command {blake2b(encode([conversation.id, body.key]).encode()).hexdigest()[:32]}"
-    if not await store.write(lambda tx: marks.put(tx, mark, tx.now + _REMEMBERED)):
+    if not await store.write(lambda tx: expiring_keys.put(tx, mark, tx.now + _REMEMBERED)):
         return "A command has been sent under this key already, so nothing was done."
     try:
         return await dispatch(caller, body.text)
     except UsageError:  # nothing was done, so the key is not used up
-        await store.write(lambda tx: marks.forget(tx, mark))
+        await store.write(lambda tx: expiring_keys.forget(tx, mark))
         raise
 
 

@@ -13,8 +13,8 @@ from sse_starlette import EventSourceResponse
 from wakeful.core.codec import encode
 from wakeful.core.errors import StoreError, UsageError
 from wakeful.core.events import Event
-from wakeful.runtime.host import log
-from wakeful.store import browsing, feed
+from wakeful.runtime.services import log
+from wakeful.store import feed, pages
 from wakeful.store.query import Tx
 from wakeful.web.api.routing import Api
 from wakeful.web.site import Here, Site
@@ -72,7 +72,7 @@ async def _follow(
         at = _Position(newest)
         yield _lost(at)
     yield f"retry: 1000\nid: {at}\n\n".encode()
-    with site.host.store.listen(feed.TOPIC) as grown:
+    with site.services.store.listen(feed.TOPIC) as grown:
         try:
             while not site.closing.is_set():
                 grown.clear()
@@ -94,7 +94,7 @@ async def _follow(
 
 
 def _read(tx: Tx, after: int) -> tuple[int, list[feed.Batch]]:
-    return browsing.oldest_batch(tx), feed.after(tx, after)
+    return pages.oldest_batch(tx), feed.after(tx, after)
 
 
 def _messages(

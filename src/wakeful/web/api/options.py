@@ -15,11 +15,11 @@ from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
 from wakeful.routines.options import PRESETS, from_options
 from wakeful.routines.presets import Preset
-from wakeful.routines.settle import FUNCTION_PREFIX
+from wakeful.routines.resolve import FUNCTION_PREFIX
 from wakeful.routines.state import Routine
 from wakeful.routines.validation import FLAT_NAMES
-from wakeful.runtime import creation, jobs
-from wakeful.runtime.declared.agents import (
+from wakeful.runtime.control import create, jobs
+from wakeful.runtime.manifest.agents import (
     AGENT_KEYS,
     WORKPLACE_KEYS,
     agent_table,
@@ -27,8 +27,8 @@ from wakeful.runtime.declared.agents import (
     to_agent,
     to_workplace,
 )
-from wakeful.runtime.declared.form import KINDS
-from wakeful.runtime.host import Host
+from wakeful.runtime.manifest.parse import KINDS
+from wakeful.runtime.services import Services
 
 _ANSWERERS = {"model", "exec", "acp"}
 _MAY_BE_CODE = ("precheck", "watch", "check", "until_cmd", "notify")
@@ -63,33 +63,38 @@ Changes = Annotated[
 ]
 
 
-async def prepare(host: Host, body: Mapping[str, Any]) -> creation.Prepared:
+async def prepare(services: Services, body: Mapping[str, Any]) -> create.Prepared:
     options, keys = _parted(body)
     if (kind := options.pop("kind", None)) not in KINDS:
         raise UsageError(f"`kind` must be one of {', '.join(KINDS)}, as in {encode(_EXAMPLE)}.")
     preset = from_options(kind, options)
-    return await creation.prepare(host, preset, agent=_new_agent(host, preset, keys))
+    return await create.prepare(services, preset, agent=_new_agent(services, preset, keys))
 
 
 async def enqueue(
-    host: Host, prompt: str, when: str, key: str | None, deliver: bool, given: Mapping[str, Any]
+    services: Services,
+    prompt: str,
+    when: str,
+    key: str | None,
+    deliver: bool,
+    given: Mapping[str, Any],
 ) -> Routine:
     options, keys = _parted(given)
     if repeated := options.keys() & {"prompt", "when"}:
         raise UsageError(f"`{min(repeated)}` belongs beside `options`, not in it.")
     preset = from_options("job", options | {"prompt": prompt, "when": when})
-    agent = _new_agent(host, preset, keys)
-    return await jobs.enqueue(host, prompt, when, key, deliver, options, agent=agent)
+    agent = _new_agent(services, preset, keys)
+    return await jobs.enqueue(services, prompt, when, key, deliver, options, agent=agent)
 
 
-async def edit(host: Host, name: str, body: Mapping[str, Any]) -> tuple[Routine, list[str]]:
+async def edit(services: Services, name: str, body: Mapping[str, Any]) -> tuple[Routine, list[str]]:
     options, keys = _parted(body)
 
     def change_agent(old: AgentSpec) -> AgentSpec:
         is_silent = not (old.given or old.model or old.exec or old.acp)
-        return _agent(host, old, keys, say=is_silent) if keys else old
+        return _agent(services, old, keys, say=is_silent) if keys else old
 
-    return await creation.edit(host, name, options, change_agent)
+    return await create.edit(services, name, options, change_agent)
 
 
 def _parted(body: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -111,16 +116,18 @@ def _refuse_code(body: Mapping[str, Any]) -> None:
                 )
 
 
-def _new_agent(host: Host, preset: Preset, keys: Mapping[str, Any]) -> AgentSpec | None:
+def _new_agent(services: Services, preset: Preset, keys: Mapping[str, Any]) -> AgentSpec | None:
     """None leaves the choice to the runtime."""
     if not keys:
         return None
-    is_given = not preset.say and (preset.agent or host.catalog.given)
-    own = creation.default_agent(host, preset.agent) if is_given else AgentSpec()
-    return _agent(host, own, keys, say=bool(preset.say))
+    is_given = not preset.say and (preset.agent or services.registry.given)
+    own = create.default_agent(services, preset.agent) if is_given else AgentSpec()
+    return _agent(services, own, keys, say=bool(preset.say))
 
 
-def _agent(host: Host, old: AgentSpec, changes: Mapping[str, Any], *, say: bool) -> AgentSpec:
+def _agent(
+    services: Services, old: AgentSpec, changes: Mapping[str, Any], *, say: bool
+) -> AgentSpec:
     replaced = _ANSWERERS if any(changes.get(key) for key in _ANSWERERS) else set()
     kept = {key: value for key, value in agent_table(old).items() if key not in replaced}
     if changes.get("exec") or changes.get("acp"):
@@ -128,9 +135,11 @@ def _agent(host: Host, old: AgentSpec, changes: Mapping[str, Any], *, say: bool)
     elif old.model:
         kept.setdefault("fallback", [])  # an edit of another key does not bring in the setting
     table = {k: check_agent_key(k, v) for k, v in (kept | dict(changes)).items() if v is not None}
-    workplace = to_workplace(table, os.getcwd(), old.workplace)
+    workspace = to_workplace(table, os.getcwd(), old.workspace)
     if old.given is None:
-        return replace(to_agent(table, host.settings, os.getcwd(), say=say), workplace=workplace)
+        return replace(
+            to_agent(table, services.settings, os.getcwd(), say=say), workspace=workspace
+        )
     if described := table.keys() - set(WORKPLACE_KEYS):
         raise UsageError(f"`{min(described)}` cannot change an agent of the application.")
-    return replace(old, workplace=workplace)
+    return replace(old, workspace=workspace)

@@ -13,9 +13,9 @@ from wakeful.core.messages import Message
 from wakeful.routines import transitions
 from wakeful.routines.rehearsal import Rehearsal
 from wakeful.routines.state import Routine, Status
-from wakeful.runtime import steering
-from wakeful.runtime.upkeep.rehearsal import rehearse
-from wakeful.runtime.upkeep.why import Why
+from wakeful.runtime.control import commands
+from wakeful.runtime.diagnostics.rehearsal import rehearse
+from wakeful.runtime.diagnostics.why import Why
 from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info
 from wakeful.store import routines
 from wakeful.web.api import options
@@ -101,19 +101,21 @@ async def list_routines(
 @api.route("POST", "/routines", 201)
 async def create_routine(site: Here, body: options.NewRoutine) -> CreatedRoutine:
     """The same name again replaces its settings, sets it going, and keeps its history."""
-    spec, notes = await options.prepare(site.host, body)
-    routine, change = await site.host.store.write(lambda tx: steering.put(tx, spec, restart=True))
+    spec, notes = await options.prepare(site.services, body)
+    routine, change = await site.services.store.write(
+        lambda tx: commands.put(tx, spec, restart=True)
+    )
     return CreatedRoutine(**asdict(routine_info(routine)), change=change, notes=notes)
 
 
 @api.route("POST", "/preview")
 async def preview_routine(site: Here, body: options.NewRoutine, stretch: Stretch) -> Preview:
     """Check and rehearse a routine without storing it."""
-    spec, notes = await options.prepare(site.host, body)
-    routine = Routine(spec, transitions.create(spec, site.host.clock.now()))
+    spec, notes = await options.prepare(site.services, body)
+    routine = Routine(spec, transitions.create(spec, site.services.clock.now()))
     replaces = await site.read(lambda tx: routines.get(tx, spec.name) is not None)
     return Preview(
-        routine_info(routine), notes, replaces, await rehearse(site.host, spec, **stretch)
+        routine_info(routine), notes, replaces, await rehearse(site.services, spec, **stretch)
     )
 
 
@@ -125,7 +127,7 @@ async def show_routine(site: Here, name: str) -> RoutineInfo:
 @api.route("PATCH", "/routines/{name}")
 async def edit_routine(site: Here, name: str, body: options.Changes) -> StoredRoutine:
     """Change only the keys that are given. `null` clears one."""
-    routine, notes = await options.edit(site.host, name, body)
+    routine, notes = await options.edit(site.services, name, body)
     return StoredRoutine(**asdict(routine_info(routine)), notes=notes)
 
 
@@ -204,7 +206,7 @@ async def enqueue_job(site: Here, body: NewJob) -> RoutineInfo:
     A job is a routine of the kind `job`, and `options` takes a routine's, such as `model`.
     """
     job = await options.enqueue(
-        site.host, body.prompt, body.when, body.key, body.deliver, body.options
+        site.services, body.prompt, body.when, body.key, body.deliver, body.options
     )
     return routine_info(job)
 

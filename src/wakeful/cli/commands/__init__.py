@@ -1,0 +1,1 @@
+"""One module for each command, or each group of related commands."""

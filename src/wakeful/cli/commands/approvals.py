@@ -1,0 +1,76 @@
+"""`approvals`, `approve` and `reject`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import msgspec
+from typer import Argument, Option
+
+from wakeful.cli.approval_prompt import describe_arguments
+from wakeful.cli.options import AsJson, OfScope
+from wakeful.cli.output import note, open_runtime, show, show_json, warn_if_no_worker
+from wakeful.core.durations import format_duration
+from wakeful.core.errors import UsageError
+from wakeful.runtime.runtime import Runtime, services_of
+from wakeful.runtime.views import Approval
+
+Id = Annotated[str, Argument(metavar="ID", help="As `wakeful approvals` lists it.")]
+
+
+async def approvals(as_json: AsJson = False, scope: OfScope = None) -> None:
+    """List the calls that wait for approval, oldest first."""
+    async with open_runtime(looking=True) as runtime:
+        waiting, now = await runtime.approvals(scope=scope), services_of(runtime).clock.now()
+    if as_json:
+        show_json(waiting)
+        return
+    for each in waiting:
+        left = format_duration(each.expires_at.timestamp() - now, parts=2)
+        asker = each.routine or each.conversation
+        show(f"{each.id}  {asker} asks to call {each.tool} (expires in {left})", "bold")
+        if each.arguments:
+            show(describe_arguments(each.arguments))
+    note("Answer with: wakeful approve ID, or wakeful reject ID" if waiting else "Nothing waits.")
+
+
+async def approve(
+    id: Id,
+    arguments: Annotated[
+        str | None,
+        Option("--arguments", metavar="JSON", help="Run it with these arguments instead."),
+    ] = None,
+) -> None:
+    """Let a call run, once. Edited arguments are checked against the rules again."""
+    edited = None if arguments is None else _read_arguments(arguments)
+    async with open_runtime() as runtime:
+        waiting = await runtime.approvals()
+        await runtime.approve(id, arguments=edited)
+        await _confirm(runtime, waiting, id, "approved")
+
+
+async def reject(
+    id: Id,
+    reason: Annotated[str, Option("--reason", metavar="TEXT", help="Tell the agent why.")] = "",
+) -> None:
+    """Refuse a call. The agent is told, and goes on without it."""
+    async with open_runtime() as runtime:
+        waiting = await runtime.approvals()
+        await runtime.reject(id, reason)
+        await _confirm(runtime, waiting, id, "rejected")
+
+
+async def _confirm(runtime: Runtime, waiting: list[Approval], id: str, status: str) -> None:
+    show(f"{id} is {status}.")
+    conversation = next((each.conversation for each in waiting if each.id == id), None)
+    if others := [a.id for a in waiting if a.conversation == conversation and a.id != id]:
+        note(f"The turn goes on once these are answered too: {', '.join(others)}")
+    else:
+        await warn_if_no_worker(runtime, conversation)
+
+
+def _read_arguments(text: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text.encode(errors="surrogateescape"), type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(f"--arguments takes a JSON object: {error}.") from None

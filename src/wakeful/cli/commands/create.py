@@ -1,0 +1,186 @@
+"""`loop`, `goal`, `heartbeat`, `cron` and `at`: five ways to write down the one routine."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from typing import Annotated, Any
+
+from typer import Argument
+
+from wakeful.agents.spec import AgentSpec
+from wakeful.cli.approval_prompt import can_ask
+from wakeful.cli.echo import echo, warn_of_detaching, warn_of_unheard_asks
+from wakeful.cli.foreground import in_foreground
+from wakeful.cli.inputs import read_prompt
+from wakeful.cli.options import (
+    AGENT,
+    CONVERSATION,
+    REHEARSAL,
+    ROUTINE,
+    Flag,
+    FlagGroup,
+    Flags,
+    agent_spec,
+    require_keys,
+    routine_options,
+)
+from wakeful.cli.output import FINISHED, is_terminal, note, open_runtime, show, warn_if_no_worker
+from wakeful.core.errors import UsageError
+from wakeful.routines import transitions
+from wakeful.routines.options import from_options
+from wakeful.routines.presets import Preset
+from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.state import Routine
+from wakeful.routines.syntax import split_interval
+from wakeful.runtime.control import commands, create
+from wakeful.runtime.control.create import Prepared
+from wakeful.runtime.control.rights import rights_of
+from wakeful.runtime.runtime import Runtime, services_of
+from wakeful.runtime.services import Services
+
+_HOW = FlagGroup(
+    Flag("--detach", "Only store it, for `wakeful worker` to run.", "switch"),
+    Flag("--dry-run", "Only rehearse it: show when it would fire, and store nothing.", "switch"),
+)
+
+AllFlags = Annotated[Flags, _HOW, CONVERSATION, AGENT, ROUTINE, REHEARSAL]
+Prompt = Annotated[list[str] | None, Argument(metavar="PROMPT")]
+
+
+def loop(
+    flags: AllFlags,
+    words: Annotated[list[str] | None, Argument(metavar="[INTERVAL] PROMPT")] = None,
+) -> int:
+    """Run a prompt now, and again an interval after each tick, until it is finished.
+
+    With no interval it paces itself: sooner while the replies change, later while they do not.
+
+    \b
+    wakeful loop 5m "check the deploy in status.txt" --until "it is live"
+    """
+    return _start("loop", flags, **_interval_and_prompt(words))
+
+
+def goal(
+    flags: AllFlags, words: Annotated[list[str] | None, Argument(metavar="TEXT")] = None
+) -> int:
+    """Work turn after turn until the judge, or --until-cmd, finds the goal reached.
+
+    \b
+    wakeful goal "make the tests pass" --until-cmd "pytest -q" --allow write
+    """
+    return _start("goal", flags, prompt=read_prompt(words))
+
+
+def heartbeat(
+    flags: AllFlags,
+    words: Annotated[list[str] | None, Argument(metavar="[INTERVAL] [PROMPT]")] = None,
+) -> int:
+    """Look around every 30 minutes, only reading, and stay quiet while all is well.
+
+    \b
+    wakeful heartbeat 15m --checklist HEARTBEAT.md --active 08:00-22:00
+    """
+    return _start("heartbeat", flags, **_interval_and_prompt(words))
+
+
+def cron(
+    flags: AllFlags, expr: Annotated[str, Argument(metavar="EXPR")], words: Prompt = None
+) -> int:
+    """Run a prompt at set times, each time with an empty context and its last reports.
+
+    EXPR is five fields in quotes, or six with seconds first, or a name such as @daily.
+
+    \b
+    wakeful cron "0 7 * * Mon-Fri" "write my morning brief" --tz Europe/Oslo
+    """
+    return _start("cron", flags, cron=expr, prompt=read_prompt(words))
+
+
+def at(
+    flags: AllFlags, when: Annotated[str, Argument(metavar="WHEN")], words: Prompt = None
+) -> int:
+    """Run a prompt once. WHEN is a delay (20m), a time of day (18:30) or an ISO time.
+
+    \b
+    wakeful at 20m --say "The tea is ready"
+    """
+    return _start("at", flags, at=when, prompt=read_prompt(words))
+
+
+def _interval_and_prompt(words: list[str] | None) -> dict[str, str | None]:
+    interval, rest = split_interval(words or [])
+    return {"every": interval, "prompt": read_prompt(rest)}
+
+
+def _start(kind: str, flags: Flags, **written: str | None) -> int:
+    options: dict[str, Any] = routine_options(flags)
+    for name, value in written.items():
+        if value is not None and options.setdefault(name, value) != value:
+            raise UsageError(f"{value!r} and --{name} both say when to fire. Give only one.")
+    return asyncio.run(_create(from_options(kind, options), flags))
+
+
+async def _create(preset: Preset, flags: Flags) -> int:
+    is_rehearsal = "dry_run" in flags
+    if REHEARSAL.among(flags) and not is_rehearsal:
+        raise UsageError("--from, --for, --cost-per-tick and --json go only with --dry-run.")
+    async with open_runtime(looking=is_rehearsal) as runtime:
+        services = services_of(runtime)
+        spec, notes = await _prepare(services, preset, flags)
+        if is_rehearsal:
+            return await _rehearse(services, spec, notes, flags)
+        require_keys(spec.agent)
+        return await _store_and_run(runtime, spec, notes, detach="detach" in flags)
+
+
+async def _prepare(services: Services, preset: Preset, flags: Flags) -> Prepared:
+    notes = []
+    if preset.say is None:
+        asks_judge = bool(preset.until or preset.criteria)
+        judged = not preset.until_cmd if preset.kind == "goal" else asks_judge
+        agent = agent_spec(flags, services.settings, judged=judged)
+    else:
+        agent = AgentSpec()
+        if idle := [f"--{name.replace('_', '-')}" for name in AGENT.among(flags)]:
+            notes.append(f"With --say no agent runs, so this has no effect: {', '.join(idle)}.")
+    spec, more = await create.prepare(services, preset, agent=agent)
+    transitions.create(spec, services.clock.now())  # refuses a past time before any store is made
+    return Prepared(spec, notes + more)
+
+
+async def _rehearse(services: Services, spec: RoutineSpec, notes: list[str], flags: Flags) -> int:
+    from wakeful.cli.commands.rehearse import show_rehearsal
+
+    for each in notes:
+        note(f"Note: {each}", "yellow")
+    await show_rehearsal(services, spec, flags)
+    note("This was a rehearsal. Nothing was stored.")
+    return FINISHED
+
+
+async def _store_and_run(
+    runtime: Runtime, spec: RoutineSpec, notes: list[str], *, detach: bool
+) -> int:
+    services = services_of(runtime)
+    rights = await rights_of(services, spec)
+    if spec.per_replica:  # it never fires itself, so there is nothing to drive here
+        notes, detach = [*notes, "It runs on each worker that has a --name."], True
+
+    async def store() -> Routine:
+        routine, put = await services.store.write(lambda tx: commands.put(tx, spec, restart=True))
+        echo(routine, put, rights, notes, services.clock.now())
+        if detach or not can_ask():
+            warn_of_unheard_asks(spec, rights)
+        return routine
+
+    if not detach:
+        async with in_foreground(runtime, spec) as foreground:
+            return await foreground.drive((await store()).state)
+    await store()
+    warn_of_detaching(spec, services.settings)
+    await warn_if_no_worker(runtime, spec.conversation)
+    if not is_terminal(sys.stdout):
+        show(spec.name)  # for scripts: name=$(wakeful loop ... --detach)
+    return FINISHED

@@ -1,0 +1,134 @@
+"""`list`, `show` and `log`."""
+
+from __future__ import annotations
+
+from textwrap import indent
+from typing import Annotated
+
+from typer import Option
+
+from wakeful.cli import output
+from wakeful.cli.describe import settings_of, when
+from wakeful.cli.options import AsJson, Name, OfScope
+from wakeful.cli.output import fields, note, one_line, open_runtime, show_json, show_table
+from wakeful.cli.render import spending, tick_outcome
+from wakeful.core.durations import format_duration
+from wakeful.core.messages import AssistantMessage, Message, Usage, UserMessage
+from wakeful.routines.times import local_time
+from wakeful.runtime.runtime import services_of
+from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info, status_line
+from wakeful.store import routines
+
+_DEFAULT_TICKS = 20
+
+
+async def list_routines(as_json: AsJson = False, scope: OfScope = None) -> None:
+    """List the routines and follow-ups, by name."""
+    async with open_runtime(looking=True) as runtime:
+        found, now = await runtime.list(scope=scope), services_of(runtime).clock.now()
+    if as_json:
+        show_json(found)
+    elif found:
+        headings = ("NAME", "KIND", "STATUS", "TICKS", "NEXT", "PROMPT")
+        show_table(headings, [_row(each, now) for each in found])
+    else:
+        note('There are no routines. Start one: wakeful loop 5m "what to do"')
+
+
+async def show(name: Name, as_json: AsJson = False) -> None:
+    """Show a routine's settings, how it stands, and its counts."""
+    async with open_runtime(looking=True) as runtime:
+        services = services_of(runtime)
+        routine, backlog = await services.store.read(
+            lambda tx: (routines.require(tx, name), routines.backlog_size(tx, name))
+        )
+    info, state, now = routine_info(routine), routine.state, services.clock.now()
+    if as_json:
+        show_json(info)
+        return
+    counts = f"{info.ticks} run, {info.succeeded} succeeded, {info.failed} failed"
+    standing = [
+        ("kind", info.kind),
+        ("status", f"{_status(info)}{': ' if info.detail else ''}{info.detail}"),
+        ("ticks", f"{counts}, failure streak {info.streak}"),
+        ("started", when(state.started_at, info.tz, now)),
+        ("last tick", when(state.last_at, info.tz, now)),
+        ("next", when(info.next_at.timestamp() if info.next_at else None, info.tz, now)),
+        ("backlog", backlog or None),
+    ]
+    output.show(status_line(info, now), "bold")
+    output.show(fields([*standing, *settings_of(routine, now)]))
+
+
+async def log(
+    name: Name,
+    as_json: AsJson = False,
+    last: Annotated[
+        int | None,
+        Option(
+            "--last", metavar="N", min=1, max=10**9, help="Only the newest: 20, or all for JSON."
+        ),
+    ] = None,
+    tick: Annotated[
+        int | None, Option("--tick", metavar="N", help="All that was said and done in this tick.")
+    ] = None,
+) -> None:
+    """Show a routine's ticks, oldest first."""
+    async with open_runtime(looking=True) as runtime:
+        if tick is not None:
+            return _show_transcript(await runtime.transcript(name, tick), as_json)
+        zone = (await runtime.get(name)).tz
+        ticks = await runtime.log(name, limit=last if as_json else last or _DEFAULT_TICKS)
+    if as_json:
+        return show_json(ticks)
+    if not ticks:
+        note(f"{name} has had no ticks yet.")
+    elif last is None and len(ticks) == _DEFAULT_TICKS and ticks[0].number > 1:
+        note(f"These are the newest {_DEFAULT_TICKS}. For more, give --last N.", "dim")
+    for each in ticks:
+        _show_tick(each, zone)
+    return None
+
+
+def _row(info: RoutineInfo, now: float) -> tuple[object, ...]:
+    coming = "running" if info.running and info.reason != "awaiting_approval" else None
+    if info.next_at:
+        left = info.next_at.timestamp() - now
+        coming = f"in {format_duration(left, parts=2)}" if left >= 1 else "due"
+    return info.name, info.kind, _status(info), info.ticks, coming, one_line(info.prompt[:400], 80)
+
+
+def _status(info: RoutineInfo) -> str:
+    return f"{info.status} ({info.reason})" if info.reason else info.status
+
+
+def _show_tick(tick: TickInfo, zone: str) -> None:
+    parts = [
+        f"Tick {tick.number}",
+        local_time(tick.started_at.timestamp(), zone),
+        tick_outcome(tick.outcome, tick.reason),
+        f"{tick.count} slots" if tick.count > 1 else "",
+        spending(Usage(tick.input_tokens, tick.output_tokens), tick.cost_usd),
+    ]
+    output.show(" · ".join(filter(None, parts)), "bold")
+    for text in filter(None, (tick.text.strip(), tick.detail)):
+        output.show(indent(text, "  "))
+
+
+def _show_transcript(messages: list[Message], as_json: bool) -> None:
+    if as_json:
+        return show_json(messages)
+    if not messages:
+        note("No agent ran in that tick.")
+    for message in messages:
+        if isinstance(message, UserMessage):
+            heading, lines = "Prompt", [message.text]
+        elif isinstance(message, AssistantMessage):
+            calls = [f"→ {call.name} {call.arguments}" for call in message.calls]
+            heading, lines = "Agent", [message.text, *calls]
+        else:
+            heading = f"{'Error from' if message.is_error else 'Result of'} {message.name}"
+            lines = [message.full_text or message.text]
+        output.show(heading, "bold")
+        output.show(indent("\n".join(filter(None, lines)).rstrip(), "  "))
+    return None

@@ -1,0 +1,205 @@
+"""`run`: one turn, in a stored conversation."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec.structs import replace
+from typer import Argument, Option
+
+from wakeful.agents.base import TurnResult
+from wakeful.agents.spec import AgentSpec
+from wakeful.cli.approval_prompt import ask, can_ask, say_how_to_answer
+from wakeful.cli.inputs import read_image, read_prompt
+from wakeful.cli.live import Work, catching_signals, first_of, send_reports, showing, until
+from wakeful.cli.options import AGENT, CONVERSATION, ROUTINE, Flags, agent_spec, require_keys
+from wakeful.cli.output import (
+    FAILED,
+    FINISHED,
+    INTERRUPTED,
+    PAUSED,
+    open_runtime,
+    show_json,
+    warn_if_no_worker,
+)
+from wakeful.cli.render import Renderer, spending
+from wakeful.core.codec import new_id
+from wakeful.core.errors import UsageError
+from wakeful.core.events import Emit, Event, TurnEnded
+from wakeful.core.messages import Image, Usage
+from wakeful.core.text import mask
+from wakeful.runtime.control.create import name_destinations
+from wakeful.runtime.conversation import Conversation
+from wakeful.runtime.runtime import Runtime, services_of, worker_of
+from wakeful.runtime.services import Services
+from wakeful.runtime.slash.status import waiting_calls
+from wakeful.runtime.views import Approval
+from wakeful.store import conversations, ledger, turns
+from wakeful.store.query import Tx
+
+_FOR_A_CONVERSATION = ROUTINE.only("scope", "notify", "shared_budget")
+_EXIT_CODES = {"completed": FINISHED, "failed": FAILED, "cancelled": INTERRUPTED}
+_ENDING_TIME = 2.0
+_WANTED_STOPS = ("tool_called", "content_matched")
+
+
+def run(
+    flags: Annotated[Flags, CONVERSATION, AGENT, _FOR_A_CONVERSATION],
+    words: Annotated[list[str] | None, Argument(metavar="PROMPT")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print each event as a line of JSON.")] = False,
+    images: Annotated[
+        list[str] | None, Option("--image", metavar="FILE", help="Show it a picture. Repeatable.")
+    ] = None,
+) -> int:
+    """Run one turn and print the answer. A PROMPT of - is read from standard input.
+
+    The conversation is stored, so -c goes on with it, and a worker runs its follow-ups. A call
+    that needs approval is asked about at the terminal; with nobody there, the exit code is 3.
+    """
+    prompt, pictures = read_prompt(words), [read_image(path) for path in images or ()]
+    if prompt is None:
+        raise UsageError("The prompt is missing: say what the agent should do.")
+    return asyncio.run(_run(prompt, pictures, flags, as_json))
+
+
+async def _run(prompt: str, images: Sequence[Image], flags: Flags, as_json: bool) -> int:
+    async with open_runtime() as runtime:
+        conversation, screen = await _open(runtime, flags), Renderer()
+        show: Emit = show_json if as_json else screen.show
+        try:
+            talking = _talk(runtime, conversation, prompt, images, show, asks=not as_json)
+            end = await _unless_interrupted(conversation, talking)
+        finally:
+            screen.close()
+        if as_json:
+            show_json(end)
+        await _conclude(runtime, conversation.id, end, screen, shows_text=not as_json)
+    if end.reason == "output_limit":
+        return PAUSED
+    return FINISHED if end.reason in _WANTED_STOPS else _EXIT_CODES.get(end.outcome, PAUSED)
+
+
+async def _open(runtime: Runtime, flags: Flags) -> Conversation:
+    """Whatever would be refused later is refused here, before anything is stored."""
+    services, name = services_of(runtime), flags.get("conversation", new_id("run", 4))
+    agent = await _agent(services, name, flags)
+    async with services.registry.agent(agent):
+        require_keys(agent)
+    settings: dict[str, object] = {}
+    if notify := flags.get("notify", services.settings.notify):
+        settings["notify"] = name_destinations(services, notify, name)
+    if (shared := flags.get("shared_budget")) is not None:
+        if f"shared:{shared}" not in await services.store.read(ledger.all_budgets):
+            raise UsageError(f"There is no shared budget named {shared!r}. Set it first.")
+        settings["shared_budget"] = shared
+    worker, scope = worker_of(runtime), flags.get("scope")
+    return Conversation(worker, name, agent=agent, scope=scope, settings=settings)
+
+
+async def _agent(services: Services, conversation: str, flags: Flags) -> AgentSpec:
+    """Where no model is named, a conversation keeps its own. Its rules never carry over."""
+    is_named = services.settings.model or {"model", "exec", "acp"} & flags.keys()
+    if not is_named and conversation.isprintable():
+        found = await services.store.read(lambda tx: conversations.get(tx, conversation))
+        if found and (last := found.settings.agent) and last.model:
+            spec = agent_spec(flags | {"model": last.model.name}, services.settings)
+            return spec if "price" in flags else replace(spec, model=last.model)
+    return agent_spec(flags, services.settings)
+
+
+async def _unless_interrupted(conversation: Conversation, talking: Work[TurnEnded]) -> TurnEnded:
+    """A signal or a closed pipe cancels the turn. Nobody expects a worker to finish it later."""
+    signalled = asyncio.Event()
+
+    async def cancel_when_signalled() -> None:
+        await signalled.wait()
+        await conversation.cancel()
+        await asyncio.sleep(_ENDING_TIME)  # for the turn's own ending, which says what it used
+
+    with catching_signals(lambda _: signalled.set()):
+        try:
+            end = await first_of(talking, cancel_when_signalled())
+        except OSError:
+            await conversation.cancel()
+            raise
+        if isinstance(end, TurnEnded):
+            return end
+        await conversation.cancel()  # the signal may have come before the message was stored
+    return TurnEnded("cancelled", "cancelled", "", Usage(), conversation=conversation.id)
+
+
+async def _talk(
+    runtime: Runtime,
+    conversation: Conversation,
+    prompt: str,
+    images: Sequence[Image],
+    show: Emit,
+    *,
+    asks: bool,
+) -> TurnEnded:
+    async for event in conversation.stream(prompt, images=images):
+        if not isinstance(event, TurnEnded):
+            show(event)
+    assert isinstance(event, TurnEnded)
+    while event.outcome == "awaiting_approval" and asks and can_ask():
+        show(event)
+        if (after := await _ask_and_go_on(runtime, event, show)) is None:
+            break
+        event = after
+    return event
+
+
+async def _ask_and_go_on(runtime: Runtime, end: TurnEnded, show: Emit) -> TurnEnded | None:
+    """How the turn next ends, once its calls are answered. None if the person gave no answer."""
+    services, name, turn_id = services_of(runtime), end.conversation or "", end.turn or ""
+
+    def ended(tx: Tx) -> TurnResult | None:
+        if (turn := turns.get(tx, turn_id)) is None:
+            return TurnResult(outcome="cancelled", reason="removed")
+        return turn.result if turn.ended_at or waiting_calls(tx, name) else None
+
+    def show_this_turn(event: Event) -> None:
+        if event.routine is None:
+            show(event)
+
+    async with services.event_bus.watch(services.store, name) as events:
+        while waiting := await _waiting(services, name):
+            if not await first_of(_answered(services, waiting[0]), ask(runtime, waiting[0])):
+                return None
+        going_on = worker_of(runtime).until(name, ended, drive=True)
+        result = await showing(events, show_this_turn, going_on)
+    kept = ("outcome", "reason", "text", "usage", "cost_usd", "error")
+    return replace(end, **{field: getattr(result, field) for field in kept})
+
+
+async def _waiting(services: Services, conversation: str) -> list[Approval]:
+    return await services.store.read(lambda tx: waiting_calls(tx, conversation))
+
+
+async def _answered(services: Services, approval: Approval) -> bool:
+    name = approval.conversation
+    return await until(services, name, lambda tx: approval not in waiting_calls(tx, name) or None)
+
+
+async def _conclude(
+    runtime: Runtime, conversation: str, end: TurnEnded, screen: Renderer, *, shows_text: bool
+) -> None:
+    if shows_text and end.outcome in ("completed", "stopped"):
+        screen.answer(end.text)
+    if end.error:
+        screen.note(f"wakeful: {mask(end.error.message)}", "red")
+    elif end.outcome == "awaiting_approval":
+        for approval in await _waiting(services_of(runtime), conversation):
+            say_how_to_answer(approval)
+    elif end.reason:
+        cause = "" if end.reason == end.outcome else f" ({end.reason})"
+        screen.note(f"The turn was {end.outcome}{cause}.", "yellow")
+    if shows_text and not end.error:
+        spent = spending(end.usage, end.cost_usd)
+        screen.note(" · ".join(filter(None, [f"Conversation {conversation}", spent])))
+    await send_reports(runtime, conversation)
+    if booked := await runtime.list(conversation=conversation, status="active"):
+        screen.note(f"Still to run in this conversation: {', '.join(b.name for b in booked)}")
+        await warn_if_no_worker(runtime, conversation)

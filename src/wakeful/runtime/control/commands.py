@@ -1,0 +1,242 @@
+"""What people do to routines, from any process. Each function is one transaction's work."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from wakeful.agents.base import Answer
+from wakeful.core.errors import ConflictError, NotFoundError, UsageError
+from wakeful.routines import transitions
+from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.state import Routine, State
+from wakeful.routines.validation import check_option
+from wakeful.runtime.tick import claim
+from wakeful.runtime.transactions import commit, limits, records
+from wakeful.runtime.transactions.agenda import poke
+from wakeful.store import approvals, conversations, ledger, routines, turns
+from wakeful.store.query import Tx
+
+Put = Literal["created", "replaced", "unchanged"]
+
+PARENT_STOPPED = "parent_stopped"
+
+_LONGEST_BACKLOG = 10_000
+_INHERITED = ("agent", "allow_actions", "budgets", "shared_budget", "notify", "data")
+
+
+def put(
+    tx: Tx, spec: RoutineSpec, *, restart: bool = False, exactly: bool = False
+) -> tuple[Routine, Put]:
+    """Store a routine. The same name again replaces its settings and keeps its history.
+
+    `restart` also sets going one that is paused or over, as typing a command again should.
+    With that or `exactly`, another PATH counts as a change.
+    """
+    if spec.shared_budget and f"shared:{spec.shared_budget}" not in ledger.all_budgets(tx):
+        raise UsageError(f"There is no shared budget named {spec.shared_budget!r}. Set it first.")
+    conversation = conversations.ensure(tx, spec.conversation, spec.scope)
+    spec = replace(spec, scope=conversation.scope)
+    old = routines.get(tx, spec.name)
+    if old and old.state.reason == routines.DAMAGED:
+        raise ConflictError(f"{spec.name} is damaged. Remove it, then create it again.")
+    if old is None:
+        routine = Routine(spec, transitions.create(spec, tx.now))
+    elif is_same(old.spec, spec, exactly=restart or exactly) and not (
+        restart and old.state.status != "active"
+    ):
+        return old, "unchanged"
+    else:
+        old = _unsettle(tx, old, spec)
+        routine = Routine(spec, transitions.change(old, spec, tx.now, restart=restart))
+    routines.put(tx, routine)
+    records.announce(tx, routine)
+    if old and not spec.say:
+        _pass_on(tx, spec)
+    if conversation.settings.agent is None and spec.conversation == spec.name:
+        _introduce(tx, conversation, spec)
+    for name in {spec.conversation, (old or routine).spec.conversation}:
+        poke(tx, name)
+    return routine, "replaced" if old else "created"
+
+
+def is_same(old: RoutineSpec, new: RoutineSpec, *, exactly: bool = False) -> bool:
+    """A program's PATH may differ from one start to the next without it meaning anything."""
+    was, now = old.agent.workspace, new.agent.workspace
+    if not exactly and was and now and was.directory == now.directory:
+        new = replace(new, agent=replace(new.agent, workspace=was))
+    return old == new
+
+
+def _pass_on(tx: Tx, parent: RoutineSpec) -> None:
+    """Follow-ups cannot be edited, so what is taken from their parent is taken from them."""
+    inherited = {name: getattr(parent, name) for name in _INHERITED}
+    for child in routines.find(tx, parent=parent.name, kind="follow_up", live=True):
+        if child.state.reason != routines.DAMAGED:
+            put(tx, replace(child.spec, **inherited), exactly=True)
+
+
+def _introduce(tx: Tx, conversation: conversations.Conversation, spec: RoutineSpec) -> None:
+    """So that a person can talk to the routine's agent without describing it again."""
+    if spec.agent.given or spec.agent.model:
+        settings = replace(conversation.settings, agent=spec.agent)
+        conversations.save_settings(tx, conversation.id, settings)
+
+
+def _unsettle(tx: Tx, old: Routine, spec: RoutineSpec) -> Routine:
+    """Void what waits under the old settings."""
+    if old.spec.watch != spec.watch:
+        routines.set_baseline(tx, spec.name, None)
+    if old.state.open_tick is not None and not _give_up_waiting(tx, old, tx.now):
+        unfinished = turns.unfinished(tx, old.spec.conversation)
+        asked = unfinished and unfinished.turn.attempts
+        if asked or (old.spec.conversation, old.spec.agent) != (spec.conversation, spec.agent):
+            interrupt(tx, old.spec.conversation, transitions.CHANGED, routine=spec.name)
+    return routines.require(tx, spec.name)
+
+
+def _give_up_waiting(tx: Tx, routine: Routine, until: float | None) -> bool:
+    conversation = conversations.get(tx, routine.spec.conversation)
+    unfinished = turns.unfinished(tx, routine.spec.conversation)
+    if not (unfinished and unfinished.turn.parked == "waiting" and conversation):
+        return False
+    if unfinished.turn.routine != routine.spec.name or conversation.is_leased(tx):
+        return False
+    commit.give_up_slot(tx, unfinished.turn, until or unfinished.turn.resume_at)
+    return True
+
+
+def interrupt(tx: Tx, name: str, reason: str, *, routine: str | None = None) -> None:
+    """End what the conversation is doing, or only what it is doing for that routine."""
+    found = conversations.get(tx, name)
+    if found is None:
+        return
+    if found.is_leased(tx):
+        if routine in (None, found.working_on):
+            conversations.ask_to_cancel(tx, name, reason)
+        return
+    if found.owner is not None:
+        claim.take_over(tx, found)
+    unfinished = turns.unfinished(tx, name)
+    if unfinished and routine in (None, unfinished.turn.routine):
+        commit.interrupt(tx, unfinished.turn, reason)
+    poke(tx, name)
+
+
+def pause(tx: Tx, name: str, *, now: bool = False) -> Routine:
+    """A tick that is running may finish, unless it is to pause `now`."""
+    routine = _save(tx, name, transitions.pause(intact(tx, name)))
+    _give_up_waiting(tx, routine, None)
+    if now:
+        interrupt(tx, routine.spec.conversation, "external_pause", routine=name)
+    for child in _replicas(tx, routine):
+        pause(tx, child.spec.name, now=now)
+    return _settled(tx, name)
+
+
+def resume(tx: Tx, name: str) -> Routine:
+    routine = _save(tx, name, transitions.resume(intact(tx, name), tx.now))
+    for child in _replicas(tx, routine):
+        resume(tx, child.spec.name)
+    return _settled(tx, name)
+
+
+def stop(tx: Tx, name: str, reason: str = "external_stop") -> Routine:
+    """Stop it, whatever it is doing, together with the follow-ups that it booked."""
+    routine = _save(tx, name, transitions.stop(intact(tx, name), reason))
+    interrupt(tx, routine.spec.conversation, reason, routine=name)
+    for child in routines.find(tx, parent=name, live=True):
+        if child.state.reason != routines.DAMAGED:
+            stop(tx, child.spec.name, reason if child.spec.kind == "follow_up" else PARENT_STOPPED)
+    return _settled(tx, name)
+
+
+def fire(tx: Tx, name: str, payload: str | None = None) -> Routine:
+    routine = _save(tx, name, transitions.fire(intact(tx, name), tx.now, payload))
+    _give_up_waiting(tx, routine, None)
+    return _settled(tx, name)
+
+
+def wait(tx: Tx, name: str, *, seconds: float | None, pid: int | None) -> Routine:
+    routine = intact(tx, name)
+    if routine.state.status != "active":
+        raise ConflictError(f"{name} is {routine.state.status}, so it has nothing to wait for.")
+    _save(tx, name, transitions.wait(routine.state, tx.now, seconds=seconds, pid=pid))
+    return _settled(tx, name)
+
+
+def push(tx: Tx, name: str, text: str) -> int:
+    """Add to the backlog, and give its length."""
+    check_option("prompt", text)
+    routine = intact(tx, name)
+    if routine.state.status not in routines.LIVE:
+        raise ConflictError(f"{name} is {routine.state.status}, so nothing would take the item.")
+    if routine.spec.say:
+        raise ConflictError(f"{name} only delivers its text, so nothing would take the item.")
+    if routine.spec.per_replica:
+        raise ConflictError(f"{name} runs on each replica: push to one of its children.")
+    if (size := routines.backlog_size(tx, name)) >= _LONGEST_BACKLOG:
+        raise UsageError(f"The backlog of {name} is full: it holds {_LONGEST_BACKLOG:,} items.")
+    routines.push(tx, name, text)
+    return size + 1
+
+
+def remove(tx: Tx, name: str) -> None:
+    """Delete a routine with its history. A worker that is still on it loses its lease."""
+    routine = routines.require(tx, name)
+    for child in routines.find(tx, parent=name):
+        remove(tx, child.spec.name)
+    conversation = conversations.get(tx, routine.spec.conversation)
+    if conversation and conversation.working_on == name:
+        claim.take_over(tx, conversation)
+    interrupt(tx, routine.spec.conversation, "removed", routine=name)
+    routines.remove(tx, name)
+    limits.forget_routine(tx, name)
+    if routine.spec.conversation == name and not routines.find(tx, conversation=name, limit=1):
+        conversations.remove(tx, name)
+    poke(tx, routine.spec.conversation)
+    records.announce(tx, routine, "removed")
+
+
+def answer(
+    tx: Tx, approval_id: str, *, approved: bool, arguments: dict[str, Any] | None, reason: str
+) -> None:
+    approval = approvals.get(tx, approval_id) if approval_id.isprintable() else None
+    if approval is None:
+        raise NotFoundError(f"There is no approval {approval_id[:100]!r}.")
+    status = approval.status
+    if status != "pending" or approval.expires_at <= tx.now:
+        said = "expired" if status == "pending" else status
+        raise ConflictError(f"{approval_id} is already {said}, so this answer does not count.")
+    given = Answer(approved, arguments, reason)
+    commit.answer(tx, approval, "approved" if approved else "rejected", given)
+    poke(tx, approval.conversation)
+
+
+def intact(tx: Tx, name: str) -> Routine:
+    routine = routines.require(tx, name)
+    if routine.state.reason == routines.DAMAGED:
+        raise ConflictError(f"{name} is damaged. {routine.state.detail}")
+    return routine
+
+
+def _replicas(tx: Tx, routine: Routine) -> list[Routine]:
+    if not routine.spec.per_replica:
+        return []
+    children = routines.find(tx, parent=routine.spec.name, live=True)
+    return [child for child in children if child.spec.kind != "follow_up"]
+
+
+def _save(tx: Tx, name: str, state: State) -> Routine:
+    old = routines.require(tx, name)
+    routine = Routine(old.spec, state)
+    if state != old.state:
+        records.save_state(tx, routine)
+    return routine
+
+
+def _settled(tx: Tx, name: str) -> Routine:
+    routine = routines.require(tx, name)
+    poke(tx, routine.spec.conversation)
+    return routine

@@ -1,0 +1,150 @@
+"""What a guest may do. A guest calls through MCP or a chat app, and is not the owner.
+
+A door is `mcp`, or one chat such as `telegram:42`. It is the origin of all that its guest makes,
+which decides what they see and steer, and also the scope, which keeps their memory apart from
+everyone else's whatever names they choose.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from wakeful.agents.spec import AgentSpec
+from wakeful.core.durations import format_duration
+from wakeful.core.errors import ConflictError, NotFoundError, UsageError, suggest
+from wakeful.core.settings import Settings
+from wakeful.routines.budgets import parse_budget
+from wakeful.routines.options import from_options
+from wakeful.routines.resolve import shortest_gap
+from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.state import Routine
+from wakeful.routines.validation import FLAT_NAMES
+from wakeful.runtime.control import commands, create
+from wakeful.runtime.control.commands import Put
+from wakeful.runtime.control.create import Prepared
+from wakeful.runtime.services import Services, machine_zone
+from wakeful.store import conversations, guests, ledger, routines
+from wakeful.store.query import Tx
+
+BUDGET = "guests"
+DEFAULT_TOKENS = "500k/day"
+
+KINDS = ("loop", "goal", "heartbeat", "cron", "at")
+# An allow-list, so that an option which presets gain later is closed to guests until it is added.
+OPTIONS = (
+    *("name", "prompt", "notify"),
+    *("every", "fixed_rate", "pace", "cron", "at", "tz", "active", "grace"),
+    *("until", "criteria", "times"),
+)
+
+
+async def prepare_for_guest(
+    services: Services,
+    kind: str,
+    options: Mapping[str, Any],
+    *,
+    frontend: str,
+    conversation: str | None,
+    notify: Sequence[str] | None,
+    agent: AgentSpec | None = None,
+) -> Prepared:
+    """Only `kind` and `options` are the guest's word. The rest is the door's.
+
+    Reports go to `notify` and to the destinations that the options name; with neither, to the
+    default ones.
+    """
+    if kind not in KINDS:
+        raise UsageError(f"The kind of routine is one of {', '.join(KINDS)}.")
+    chosen = {key: value for key, value in options.items() if value is not None}
+    _check_options(chosen)
+    named = _destinations(services.settings, chosen.pop("notify", ()))
+    fixed = {"conversation": conversation, "scope": frontend, "shared_budget": BUDGET}
+    prepared = await create.prepare(
+        services,
+        from_options(kind, chosen | fixed),
+        agent=agent,
+        notify=[*(notify or ()), *named] if named else notify,
+        origin=frontend,
+    )
+    _check_pace(services, prepared.spec)
+    return prepared
+
+
+def put_for_guest(tx: Tx, settings: Settings, spec: RoutineSpec) -> tuple[Routine, Put]:
+    """Store what `prepare_for_guest` gave, if its name is free and there is room."""
+    old = routines.get(tx, spec.name)
+    if _is_taken(tx, spec, old):
+        raise ConflictError(f"The name {spec.name} is taken. Choose another.")
+    if old is None or old.state.status not in routines.LIVE:
+        _check_room(tx, settings)
+    ensure_budget(tx)
+    return commands.put(tx, spec, restart=True)
+
+
+def ensure_budget(tx: Tx) -> None:
+    """Guests never spend without a limit: where the owner has set none, the default holds."""
+    if (account := f"shared:{BUDGET}") not in ledger.all_budgets(tx):
+        ledger.set_budgets(tx, account, (parse_budget("tokens", DEFAULT_TOKENS, machine_zone()),))
+
+
+def conversation_settings(frontend: str, notify: Sequence[str]) -> dict[str, Any]:
+    """What a guest's own turns run under, and so the follow-ups that they book."""
+    return {"origin": frontend, "shared_budget": BUDGET, "notify": tuple(notify)}
+
+
+def own_routines(tx: Tx, frontend: str, *, live: bool = False) -> list[Routine]:
+    return routines.find(tx, scope=frontend, origin=frontend, live=live)
+
+
+def require_own(tx: Tx, frontend: str, name: str) -> Routine:
+    """Someone else's routine is answered for exactly as one that does not exist."""
+    found = routines.get(tx, name) if name.isprintable() else None
+    if found and found.spec.origin == frontend:
+        return found
+    hint = suggest(name[:100], (each.spec.name for each in own_routines(tx, frontend)))
+    raise NotFoundError(f"There is no routine named {name[:100]!r}.{hint}")
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    for key in options:
+        if FLAT_NAMES.get(key, key) not in OPTIONS:
+            word = str(key)[:60]
+            raise UsageError(
+                f"`{word}` cannot be set from here. You choose the prompt, the schedule, when to "
+                f"stop, and among the owner's destinations.{suggest(word, OPTIONS)}"
+            )
+    if ":" in str(options.get("name", "")):  # a chat's conversation is named like that
+        raise UsageError("Bad `name`: it cannot hold a colon.")
+
+
+def _destinations(settings: Settings, names: object) -> list[str]:
+    known = settings.destinations
+    several = names if isinstance(names, list | tuple) else [names]
+    if not all(isinstance(name, str) and name in known for name in several):
+        choice = f"Choose among: {', '.join(known)}." if known else "None has been set up."
+        raise UsageError(f"`notify` takes names of destinations that the owner set up. {choice}")
+    return [known[str(name)] for name in several]
+
+
+def _check_pace(services: Services, spec: RoutineSpec) -> None:
+    """The owner's own cron expression may go under the minimum, with a note. A guest's may not."""
+    schedule, least = spec.schedule, services.settings.min_interval
+    if schedule.cron and shortest_gap(schedule.cron, schedule.tz, services.clock.now()) < least:
+        raise UsageError(f"That fires more often than the minimum of {format_duration(least)}.")
+
+
+def _check_room(tx: Tx, settings: Settings) -> None:
+    if guests.count_live(tx) >= settings.max_guest_routines:
+        raise ConflictError(
+            f"MCP and chat callers may have {settings.max_guest_routines} routines between them, "
+            "and that many are active or paused. Stop one first."
+        )
+
+
+def _is_taken(tx: Tx, spec: RoutineSpec, old: Routine | None) -> bool:
+    if old and (old.spec.origin != spec.origin or old.spec.kind == "follow_up"):
+        return True
+    is_named_after = spec.conversation == spec.name
+    is_there_already = old is not None and old.spec.conversation == spec.conversation
+    return is_named_after and not is_there_already and bool(conversations.get(tx, spec.name))

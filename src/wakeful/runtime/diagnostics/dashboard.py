@@ -1,0 +1,143 @@
+"""What each page shows. Each is read in one transaction, so a page agrees with itself."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from wakeful.agents.base import TurnResult
+from wakeful.core.errors import NotFoundError
+from wakeful.core.messages import Message, UserMessage
+from wakeful.routines.budgets import Balance
+from wakeful.routines.spec import Budget
+from wakeful.routines.state import Routine
+from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime.peers import live_workers
+from wakeful.runtime.services import machine_zone
+from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info, tick_info
+from wakeful.store import conversations, feed, inbox, ledger, pages, routines, ticks, turns
+from wakeful.store.query import Tx
+from wakeful.store.workers import WorkerInfo
+
+_ROWS, _STRIP, _TIMELINE, _MESSAGES = 50, 20, 30, 200
+
+
+class Row(NamedTuple):
+    info: RoutineInfo
+    state: str  # the status, or for an active routine what it is about
+    ticks: list[TickInfo]
+    balances: list[Balance]  # its own before wider ones, and the fullest first
+
+    @property
+    def recent_cost(self) -> float | None:
+        known = [tick.cost_usd for tick in self.ticks if tick.cost_usd is not None]
+        return sum(known) if len(known) == len(self.ticks) or any(known) else None
+
+
+class Overview(NamedTuple):
+    rows: list[Row]
+    has_more: bool
+    counts: dict[str, int]
+    workers: list[WorkerInfo]
+    today: float
+    overall: Balance | None
+    strip: int = _STRIP
+
+
+class RoutinePage(NamedTuple):
+    row: Row
+    shown: TickInfo | None
+    messages: list[Message]
+    backlog: int
+
+
+class Chat(NamedTuple):
+    messages: list[Message]
+    waiting: list[str]
+    is_busy: bool
+    last: TurnResult | None  # how the newest turn ended
+    recent: list[str]
+
+
+def overview(tx: Tx, search: str, status: str, page: int, lease: float) -> Overview:
+    skip = (page - 1) * _ROWS
+    names = pages.search_routines(tx, search, status, skip=skip, limit=_ROWS + 1)
+    shared: dict[tuple[str, Budget], Balance] = {}
+    overall = [(ledger.GLOBAL, each) for each in ledger.all_budgets(tx).get(ledger.GLOBAL, ())]
+    return Overview(
+        rows=[_row(tx, routines.require(tx, name), _STRIP, None, shared) for name in names[:_ROWS]],
+        has_more=len(names) > _ROWS,
+        counts=routines.count_by_status(tx),
+        workers=live_workers(tx, lease),
+        today=ledger.balance(tx, ledger.GLOBAL, Budget("usd", 0, "day", machine_zone())).spent,
+        overall=next(iter(_balances(tx, overall, shared)), None),
+    )
+
+
+def routine(tx: Tx, name: str, number: int | None, before: int | None) -> RoutinePage:
+    """With that tick's transcript, or else that of the newest tick that has one."""
+    found = routines.require(tx, name)
+    row = _row(tx, found, _TIMELINE, before, {})
+    if number is None and row.ticks:
+        ran = [tick for tick in row.ticks if tick.outcome not in ("skipped", "missed")]
+        number = (ran or row.ticks)[-1].number
+    tick = ticks.get(tx, name, number) if number else None
+    if number and tick is None:
+        raise NotFoundError(f"{name} has no tick {number}.")
+    messages = turns.transcript(tx, tick.turn) if tick and tick.turn else []
+    return RoutinePage(
+        row, tick_info(tick) if tick else None, messages, routines.backlog_size(tx, name)
+    )
+
+
+def chat(tx: Tx, conversation: str) -> Chat:
+    waiting = (message for item in inbox.waiting(tx, conversation) for message in item.messages)
+    last = turns.get(tx, pages.last_turn(tx, conversation) or "")
+    return Chat(
+        messages=turns.context(tx, conversation)[-_MESSAGES:],
+        waiting=[each.text for each in waiting if isinstance(each, UserMessage)],
+        is_busy=turns.unfinished(tx, conversation) is not None,
+        last=last.result if last and last.ended_at is not None else None,
+        recent=[each.id for each in conversations.recent(tx, 20)],
+    )
+
+
+def feed_position(tx: Tx, conversation: str | None) -> int:
+    """Where a page starts to listen: early enough to hear all of a reply that is streaming."""
+    unfinished = turns.unfinished(tx, conversation) if conversation else None
+    if unfinished and not unfinished.turn.parked:
+        return pages.batch_before(tx, unfinished.turn.started_at)
+    return feed.newest(tx)
+
+
+def _row(
+    tx: Tx,
+    found: Routine,
+    limit: int,
+    before: int | None,
+    shared: dict[tuple[str, Budget], Balance],
+) -> Row:
+    info = routine_info(found)
+    recent = [tick_info(each) for each in ticks.newest(tx, info.name, limit, before=before)]
+    state = info.status
+    if open_tick := ticks.get(tx, info.name, found.state.open_tick or 0):
+        state = open_tick.outcome if state == "active" else state
+    elif state == "active" and info.reason == "budget":
+        state = "budget_spent"
+    elif state == "active" and info.streak:
+        state = "failing"
+    return Row(
+        info, state, recent, _balances(tx, ledger.binding(tx, TurnContext.of(found.spec)), shared)
+    )
+
+
+def _balances(
+    tx: Tx, binding: list[tuple[str, Budget]], shared: dict[tuple[str, Budget], Balance]
+) -> list[Balance]:
+    """`shared` keeps those already looked up, since a wide budget binds many rows."""
+    for each in binding:
+        if each not in shared:
+            shared[each] = ledger.balance(tx, *each)
+    return sorted(
+        (shared[each] for each in binding),
+        key=lambda each: (not each.account.startswith("routine:"), -each.spent / each.budget.limit),
+    )

@@ -1,1 +1,0 @@
-"""Drivers decide when to call `advance()`, and nothing else."""

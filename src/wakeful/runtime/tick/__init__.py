@@ -1,0 +1,1 @@
+"""The path of a tick, from the claim to the commit. Start at `advance.py`."""

@@ -1,0 +1,260 @@
+"""Holding a conversation: fenced writes, renewal, and hearing what others ask of the holder."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from itertools import groupby
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from wakeful.core.errors import LeaseLostError
+from wakeful.core.events import (
+    Event,
+    ReasoningDelta,
+    TextDelta,
+    ToolArgumentsDelta,
+    ToolFailed,
+    ToolSucceeded,
+)
+from wakeful.core.text import clip
+from wakeful.runtime.services import Services, repeat
+from wakeful.runtime.transactions.agenda import reschedule
+from wakeful.store import conversations, feed, inbox, ledger
+from wakeful.store.conversations import Claim, Conversation
+from wakeful.store.query import Tx
+
+T = TypeVar("T")
+Steer = Callable[[Conversation, Sequence[inbox.Item]], None]
+
+_FLUSH_EVERY = 0.2
+_STORED_RESULT = 4000  # of a tool's result in a stored event; the transcript has it whole
+_DELTAS = (TextDelta, ReasoningDelta, ToolArgumentsDelta)
+
+
+class Cancelled(Exception):
+    """A person cancelled the work while no turn was running."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
+class Lease:
+    """The right to write to one conversation. It is lost only when the epoch changes."""
+
+    def __init__(
+        self, services: Services, claim: Claim, revision: int, unflushed: asyncio.Event
+    ) -> None:
+        self.services, self.claim, self.revision = services, claim, revision
+        self.releasing = False
+        self.scope = asyncio.timeout(None)  # expired by hand when the lease is lost
+        self._unflushed = unflushed
+        self._events: list[Event] = []
+        self._deferred: list[Callable[[Tx], object]] = []
+        self._steer: Steer | None = None
+        self._heard: tuple[Conversation, Sequence[inbox.Item]] | None = None
+
+    @property
+    def has_unflushed(self) -> bool:
+        return bool(self._events or self._deferred)
+
+    def emit(self, event: Event) -> None:
+        """Show an event here at once, and to other processes within a moment."""
+        self.services.event_bus.publish(event)
+        self._events.append(event)
+        self._unflushed.set()
+
+    def defer(self, work: Callable[[Tx], object]) -> None:
+        """Have the next write do this first. It saves a commit, and needs no await."""
+        self._deferred.append(work)
+        self._unflushed.set()
+
+    async def write(self, work: Callable[[Tx], T], *, with_events: bool = True) -> T:
+        """Work that announces nothing itself may leave the events to the next flush."""
+        events, self._events = (self._events, []) if with_events else ([], self._events)
+        deferred, self._deferred = self._deferred, []
+
+        def fenced(tx: Tx) -> T:
+            if conversations.fence(tx, self.claim) != self.revision:
+                tx.topics.add(conversations.STEERING)  # it may have come before we listened
+            for each in deferred:
+                each(tx)
+            if events:
+                feed.append(tx, self.claim.owner, _condensed(events))
+            return work(tx)
+
+        try:
+            return await self.services.store.write(fenced)
+        except Exception:
+            self._events[:0], self._deferred[:0] = events, deferred
+            raise
+
+    async def release(self, last: Callable[[Tx], object] | None = None) -> float | None:
+        """Do a last write and let go, in one transaction. Gives the next wake time."""
+
+        def commit(tx: Tx) -> float | None:
+            ledger.charge_left_open(tx, self.claim.conversation)
+            if last:
+                last(tx)
+            conversations.free(tx, self.claim.conversation)
+            return reschedule(tx, self.claim.conversation)
+
+        self.releasing = True
+        return await self.write(commit)
+
+    def hear(self, conversation: Conversation, waiting: Sequence[inbox.Item]) -> None:
+        self.revision, self._heard = conversation.revision, (conversation, waiting)
+        if self._steer:
+            self._steer(conversation, waiting)
+
+    @asynccontextmanager
+    async def steered_by(self, steer: Steer) -> AsyncIterator[None]:
+        """Pass on what others ask, starting with what they have asked already."""
+        self._steer = steer
+        try:
+            if self._heard:
+                steer(*self._heard)
+            yield
+        finally:
+            self._steer = None
+
+    @asynccontextmanager
+    async def cancellable(self) -> AsyncIterator[None]:
+        """For the waits outside a turn, such as probes: a cancel raises `Cancelled`."""
+        scope = asyncio.timeout(None)
+        reason = ""
+
+        def steer(conversation: Conversation, _: object) -> None:
+            nonlocal reason
+            if conversation.cancel and not reason:
+                reason = conversation.cancel
+                scope.reschedule(0)
+
+        try:
+            async with scope, self.steered_by(steer):
+                yield
+        except TimeoutError:
+            if not scope.expired():
+                raise
+            raise Cancelled(reason) from None
+
+
+class Leases:
+    """All the leases of one worker, and the chores that keep them."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._held: dict[Claim, Lease] = {}
+        self._taken, self._unflushed = asyncio.Event(), asyncio.Event()
+
+    @asynccontextmanager
+    async def hold(self, claim: Claim, revision: int) -> AsyncIterator[Lease]:
+        """Losing the lease cancels the body, which ends its child processes, and then raises."""
+        lease = Lease(self._services, claim, revision, self._unflushed)
+        try:
+            async with lease.scope:
+                self._held[claim] = lease
+                self._taken.set()
+                try:
+                    yield lease
+                finally:
+                    del self._held[claim]
+        except TimeoutError:
+            if not lease.scope.expired():
+                raise
+            raise LeaseLostError(f"Another worker has taken over {claim.conversation}.") from None
+
+    async def keep(self) -> None:
+        with self._services.store.listen(conversations.STEERING) as steered:
+            async with asyncio.TaskGroup() as chores:
+                chores.create_task(repeat(self._renew))
+                chores.create_task(repeat(self._flush))
+                chores.create_task(repeat(lambda: self._listen(steered)))
+
+    async def _renew(self) -> None:
+        services, seconds = self._services, self._services.settings.lease
+        if not self._held:
+            self._taken.clear()
+            await self._taken.wait()
+        await services.clock.sleep(seconds / 3)
+        claims = list(self._held)
+
+        def renew(tx: Tx) -> None:
+            for claim in claims:
+                conversations.renew(tx, claim, seconds)
+
+        if claims:
+            await services.store.write(renew, urgent=True)
+
+    async def _flush(self) -> None:
+        await self._unflushed.wait()
+        await asyncio.sleep(_FLUSH_EVERY)
+        self._unflushed.clear()
+        leases = [each for each in self._held.values() if each.has_unflushed]
+        await asyncio.gather(*map(_flush, leases))
+
+    async def _listen(self, steered: asyncio.Event) -> None:
+        await steered.wait()
+        steered.clear()
+        if not (known := {claim: lease.revision for claim, lease in self._held.items()}):
+            return
+        try:
+            news = await self._services.store.read(lambda tx: self._news(tx, known))
+        except BaseException:
+            steered.set()
+            raise
+        for claim, heard in news.items():
+            lease = self._held.get(claim)
+            if lease is None or lease.releasing or lease.scope.expired():
+                continue
+            if heard:
+                lease.hear(*heard)
+            else:
+                lease.scope.reschedule(0)
+
+    def _news(
+        self, tx: Tx, known: dict[Claim, int]
+    ) -> dict[Claim, tuple[Conversation, list[inbox.Item]] | None]:
+        """What has changed for each lease. None says that it is lost."""
+        owned = conversations.owned_by(tx, self._services.worker)
+        news: dict[Claim, tuple[Conversation, list[inbox.Item]] | None] = {}
+        for claim, revision in known.items():
+            if owned.get(claim) != revision:
+                found = conversations.get(tx, claim.conversation) if claim in owned else None
+                news[claim] = (found, inbox.waiting(tx, found.id)) if found else None
+        return news
+
+
+async def _flush(lease: Lease) -> None:
+    if lease.releasing:
+        return
+    try:
+        await lease.write(lambda tx: None)
+    except LeaseLostError:
+        return  # its holder learns that from its own next write, or from the listener
+
+
+def _condensed(events: list[Event]) -> list[Event]:
+    """Fewer and smaller events that tell the same: runs of deltas joined, long results clipped."""
+    kept: list[Event] = []
+    for stream, run in groupby(events, _stream_of):
+        if stream:
+            deltas = [each for each in run if isinstance(each, _DELTAS)]
+            kept.append(replace(deltas[0], text="".join(each.text for each in deltas)))
+        else:
+            kept += map(_clipped, run)
+    return kept
+
+
+def _stream_of(event: Event) -> tuple[object, ...] | None:
+    if isinstance(event, _DELTAS):
+        return type(event), event.message_id, getattr(event, "call_id", None)
+    return None
+
+
+def _clipped(event: Event) -> Event:
+    if isinstance(event, ToolSucceeded | ToolFailed) and len(event.text) > _STORED_RESULT:
+        return replace(event, text=clip(event.text, _STORED_RESULT))
+    return event

@@ -1,0 +1,118 @@
+"""Running a probe: a command, a callable, or for a watch also a file or a URL."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import os
+from hashlib import sha256
+from typing import Any
+
+from wakeful.core.clock import PendingIO
+from wakeful.core.codec import encode
+from wakeful.core.errors import WakefulError, describe_error
+from wakeful.core.files import open_regular
+from wakeful.core.text import clip, expand_variables
+from wakeful.routines.spec import Probe, ProbeResult, RoutineSpec
+from wakeful.runtime.registry import Function
+from wakeful.runtime.services import Services, log
+from wakeful.tools.base import ToolContext
+
+_MAX_OUTPUT = 1_000_000
+_RAISED = 2  # the status of a callable that raised: neither yes nor no
+
+
+async def run_probe(
+    services: Services,
+    spec: RoutineSpec,
+    probe: Probe,
+    tool_context: ToolContext,
+    *,
+    as_text: bool = False,
+) -> ProbeResult:
+    """A callable passes by returning something true, unless its value is wanted `as_text`."""
+    match probe.kind:
+        case "command":
+            return await _command(spec, probe.target, tool_context)
+        case "function":
+            try:
+                async with services.clock.timeout(spec.probe_timeout):
+                    value = await call(services.registry.functions[probe.target], tool_context)
+            except TimeoutError:
+                return ProbeResult(None, "It timed out.")
+            except Exception as error:
+                log.debug("The probe %s raised.", probe.target, exc_info=True)
+                return ProbeResult(_RAISED, describe_error(error))
+            return _from_value(value, as_text)
+        case "file":
+            with PendingIO():
+                return await asyncio.to_thread(_file, probe.target)
+        case "url":
+            return await _url(probe.target, spec.probe_timeout)
+
+
+async def call(function: Function, argument: object, *, always: bool = False) -> Any:
+    """Call a user's function, sync or async, with the argument if it needs one."""
+    arguments = [argument] if always or _needs_an_argument(function) else []
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    with PendingIO():
+        value = await asyncio.to_thread(function, *arguments)
+    return await value if inspect.isawaitable(value) else value
+
+
+def _needs_an_argument(function: Function) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
+def _from_value(value: object, as_text: bool) -> ProbeResult:
+    if not as_text:
+        return ProbeResult(0 if value else 1, "")
+    try:
+        text = value if isinstance(value, str) else encode(value)
+    except TypeError:
+        text = repr(value)
+    return ProbeResult(0, clip(text, _MAX_OUTPUT))
+
+
+async def _command(spec: RoutineSpec, command: str, tool_context: ToolContext) -> ProbeResult:
+    from wakeful.core.process import child_environment, run_command
+
+    workspace = spec.agent.workspace
+    result = await run_command(
+        command,
+        cwd=workspace.path if workspace else None,
+        env=child_environment(workspace, tick=f"{spec.name}:{tool_context.tick}"),
+        timeout=spec.probe_timeout,
+    )
+    timed_out = "It timed out." if result.status is None else ""
+    output = "\n".join(filter(None, (result.stdout, result.stderr, timed_out)))
+    return ProbeResult(result.status, output)
+
+
+def _file(path: str) -> ProbeResult:
+    try:
+        with open_regular(path) as file:
+            text = file.read(_MAX_OUTPUT).decode(errors="replace")
+            rest = sha256()
+            while block := file.read(_MAX_OUTPUT):
+                rest.update(block)
+            if file.tell() > _MAX_OUTPUT:  # a change out of sight still counts
+                text += f"\n[the rest has the checksum {rest.hexdigest()}]"
+    except OSError as error:  # a file that has gone is a change like any other
+        return ProbeResult(1, f"{path}: {error.strerror or error}")
+    return ProbeResult(0, text)
+
+
+async def _url(url: str, timeout: float) -> ProbeResult:
+    from wakeful.tools.fetch import get_text
+
+    try:
+        status, text = await get_text(expand_variables(url, os.environ), timeout=timeout)
+    except WakefulError as error:  # and so is a site that is down
+        return ProbeResult(1, str(error))
+    return ProbeResult(0, text if status == 200 else f"HTTP {status}\n{text}")

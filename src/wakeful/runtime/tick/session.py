@@ -1,0 +1,251 @@
+"""Running a stored turn under a lease: its journal, its meter, and the commands that reach it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, cast
+
+from msgspec.structs import replace
+
+from wakeful.agents.base import Answer, BaseAgent, BaseTurn, TurnResult, TurnSetup
+from wakeful.agents.traffic import Routing
+from wakeful.core.errors import Failure, UsageError
+from wakeful.core.events import Event, Purpose, TurnEnded
+from wakeful.core.messages import Message, UserMessage
+from wakeful.models.base import Model
+from wakeful.routines.spec import Budget
+from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime import agent_tools
+from wakeful.runtime.control import memory as memory_module
+from wakeful.runtime.tick.lease import Lease
+from wakeful.runtime.tick.meter import MeteredModel
+from wakeful.runtime.transactions import limits, records
+from wakeful.store import approvals, conversations, inbox, ledger, memory, ticks, turns
+from wakeful.store.conversations import Conversation, ConversationSettings
+from wakeful.store.query import Tx
+from wakeful.store.turns import OpenTurn, StoredTurn
+from wakeful.tools.base import Tool, ToolContext
+
+if TYPE_CHECKING:
+    from wakeful.agents.agent import Agent
+    from wakeful.agents.turn import Turn
+
+
+def tool_context_of(context: TurnContext) -> ToolContext:
+    return ToolContext(
+        scope=context.scope,
+        data=context.data,
+        conversation=context.conversation,
+        routine=context.routine,
+        tick=context.tick,
+    )
+
+
+@dataclass
+class Session:
+    """A turn in the hands of this worker. It is also that turn's journal."""
+
+    lease: Lease
+    context: TurnContext
+    agent: BaseAgent | None
+    turn: StoredTurn
+    checkpoint: str | None
+    history: list[Message] = field(default_factory=list)
+    budgets: list[Budget] = field(default_factory=list)
+    answers: dict[str, Answer] = field(default_factory=dict)
+    approval_expired: bool = False
+    remembered: str = ""
+    person: tuple[Conversation, list[inbox.Item]] | None = None  # if it is a person's turn
+
+    @classmethod
+    def load(
+        cls, tx: Tx, lease: Lease, context: TurnContext, agent: BaseAgent | None, opened: OpenTurn
+    ) -> Session:
+        turn = opened.turn
+        session = cls(lease, context, agent, turn, opened.checkpoint)
+        session.budgets = [budget for _, budget in ledger.binding(tx, context)]
+        if agent and agent.outside:
+            session.history = turns.transcript(tx, turn.id)
+        elif agent:
+            session.history = turns.context(tx, turn.conversation)
+        if agent and "memory" in agent.runtime_tools:
+            session.remembered = memory_module.for_prompt(memory.get(tx, context.memory_scope))
+        for approval in approvals.of_turn(tx, turn.id) if turn.attempts else ():
+            session.approval_expired |= approval.status == "expired"
+            if approval.answer:
+                session.answers[approval.call.call_id] = approval.answer
+        if turn.kind != "tick" and (conversation := conversations.get(tx, turn.conversation)):
+            session.person = conversation, inbox.waiting(tx, turn.conversation)
+        return session
+
+    @property
+    def account(self) -> str:
+        return account_of(self.agent, self.context)
+
+    async def run(self) -> TurnResult:
+        if self.agent is None:
+            raise UsageError("Nothing answers here: the conversation has no agent.")
+        steering = _Steering(self)
+        setup = self._setup(self.agent)
+        if self.turn.kind != "compaction":
+            live = self.agent.begin(setup)
+        elif self.agent.outside:
+            return TurnResult(outcome="completed", reason="nothing_to_compact")
+        else:
+            live = cast("Agent", self.agent).begin_compaction(setup)
+        steering.start(live)
+        async with self.lease.steered_by(steering.steer):
+            return await live.run()
+
+    def meter(self, model: Model) -> Model:
+        bound = any(budget.unit != "ticks" for budget in self.budgets)
+        return MeteredModel(model, self.lease, self.context, self.turn.id, bound=bound)
+
+    @property
+    def routing(self) -> Routing:
+        """A person's calls skip the queue, as does a tick's last try, which must be a real one."""
+        is_tick, trouble = self.turn.kind == "tick", self.turn.trouble
+        queues = is_tick and not (trouble and trouble.last_try)
+        return Routing(self.lease.services.traffic, is_tick, queues, self._on_reply)
+
+    def _on_reply(self, model: str, purpose: Purpose, cause: Failure | None) -> None:
+        """Record which model of a chain replied, and tell a person once that it is a fallback."""
+        if not (self.agent and self.agent.fallback):
+            return
+        context = self.context
+
+        def record(tx: Tx) -> None:
+            tick = ticks.get(tx, context.routine, context.tick or 0) if context.routine else None
+            if tick and purpose == "chat" and tick.model != model:
+                ticks.save(tx, replace(tick, model=model))
+            if cause:
+                who = context.routine or context.conversation
+                text = f"{who} uses the fallback {model} until its own model answers again."
+                limits.tell_once(tx, context, f"fallback {self.account}", f"{text} {cause.message}")
+
+        self.lease.defer(record)
+
+    def emit(self, event: Event) -> None:
+        if event.turn is None:
+            records.labelled(event, self.context, self.turn.id)
+        # The end of a person's turn is announced by the commit.
+        if type(event) is not TurnEnded or self.turn.kind == "tick" or event.reason == "abandoned":
+            self.lease.emit(event)
+
+    async def append(self, messages: Sequence[Message], checkpoint: str) -> None:
+        added = tuple(messages)
+
+        def write(tx: Tx) -> None:
+            turns.append(tx, self.turn.conversation, self.turn.id, added)
+            turns.set_checkpoint(tx, self.turn.id, checkpoint, progress=bool(added))
+            if joined := _keys_in(added):
+                _take(tx, self.turn, joined)
+
+        await self.lease.write(write, with_events=False)
+
+    async def replace(self, messages: Sequence[Message], checkpoint: str) -> None:
+        kept = tuple(messages)
+
+        def write(tx: Tx) -> None:
+            turns.replace_context(tx, self.turn.conversation, kept)
+            turns.set_checkpoint(tx, self.turn.id, checkpoint, progress=True)
+
+        await self.lease.write(write)
+
+    def _setup(self, agent: BaseAgent) -> TurnSetup:
+        services = self.lease.services
+        chosen = self.person[0].settings if self.person else ConversationSettings()
+        return TurnSetup(
+            id=self.turn.id,
+            history=self.history,
+            journal=self,
+            emit=self.emit,
+            clock=services.clock,
+            context=tool_context_of(self.context),
+            checkpoint=self.checkpoint,
+            answers=self.answers,
+            meter=self.meter,
+            routing=self.routing,
+            tools=agent_tools.offered(agent.runtime_tools, self.lease, self.context, self.turn.id),
+            instructions=self.remembered,
+            may_act=self.context.may_act,
+            model=services.registry.model(chosen.model) if chosen.model else None,
+            effort=chosen.effort,
+        )
+
+
+def _keys_in(messages: Sequence[Message]) -> set[str]:
+    return {key for each in messages if isinstance(each, UserMessage) for key in each.ids}
+
+
+def _take(tx: Tx, turn: StoredTurn, keys: set[str]) -> None:
+    """Messages have joined the turn, so it owes their senders the reply."""
+    for item in inbox.waiting(tx, turn.conversation):
+        if item.key in keys:
+            inbox.take(tx, item.key, turn.id)
+            if item.deliver:
+                turns.save(tx, replace(turns.get(tx, turn.id) or turn, deliver=True))
+
+
+def account_of(agent: BaseAgent | None, context: TurnContext) -> str:
+    """Whose quota the agent draws on. Where that is unknown, each routine has its own."""
+    return (agent and agent.account) or f"routine:{context.routine}"
+
+
+class _Steering:
+    """Brings a live turn into line with what the store says of its conversation."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._sent = _keys_in(session.history)
+        self._revision = -1
+        self._applied = ConversationSettings()
+
+    def start(self, live: BaseTurn) -> None:
+        self._live = live
+        if person := self._session.person:
+            chosen = person[0].settings
+            self._applied = ConversationSettings(model=chosen.model, effort=chosen.effort)
+            self.steer(*person)
+
+    def steer(self, conversation: Conversation, waiting: Sequence[inbox.Item]) -> None:
+        session = self._session
+        if conversation.revision < self._revision:  # heard before the turn was loaded
+            return
+        self._revision = conversation.revision
+        if conversation.cancel:
+            self._live.cancel(conversation.cancel)
+        elif session.turn.kind == "message" and session.agent and not session.agent.outside:
+            live = cast("Turn", self._live)
+            self._apply(live, cast("Agent", session.agent), conversation.settings)
+            self._send(live, waiting)
+
+    def _send(self, live: Turn, waiting: Sequence[inbox.Item]) -> None:
+        for item in waiting:
+            if item.kind != "message" or item.agent != self._session.turn.agent:
+                return  # it gets a turn under its own policy, and the rest wait behind it
+            if item.key not in self._sent:
+                self._sent.add(item.key)
+                live.send(cast(UserMessage, item.messages[0]))
+
+    def _apply(self, live: Turn, agent: Agent, wanted: ConversationSettings) -> None:
+        had, self._applied = self._applied, wanted
+        registry = self._session.lease.services.registry
+        if wanted.model != had.model:
+            live.switch_model(registry.model(wanted.model) if wanted.model else agent.model)
+        if wanted.effort != had.effort:
+            live.set_effort(wanted.effort or agent.config.effort)
+        if wanted.tools != had.tools:
+            handed = registry.tools.get(self._session.context.conversation, {})
+            live.update_tools(_tools_named(wanted.tools, agent.config.tools, handed))
+        for server, text in wanted.instructions.items():
+            live.update_instructions(server, text)
+
+
+def _tools_named(
+    names: Sequence[str] | None, own: Sequence[Tool], handed: dict[str, Tool]
+) -> Sequence[Tool]:
+    """Code is never stored, so a worker can offer only those of the tools that it has."""
+    known = {tool.name: tool for tool in own} | handed
+    return own if names is None else [known[name] for name in names if name in known]

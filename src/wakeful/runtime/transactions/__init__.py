@@ -1,0 +1,1 @@
+"""Store writes that both ticks and people's commands make."""

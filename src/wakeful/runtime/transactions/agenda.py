@@ -1,0 +1,73 @@
+"""What a conversation does next, and when."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from wakeful.agents.spec import AgentSpec
+from wakeful.routines.state import Routine
+from wakeful.routines.turn_context import agent_needs, routine_needs
+from wakeful.store import conversations, inbox, routines, turns
+from wakeful.store.query import Tx
+from wakeful.store.turns import OpenTurn
+
+
+class Work(NamedTuple):
+    kind: Literal[
+        "turn",  # go on with the unfinished turn
+        "item",  # take what a person sent
+        "tick",
+        "skip",  # a slot that came while the conversation waits for an approval
+        "expiry",  # of that approval
+    ]
+    at: float
+    needs: str = ""
+    routine: Routine | None = None
+    unfinished: OpenTurn | None = None
+    item: inbox.Item | None = None
+
+
+def next_work(tx: Tx, conversation: str) -> Work | None:
+    """An unfinished turn, else a person's message, else a goal, else the routine due longest."""
+    if unfinished := turns.unfinished(tx, conversation):
+        if unfinished.turn.parked == "awaiting_approval":
+            return _while_awaiting(tx, unfinished)
+        turn = unfinished.turn
+        routine = routines.get(tx, turn.routine) if turn.routine else None
+        needs = routine_needs(routine.spec) if routine else agent_needs(turn.agent or AgentSpec())
+        return Work("turn", turn.resume_at or tx.now, needs, routine, unfinished)
+    if waiting := inbox.waiting(tx, conversation):
+        return Work("item", tx.now, agent_needs(waiting[0].agent or AgentSpec()), item=waiting[0])
+    if first := routines.first_due(tx, conversation):
+        routine, due_at = first
+        # Someone who fired it is waiting, even if the clock has since been set back.
+        at = due_at if routine.state.fired_at is None else min(due_at, tx.now)
+        return Work("tick", at, routine_needs(routine.spec), routine)
+    return None
+
+
+def _while_awaiting(tx: Tx, unfinished: OpenTurn) -> Work:
+    """Slots are skipped so that they do not pile up. What runs only once simply waits."""
+    work = Work("expiry", unfinished.turn.resume_at or tx.now, unfinished=unfinished)
+    conversation = unfinished.turn.conversation
+    for routine in routines.find(tx, conversation=conversation, status="active"):
+        if routine.recurs and routine.slot_at is not None and routine.slot_at < work.at:
+            work = Work("skip", routine.slot_at, routine=routine)
+    return work
+
+
+def reschedule(tx: Tx, conversation: str, *, poke: bool = False) -> float | None:
+    """Store, and give, the next wake time of a conversation that nobody holds."""
+    work = next_work(tx, conversation)
+    wake_at, needs = (work.at, work.needs) if work else (None, "")
+    conversations.set_wake(tx, conversation, wake_at, needs, poke=poke)
+    return wake_at
+
+
+def poke(tx: Tx, conversation: str) -> None:
+    """After a change from outside `advance()`. A holder reschedules when it lets go."""
+    found = conversations.get(tx, conversation)
+    if found and found.owner is None:
+        reschedule(tx, conversation, poke=True)
+    elif found:
+        tx.topics.add(conversations.topic_of(conversation))

@@ -1,0 +1,121 @@
+"""Budgets that are spent and quotas that are used up: noticing them, and saying so once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from hashlib import blake2b
+
+from wakeful.core.codec import encode
+from wakeful.routines import transitions
+from wakeful.routines.budgets import (
+    Balance,
+    describe_account,
+    exhausted,
+    format_amount,
+    format_budget,
+    window,
+)
+from wakeful.routines.spec import Budget
+from wakeful.routines.state import Routine
+from wakeful.routines.times import local_time
+from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime.transactions.agenda import poke
+from wakeful.runtime.transactions.records import issue, save_state
+from wakeful.store import expiring_keys, ledger, routines
+from wakeful.store.query import Tx
+
+_SAME_OUTAGE = 3600.0  # a quota that is used up again this soon is old news
+
+
+def balances(tx: Tx, context: TurnContext) -> list[Balance]:
+    return [ledger.balance(tx, *each, keep_tally=True) for each in ledger.binding(tx, context)]
+
+
+def spent_budget(tx: Tx, context: TurnContext, among: Sequence[Balance]) -> Balance | None:
+    """A budget that is empty, or has already had too little left for one of this payer's calls."""
+    too_low = (each for each in among if expiring_keys.until(tx, _key(each, _payer(context))))
+    return exhausted(among) or max(too_low, key=lambda each: each.end, default=None)
+
+
+def note_spent(tx: Tx, context: TurnContext, spent: Balance) -> str:
+    """Remember that the budget is spent, tell each set of destinations once, and give the cause."""
+    cause = describe_spent(spent, context.tz)
+    expiring_keys.put(tx, _key(spent, _payer(context)), spent.end)
+    if expiring_keys.put(tx, _key(spent, _audience(context)), spent.end):
+        issue(tx, context, "notice", cause)
+    return cause
+
+
+def describe_spent(spent: Balance, tz: str) -> str:
+    whose = describe_account(spent.account).replace("the", "The", 1)
+    used = f"{format_amount(spent.budget.unit, spent.spent)} used"
+    if not exhausted([spent]):
+        used += ", and the rest is too little for its next call"
+    then = (
+        f"Ticks are skipped until {local_time(spent.end, tz)}."
+        if spent.budget.period
+        else "What it pays for is paused: raise it, then resume."
+    )
+    return f"{whose}, {format_budget(spent.budget)}, is spent ({used}). {then}"
+
+
+def set_budgets(tx: Tx, account: str, budgets: tuple[Budget, ...]) -> None:
+    """Replace an account's limits, and wake what sleeps until the period of an old one turns."""
+    replaced = set(ledger.all_budgets(tx).get(account, ())) - set(budgets)
+    ledger.set_budgets(tx, account, budgets)
+    if not (turning := {window(each, tx.now)[1] for each in replaced if each.period}):
+        return
+    kind, _, name = account.partition(":")
+    for routine in routines.find(tx, status="active", scope=name if kind == "scope" else None):
+        spec = routine.spec
+        if routine.due_at not in turning or (kind == "shared" and spec.shared_budget != name):
+            continue
+        if (state := transitions.change(routine, spec, tx.now, restart=False)) != routine.state:
+            save_state(tx, Routine(spec, state))
+            poke(tx, spec.conversation)
+
+
+def forget_routine(tx: Tx, name: str) -> None:
+    ledger.forget_routine(tx, name)
+    expiring_keys.forget(tx, f"budget routine:{name} ")
+
+
+def held_until(tx: Tx, account: str) -> float | None:
+    """When the provider will take calls on this account again."""
+    return expiring_keys.until(tx, _quota(account))
+
+
+def hold(tx: Tx, context: TurnContext, account: str, until: float, cause: str) -> None:
+    expiring_keys.put(tx, _quota(account), until)
+    if expiring_keys.put(tx, f"quota-told {account} {_audience(context)}", until + _SAME_OUTAGE):
+        when = local_time(until, context.tz)
+        issue(tx, context, "notice", f"{context.routine} waits until {when}. {cause}")
+
+
+def tell_once(
+    tx: Tx, context: TurnContext, topic: str, text: str, *, quiet_for: float = _SAME_OUTAGE
+) -> None:
+    """Send a notice, unless the topic came up for the same destinations within `quiet_for`."""
+    if expiring_keys.put(tx, f"told {topic} {_audience(context)}", tx.now + quiet_for):
+        issue(tx, context, "notice", text)
+
+
+def lift_hold(tx: Tx, account: str) -> None:
+    expiring_keys.forget(tx, _quota(account))
+
+
+def _quota(account: str) -> str:
+    return f"quota {account} "  # the space keeps one key from being the start of another
+
+
+def _key(balance: Balance, who: str) -> str:
+    # The limit is part of it, so that raising a budget opens it again.
+    return f"budget {balance.account} {encode(balance.budget)} {balance.start} {who}"
+
+
+def _payer(context: TurnContext) -> str:
+    return f"for {context.routine or context.conversation}"
+
+
+def _audience(context: TurnContext) -> str:
+    return f"told {blake2b(encode(context.notify).encode(), digest_size=8).hexdigest()}"

@@ -1,0 +1,107 @@
+"""Writing down what happened, each thing together with its event."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from wakeful.core.clock import to_datetime
+from wakeful.core.codec import new_id
+from wakeful.core.events import Event, ReportIssued, RoutineChanged, TickEnded
+from wakeful.core.messages import Usage
+from wakeful.core.text import mask
+from wakeful.routines.state import Change, Routine, Tick
+from wakeful.routines.turn_context import TurnContext
+from wakeful.store import outbox, routines, ticks
+from wakeful.store.outbox import Report, WaitingCall
+from wakeful.store.query import Tx
+
+E = TypeVar("E", bound=Event)
+
+
+def labelled(event: E, context: TurnContext, turn: str | None = None) -> E:
+    event.conversation, event.turn = context.conversation, turn
+    event.routine, event.tick = context.routine, context.tick
+    return event
+
+
+def issue(
+    tx: Tx,
+    context: TurnContext,
+    kind: str,
+    text: str,
+    *,
+    outcome: str | None = None,
+    calls: Sequence[WaitingCall] = (),
+) -> None:
+    """Put a report in the log, and in the outbox for each of the destinations."""
+    report = Report(
+        id=new_id("report"),
+        kind=kind,
+        source=context.source,
+        routine=context.routine,
+        tick=context.tick,
+        conversation=context.conversation,
+        scope=context.scope,
+        outcome=outcome,
+        text=mask(text) if kind == "notice" else text,  # causes quote URLs
+        calls=tuple(calls),
+        created_at=to_datetime(tx.now),
+    )
+    outbox.add(tx, report, context.notify)
+    tx.events.append(labelled(ReportIssued(report.id, kind, report.text), context))
+
+
+def save_state(tx: Tx, routine: Routine) -> None:
+    routines.save_state(tx, routine)
+    announce(tx, routine)
+
+
+def announce(tx: Tx, routine: Routine, status: str | None = None) -> None:
+    state = routine.state
+    tx.events.append(
+        RoutineChanged(
+            status=status or state.status,
+            reason=state.reason,
+            next_at=to_datetime(state.retry_at or routine.due_at),
+            ticks=state.ticks,
+            succeeded=state.succeeded,
+            failed=state.failed,
+            streak=state.streak,
+            started_at=to_datetime(state.started_at),
+            last_tick_at=to_datetime(state.last_at),
+            conversation=routine.spec.conversation,
+            routine=routine.spec.name,
+        )
+    )
+
+
+def commit(tx: Tx, routine: Routine, change: Change) -> None:
+    """Store a tick's outcome, the routine's next state and the reports, all or none."""
+    tick, state = change.tick, change.state
+    if tick.number <= routine.state.number:
+        ticks.save(tx, tick)
+    elif run := _run_of_skips(tx, tick):
+        tick, state = run, replace(state, number=run.number)
+        ticks.save(tx, tick)
+    else:
+        ticks.add(tx, tick)
+    context = TurnContext.of(routine.spec, tick.number)
+    usage = Usage(tick.input_tokens, tick.output_tokens)
+    ended = TickEnded(tick.outcome, tick.reason, tick.detail, tick.text, usage, tick.cost_usd)
+    tx.events.append(labelled(ended, context, tick.turn))
+    for draft in change.reports:
+        issue(tx, context, draft.kind, draft.text, outcome=tick.outcome)
+    save_state(tx, Routine(routine.spec, state))
+
+
+def _run_of_skips(tx: Tx, tick: Tick) -> Tick | None:
+    """The last row with this skip counted in, if that row is a skip just like it."""
+    if tick.outcome != "skipped" or tick.fired:
+        return None
+    last = ticks.get(tx, tick.routine, tick.number - 1)
+    if last is None or last.turn or (last.outcome, last.reason) != ("skipped", tick.reason):
+        return None
+    return replace(last, slots=last.slots + tick.slots, ended_at=tick.ended_at, detail=tick.detail)

@@ -1,1 +1,0 @@
-"""Looking after a store: diagnosis, spend, rehearsal and retention."""

@@ -1,0 +1,1 @@
+"""The worker: its tasks, its maintenance, and the drivers that call `advance()`."""

@@ -1,0 +1,28 @@
+"""What a driver is given, and what it must do."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Protocol
+
+from wakeful.runtime.services import Services
+
+
+class Advancer(Protocol):
+    """The worker, as its driver sees it."""
+
+    services: Services
+    finished: asyncio.Event  # set whenever an advance ends
+
+    @property
+    def running(self) -> frozenset[str]: ...
+
+    def start(self, conversation: str) -> asyncio.Task[float | None]:
+        """Call `advance()` in a task that the worker owns, unless it is doing so already."""
+
+
+class Driver(Protocol):
+    name: str
+
+    async def run(self) -> None:
+        """Start each conversation when it is due, until cancelled."""

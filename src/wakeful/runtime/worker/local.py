@@ -1,0 +1,41 @@
+"""The local driver: one query and one timer, however many routines sleep."""
+
+from __future__ import annotations
+
+from wakeful.runtime.services import repeat
+from wakeful.runtime.worker.driver import Advancer
+from wakeful.store import conversations
+from wakeful.store.query import Tx
+
+
+class LocalDriver:
+    name = "local"
+
+    def __init__(self, worker: Advancer, only: str | None = None) -> None:
+        self._worker, self._services, self._only = worker, worker.services, only
+
+    async def run(self) -> None:
+        with self._services.store.listen(conversations.WAKES, self._worker.finished):
+            await repeat(self._start_due)
+
+    async def _start_due(self) -> None:
+        worker, limit = self._worker, self._services.settings.concurrency
+        next_at = None
+        if len(worker.running) < limit:
+            needs = self._services.registry.needs
+            due, next_at = await self._services.store.read(lambda tx: self._look(tx, needs, limit))
+            running = worker.running
+            for conversation in [c for c in due if c not in running][
+                : max(limit - len(running), 0)
+            ]:
+                worker.start(conversation)
+        await self._services.clock.wait(worker.finished, next_at)
+
+    def _look(self, tx: Tx, needs: frozenset[str], limit: int) -> tuple[list[str], float | None]:
+        """What is due now, and when to look again."""
+        if self._only is None:
+            return conversations.due(tx, needs, limit, by=tx.now), conversations.next_wake(tx)
+        found = conversations.get(tx, self._only)
+        if found is None or found.wake_at is None or found.needs not in needs:
+            return [], None
+        return ([found.id], None) if found.wake_at <= tx.now else ([], found.wake_at)

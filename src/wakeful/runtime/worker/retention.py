@@ -1,0 +1,97 @@
+"""Forgetting: old history once a day, and a whole scope on request."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from wakeful.core.settings import Settings
+from wakeful.runtime.control import commands
+from wakeful.runtime.services import Services
+from wakeful.runtime.tick import claim
+from wakeful.runtime.transactions import limits
+from wakeful.store import conversations, expiring_keys, memory, pruning, routines, scopes, ticks
+from wakeful.store.pruning import Cutoffs, Rule
+from wakeful.store.query import Row, Tx
+
+EVENTS_KEPT = 3600.0
+
+_DAY = 86400.0
+_LONGEST_PERIOD = 32 * _DAY  # of a budget
+_MARK = "pruned"
+_RETRY = 600.0  # until then, a pass that has begun is left to whoever began it
+
+_Place = tuple[int, Row | None]  # a rule, and the key that it has reached
+
+
+async def prune(services: Services) -> float:
+    """Make a pass over the store, unless some process lately has. Gives when the next is due."""
+    if until := await services.store.write(_claim):
+        return until
+    place: _Place | None = (0, None)
+    while place:
+        place = await services.store.write(partial(_prune_some, services.settings, place))
+    next_at = services.clock.now() + min(max(services.settings.retention or _DAY, _RETRY), _DAY)
+    await services.store.write(lambda tx: expiring_keys.put(tx, _MARK, next_at))
+    return next_at
+
+
+def _claim(tx: Tx) -> float | None:
+    if not (until := expiring_keys.until(tx, _MARK)):
+        expiring_keys.put(tx, _MARK, tx.now + _RETRY)
+    return until
+
+
+def _prune_some(settings: Settings, place: _Place, tx: Tx) -> _Place | None:
+    """Go on to the end of one full slice, so that other writes never wait for long."""
+    before = tx.now - settings.retention
+    cutoffs = Cutoffs(
+        history=before,
+        spend=min(before, tx.now - _LONGEST_PERIOD),
+        events=tx.now - EVENTS_KEPT,
+        workers=tx.real_now - _DAY,
+        now=tx.now,
+    )
+    rules = _ALL if settings.retention else pruning.LAPSED
+    first, after = place
+    for number, rule in enumerate(rules[first:], first):
+        if after := rule.apply(tx, after or rule.start, cutoffs):
+            return number, after
+    return None
+
+
+def _remove_if_old(tx: Tx, row: Row, cutoffs: Cutoffs) -> None:
+    routine = routines.require(tx, name := row[0])
+    history = ticks.newest(tx, name, None)
+    # One that was stopped before it ran has no tick to tell its age.
+    due = routine.spec.schedule.at or routine.state.started_at + (routine.spec.schedule.every or 0)
+    if not history and due >= cutoffs.history:
+        return
+    if any(tick.reason == "budget" for tick in history):
+        limits.forget_routine(tx, name)
+    pruning.remove_finished(tx, name, cutoffs)
+
+
+_ALL: tuple[Rule, ...] = (
+    *pruning.REPORTS,
+    pruning.finished(_remove_if_old),
+    *pruning.HISTORY,
+    *pruning.LAPSED,
+)
+
+
+def remove_scope(tx: Tx, scope: str) -> int:
+    """Gives the number of routines removed. Its budget and spend stay, as the record of a bill."""
+    names = scopes.conversations_of(tx, scope)
+    doomed = [each.spec.name for name in names for each in routines.find(tx, conversation=name)]
+    scopes.forget_reports(tx, scope)  # now, while its conversations still say which they are
+    for name in doomed:
+        if routines.get(tx, name):  # a follow-up goes with what booked it
+            commands.remove(tx, name)
+    for name in names:
+        if found := conversations.get(tx, name):
+            claim.take_over(tx, found)
+            commands.interrupt(tx, name, "removed")
+            conversations.remove(tx, name)
+    scopes.forget_reports(tx, scope)  # what the endings above had to say
+    memory.forget(tx, scope)
+    return len(doomed)

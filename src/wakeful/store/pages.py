@@ -1,0 +1,115 @@
+"""Reads for those who look through much: searches, and pages that go back in time."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from msgspec.json import Decoder
+from sqlalchemy import bindparam, case, func, select
+
+from wakeful.core.messages import Message
+from wakeful.store.outbox import Report
+from wakeful.store.query import Query, Tx
+from wakeful.store.tables import conversations, entries, events, literal, reports, routines
+
+_report = Decoder(Report).decode
+_message: Decoder[Message] = Decoder(Message)
+_r, _c, _e = routines.c, conversations.c, entries.c
+
+_SEARCH = Query(
+    lambda: (
+        select(_r.name)
+        .where(
+            _r.status.like(bindparam("status")),
+            func.lower(_r.name).like(bindparam("pattern"), escape="/")
+            | func.lower(_r.scope).like(bindparam("pattern"), escape="/"),
+        )
+        .order_by(
+            case((_r.status.in_([literal("active"), literal("paused")]), 0), else_=1), _r.name
+        )
+        .limit(bindparam("limit"))
+        .offset(bindparam("skip"))
+    )
+)
+_CONVERSATIONS = Query(
+    lambda: (
+        select(_c.id).where(_c.id > bindparam("after")).order_by(_c.id).limit(bindparam("limit"))
+    )
+)
+_MESSAGES = Query(
+    lambda: (
+        select(_e.id, _e.body)
+        .where(
+            _e.conversation == bindparam("of"), _e.turn.is_not(None), _e.id < bindparam("before")
+        )
+        .order_by(_e.id.desc())
+        .limit(bindparam("limit"))
+    )
+)
+_LAST_TURN = Query(
+    lambda: (
+        select(_e.turn)
+        .where(_e.conversation == bindparam("of"), _e.turn.is_not(None))
+        .order_by(_e.id.desc())
+        .limit(1)
+    )
+)
+_OLDEST_BATCH = Query(lambda: select(func.min(events.c.id)))
+_BATCH_BEFORE = Query(
+    lambda: (
+        select(events.c.id)
+        .where(events.c.at < bindparam("at"))
+        .order_by(events.c.id.desc())
+        .limit(1)
+    )
+)
+
+
+def search_routines(tx: Tx, text: str, status: str | None, *, skip: int, limit: int) -> list[str]:
+    """The names of those whose name or scope holds the text. Those that are over come last."""
+    escaped = "".join(f"/{c}" if c in "/%_" else c for c in text.lower())
+    rows = tx.all(_SEARCH, pattern=f"%{escaped}%", status=status or "%", skip=skip, limit=limit)
+    return [name for (name,) in rows]
+
+
+def conversation_ids(tx: Tx, after: str, limit: int) -> list[str]:
+    return [name for (name,) in tx.all(_CONVERSATIONS, after=after, limit=limit)]
+
+
+def messages_before(
+    tx: Tx, conversation: str, before: int, limit: int
+) -> list[tuple[int, Message]]:
+    """The newest before that number, oldest first, each with its own."""
+    rows = tx.all(_MESSAGES, of=conversation, before=before, limit=limit)
+    return [(number, _message.decode(body)) for number, body in reversed(rows)]
+
+
+def last_turn(tx: Tx, conversation: str) -> str | None:
+    """The id of the newest turn in which anything was said."""
+    turn: str | None = tx.value(_LAST_TURN, of=conversation)
+    return turn
+
+
+def reports_before(
+    tx: Tx, before: int, limit: int, **equal: str | None
+) -> list[tuple[int, Report]]:
+    """Likewise. Filters: routine, conversation, scope."""
+    given = {column: value for column, value in equal.items() if value is not None}
+    rows = tx.all(_reports_query(tuple(given)), before=before, limit=limit, **given)
+    return [(number, _report(body)) for number, body in reversed(rows)]
+
+
+@lru_cache
+def _reports_query(columns: tuple[str, ...]) -> Query:
+    filters = [reports.c[name] == bindparam(name) for name in columns]
+    older = select(reports.c.id, reports.c.body).where(reports.c.id < bindparam("before"), *filters)
+    return Query(lambda: older.order_by(reports.c.id.desc()).limit(bindparam("limit")))
+
+
+def oldest_batch(tx: Tx) -> int:
+    return int(tx.value(_OLDEST_BATCH) or 0)
+
+
+def batch_before(tx: Tx, at: float) -> int:
+    """The id after which the feed holds all that has happened since that time."""
+    return int(tx.value(_BATCH_BEFORE, at=at) or 0)
