@@ -3,7 +3,7 @@
     npm install --prefix /tmp/agents @anthropic-ai/claude-code @openai/codex @google/gemini-cli
     python -m benchmarks.coding_agents /tmp/agents/node_modules/.bin
 
-The command lines are read from docs/outside-agents.md and run by the real `wakeful` command. Only
+The command lines are read from the manual and run by the real `wakeful` command. Only
 the model is scripted: it asks for one edit and one run of the tests. Everything runs in a Linux
 network namespace that has only loopback, with scratch homes, a clean environment and dummy keys.
 Further runs check a refused key, a missing login, a denied call and a used-up quota. It exits with
@@ -146,7 +146,9 @@ class Provider(BaseHTTPRequestHandler):
 
 def manual_example(program):
     """Return the words of the manual's first command line that runs this program."""
-    manual = (ROOT / "docs/outside-agents.md").read_text(encoding="utf-8").replace("\\\n", " ")
+    manual = (
+        (ROOT / "docs/guides/outside-agents.md").read_text(encoding="utf-8").replace("\\\n", " ")
+    )
     return shlex.split(
         re.search(rf"^wakeful .*--(?:exec|acp) \"{program} .*$", manual, re.MULTILINE)[0]
     )

@@ -20,9 +20,9 @@ from collections import Counter
 import psutil
 import psycopg
 
+from tests.support.internals import services_of
 from tests.support.servers import PostgresServer, TemporalServer
 from wakeful import Agent, Loop, Runtime, ToolResult
-from wakeful.runtime.runtime import services_of
 from wakeful.testing import Call, ScriptedModel
 
 

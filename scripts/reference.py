@@ -14,21 +14,18 @@ import msgspec
 from typer.core import TyperArgument, TyperOption
 
 from wakeful.cli.main import COMMANDS
-from wakeful.cli.options import AGENT, DB, ROUTINE
+from wakeful.cli.options import AGENT, DB, ROUTINE, flag_names
 from wakeful.cli.parser import load_command, to_parser
 from wakeful.core.durations import format_duration
 from wakeful.core.events import Event
 from wakeful.core.settings import Settings, describe_settings
 from wakeful.routines.rehearsal import Rehearsal
-from wakeful.runtime.control.budgets import BudgetInfo, Spending
 from wakeful.runtime.diagnostics.doctor import Finding
 from wakeful.runtime.diagnostics.why import Why
-from wakeful.runtime.manifest.apply import Applied
-from wakeful.runtime.manifest.diff import Change
-from wakeful.runtime.operations import DeadLetter
-from wakeful.runtime.views import Approval, RoutineInfo, TickInfo
+from wakeful.runtime.manifest.diff import Applied, Change
+from wakeful.runtime.views import Approval, BudgetInfo, DeadLetter, RoutineInfo, Spending, TickInfo
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parent.parent / "docs/reference"
 PAGES = (DOCS / "commands.md", DOCS / "settings.md")
 
 # What `--json` prints. tests/compatibility holds this to what the commands really print.
@@ -112,11 +109,11 @@ def _shared_flags() -> dict[str, dict[Flag, str | None]]:
     """The groups of flags that stand once, however many commands take them."""
     rest = {"preset": commands()["loop"].flags, "worker": commands()["worker"].flags}
     groups = {}
-    for title, group in (("routine", ROUTINE), ("agent", AGENT)):
-        names = {tuple(flag.names) for flag in group.flags}
+    for title, group in (("routine", ROUTINE.without("conversation")), ("agent", AGENT)):
+        names = {tuple(flag_names(option)) for option in group.options}
         groups[title] = {f: rest["preset"].pop(f) for f in [*rest["preset"]] if f.names in names}
     return {
-        title: {flag: under for flag, under in flags.items() if [*flag.names] != DB.names}
+        title: {flag: under for flag, under in flags.items() if [*flag.names] != [DB.flag]}
         for title, flags in (rest | groups).items()
     }
 
@@ -136,7 +133,7 @@ def _commands() -> Iterator[str]:
 
 
 def _rows(name: str, command: Command, shared: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    own, takes = [flag for flag in command.flags if [*flag.names] != DB.names], []
+    own, takes = [flag for flag in command.flags if [*flag.names] != [DB.flag]], []
     for title, group in shared.items():
         lacking = [flag.names[-1] for flag in group if flag not in own]
         if len(lacking) <= 1:

@@ -1,6 +1,6 @@
 """Policies that end a turn. Pass them to `Agent(stop=[...])`."""
 
-from wakeful.agents.stops import (
+from wakeful.agents.stop_policies import (
     ConsecutiveErrors,
     ContentMatch,
     LoopDetection,

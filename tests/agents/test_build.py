@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from tests.support.turns import Conversation
-from wakeful.agents.build import build_agent, tool_standings
+from wakeful.agents.build import build_agent, tool_verdicts
 from wakeful.agents.external.acp import AcpAgent
 from wakeful.agents.external.command import CommandAgent
 from wakeful.agents.spec import RUNTIME_TOOLS, AgentSpec
@@ -46,8 +46,8 @@ def build(home, tmp_path):
 async def test_by_default_reading_runs_and_acting_asks(build):
     agent = build(model=MODEL, allow=("write_file",), deny=("fetch",))
 
-    standings = await tool_standings(agent, may_act=True)
-    watching = await tool_standings(agent, may_act=False)
+    standings = await tool_verdicts(agent, may_act=True)
+    watching = await tool_verdicts(agent, may_act=False)
 
     names = ("read_file", "write_file", "shell", "fetch")
     assert [standings[name] for name in names] == ["allow", "allow", "ask", "deny"]
@@ -99,7 +99,7 @@ async def test_the_agent_asks_before_rewriting_its_own_mcp_file(build, tmp_path,
 )
 async def test_only_the_named_tools_are_offered(build, tools, own, supplied):
     agent = build(model=MODEL, tools=tools)
-    assert list(await tool_standings(agent, may_act=True)) == own
+    assert list(await tool_verdicts(agent, may_act=True)) == own
     assert agent.runtime_tools == supplied
 
 
@@ -113,7 +113,7 @@ async def test_names_choose_among_a_servers_tools_and_other_servers_are_not_star
     (path := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
 
     async with build(model=MODEL, mcp=(str(path),), tools=("mail__l*",)) as agent:
-        assert await tool_standings(agent, may_act=True) == {"mail__list": "ask"}
+        assert await tool_verdicts(agent, may_act=True) == {"mail__list": "ask"}
 
 
 def test_a_spec_says_which_kind_of_agent_answers(build):

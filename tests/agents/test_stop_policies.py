@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from wakeful import stop
-from wakeful.agents.stop_rules import parse_stop
+from wakeful.agents.stop_policies import parse_stop
 from wakeful.core.errors import UsageError
 from wakeful.core.messages import Usage
 from wakeful.testing import Call, Say

@@ -1,6 +1,6 @@
 import pytest
 
-from wakeful.agents.calls import ask
+from wakeful.agents.model_calls import ask
 from wakeful.core.errors import BudgetSpentError, ModelError
 from wakeful.core.messages import Usage, UserMessage
 from wakeful.models.base import Price, Reply, Request

@@ -4,11 +4,13 @@ from contextlib import asynccontextmanager
 import pytest
 from msgspec.structs import replace
 
+from tests.support.internals import services_of
 from tests.support.runtimes import outcomes, scripted, serving
 from wakeful import Loop, Policy, Price, Runtime, UsageError
 from wakeful.core.messages import Usage
-from wakeful.runtime.runtime import services_of
-from wakeful.runtime.slash.dispatch import COMMANDS, Caller, dispatch
+from wakeful.runtime.slash.caller import Caller
+from wakeful.runtime.slash.dispatch import dispatch
+from wakeful.runtime.slash.syntax import COMMANDS
 from wakeful.store import routines
 from wakeful.testing import Call, Say
 
@@ -16,7 +18,7 @@ from wakeful.testing import Call, Say
 class Typist:
     def __init__(self, runtime, conversation="ops", **options):
         self.runtime, self.conversation = runtime, runtime.conversation(conversation)
-        self.caller = Caller(runtime, self.conversation, **options)
+        self.caller = Caller(self.conversation, **options)
 
     async def __call__(self, text):
         return await dispatch(self.caller, text)
@@ -201,7 +203,7 @@ async def test_a_routine_keeps_the_model_and_effort_that_the_conversation_had(id
 async def test_a_routine_takes_the_conversations_scope_and_destinations(idle):
     hook = "http://127.0.0.1:9/hook"
     theirs = idle.runtime.conversation("theirs", scope="42", notify=hook)
-    await dispatch(Caller(idle.runtime, theirs), "/at 5m look")
+    await dispatch(Caller(theirs), "/at 5m look")
     (info,) = await idle.runtime.list()
     assert (info.scope, info.notify) == ("42", (hook,))
 

@@ -20,7 +20,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def standing(name="job"):
+def usual_verdict(name="job"):
     shown = wakeful("show", name, "--json").json
     return shown["status"], shown["reason"]
 
@@ -53,7 +53,7 @@ def test_a_loop_reads_a_file_and_ends_when_the_judge_finds_its_condition_met(fol
     assert (ran.code, ran.out) == (0, "Still rolling out.\nIt is live.\n")
     assert "job is done. The file says so." in ran.err
     assert "\x1b" not in ran.err
-    assert standing() == ("done", "until_met")
+    assert usual_verdict() == ("done", "until_met")
     first, second = wakeful("log", "job", "--json").json
     assert (first["input_tokens"], first["cost_usd"], second["text"]) == (20, None, "It is live.")
     assert "→ read_file" in wakeful("log", "job", "--tick", "2").out
@@ -85,13 +85,13 @@ def test_markers_and_quiet_replies_are_not_results(reply, printed):
 )
 def test_the_exit_code_follows_the_reason(words, code, ending):
     assert wakeful(*words, "--name", "job").code == code
-    assert standing()[1] == ending
+    assert usual_verdict()[1] == ending
 
 
 def test_a_refused_key_pauses_with_its_cause():
     with Provider([Refuse(401, "Incorrect API key provided.")]) as provider:
         ran = wakeful("loop", "5m", "look", "--name", "job", env=provider.env())
-    assert (ran.code, ran.out, standing()) == (1, "", ("paused", "fatal_error"))
+    assert (ran.code, ran.out, usual_verdict()) == (1, "", ("paused", "fatal_error"))
     assert "Incorrect API key" in ran.err
     assert "Traceback" not in ran.err
 
@@ -219,9 +219,9 @@ def test_a_dry_run_rehearses_and_stores_nothing(home, folder):
 def test_a_routine_is_paused_resumed_stopped_and_removed():
     detach("heartbeat", "--exec", "date")
     wakeful("pause", "job")
-    assert standing() == ("paused", "external_pause")
+    assert usual_verdict() == ("paused", "external_pause")
     assert "No worker" in wakeful("resume", "job").err
-    assert standing()[0] == "active"
+    assert usual_verdict()[0] == "active"
     wakeful("stop", "job")
     assert "stopped (external_stop)" in wakeful("list").out
     assert "failure streak 0" in wakeful("show", "job").out

@@ -115,7 +115,7 @@ def test_a_bad_key_gives_its_cause_in_one_line():
 
 
 def test_an_unreachable_server_gives_its_address(monkeypatch):
-    monkeypatch.setattr("wakeful.agents.calls._FIRST_DELAY", 0.001)
+    monkeypatch.setattr("wakeful.agents.model_calls._FIRST_DELAY", 0.001)
     address = f"127.0.0.1:{unused_port()}"
     env = {"OPENAI_BASE_URL": f"http://{address}/v1"}
     ran = wakeful("run", "Hello", "--model", "openai:mock", env=env)

@@ -18,12 +18,12 @@ from pathlib import Path
 from unittest import mock
 
 from tests.compatibility.shop import PICTURE, WORKER, Shop, read_everything, stock
+from tests.support.internals import services_of
 from tests.support.provider import Provider
 from tests.support.runtimes import serving
 from tests.support.sinks import WebhookSink
 from wakeful import At, Cron, Goal, Heartbeat, Loop, Runtime
 from wakeful.runtime.manifest.apply import apply
-from wakeful.runtime.runtime import services_of
 from wakeful.testing import VirtualClock
 
 STORES = Path(__file__).with_name("stores")

@@ -17,8 +17,8 @@ from tests.support.shell import wakeful
 from tests.support.sinks import WebhookSink
 from wakeful import At, Heartbeat, Runtime
 from wakeful.core.codec import plain
-from wakeful.routines.spec import Kind
 from wakeful.routines.state import Status, TickOutcome
+from wakeful.routines.traits import Kind
 from wakeful.store.tables import metadata
 from wakeful.testing import VirtualClock
 

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from wakeful.core.process import OUTPUT_LIMIT, child_environment, guarded, run_command
+from wakeful.core.process import OUTPUT_LIMIT, guarded, run_command
 from wakeful.core.settings import load_env_file
 from wakeful.core.workspace import Workspace
 from wakeful.models.vendors import VENDORS
@@ -185,11 +185,11 @@ def test_children_get_the_routines_path_and_no_secrets(monkeypatch):
     secrets |= {name for vendor in VENDORS.values() for name in vendor.key_variables}
     for name in (*secrets, "DATADOG_API_KEY", "VIRTUAL_ENV"):
         monkeypatch.setenv(name, "postgresql://me:pw@localhost/db")
-    env = child_environment(Workspace("/", "/only/bin"), tick="deploy#3")
+    env = Workspace("/", "/only/bin").environment(tick="deploy#3")
     assert not {*secrets, "VIRTUAL_ENV"} & set(env)
     assert (env["PATH"], env["WAKEFUL_TICK"]) == ("/only/bin", "deploy#3")
     assert "DATADOG_API_KEY" in env
-    assert secrets < set(child_environment(None, tick="t", keep_secrets=True))
+    assert secrets < set(Workspace("/").environment(tick="t", keep_secrets=True))
 
 
 def test_children_get_nothing_from_the_env_file(home, monkeypatch):
@@ -198,4 +198,4 @@ def test_children_get_nothing_from_the_env_file(home, monkeypatch):
     (home / "env").chmod(0o600)
     load_env_file(home)
     assert os.environ["MAIL_PASSWORD_FOR_REPORTS"] == "hunter2"
-    assert "MAIL_PASSWORD_FOR_REPORTS" not in child_environment(None, tick="t")
+    assert "MAIL_PASSWORD_FOR_REPORTS" not in Workspace("/").environment(tick="t")

@@ -1,8 +1,8 @@
 import pytest
 
+from tests.support.internals import services_of
 from wakeful import Runtime
 from wakeful.runtime.manifest.apply import apply_file
-from wakeful.runtime.runtime import services_of
 
 
 @pytest.fixture(autouse=True)

@@ -4,13 +4,13 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from tests.support.internals import services_of
 from tests.support.provider import Provider, Say
 from wakeful import At, Loop, UsageError
 from wakeful.core.codec import encode
 from wakeful.runtime.manifest.apply import apply as apply_text
 from wakeful.runtime.manifest.diff import Difference
 from wakeful.runtime.manifest.export import export
-from wakeful.runtime.runtime import services_of
 
 
 def saying(*names, extra=""):

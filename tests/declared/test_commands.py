@@ -86,7 +86,7 @@ def test_the_export_of_a_typed_routine_changes_nothing(words):
 
 
 def test_the_manuals_files_apply():
-    manual = (Path(__file__).parents[2] / "docs/files.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/files.md").read_text()
     for text in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL):
         Path("manual.toml").write_text(text)
         assert wakeful("apply", "manual.toml").code == 0

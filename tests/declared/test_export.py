@@ -2,11 +2,11 @@ import tomllib
 
 import pytest
 
+from tests.support.internals import services_of
 from tests.support.runtimes import scripted
 from wakeful import Heartbeat, Loop, Runtime, UsageError
 from wakeful.runtime.manifest.apply import apply as apply_text
 from wakeful.runtime.manifest.export import export
-from wakeful.runtime.runtime import services_of
 from wakeful.store import ledger, routines
 
 EVERYTHING = r"""

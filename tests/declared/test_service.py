@@ -10,10 +10,10 @@ from unittest import mock
 
 import pytest
 
+from tests.support.internals import services_of
 from tests.support.shell import wakeful
 from wakeful import Runtime
 from wakeful.runtime.manifest.apply import apply_file
-from wakeful.runtime.runtime import services_of
 
 ANALYZE = shutil.which("systemd-analyze")
 # It logs its call, then prints NAME.says and fails if NAME.FIRST_WORD.fails exists.

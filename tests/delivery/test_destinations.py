@@ -6,15 +6,10 @@ import pytest
 from standardwebhooks.webhooks import Webhook
 
 from tests.support.sinks import DROP, HANG, MailSink, WebhookSink, unused_port
-from wakeful.core.errors import UsageError
+from wakeful.core.errors import NotSent, Refused, UsageError
+from wakeful.core.text import variables_in
 from wakeful.runtime.delivery import destinations
-from wakeful.runtime.delivery.destinations import (
-    NotSent,
-    Refused,
-    Sender,
-    check_destination,
-    variables_in,
-)
+from wakeful.runtime.delivery.destinations import Sender, check_destination
 
 REPORT = {
     "id": "rep_1",

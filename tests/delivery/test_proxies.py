@@ -12,11 +12,11 @@ from tests.support.runtimes import scripted
 from tests.support.sinks import WebhookSink, unused_port
 from tests.support.telegram import TOKEN
 from wakeful import Agent, Runtime, UsageError
-from wakeful.core.errors import WakefulError
+from wakeful.core.errors import NotSent, WakefulError
 from wakeful.core.proxies import proxy_for
+from wakeful.core.tasks import end_tasks
 from wakeful.gateway.telegram import run_telegram
-from wakeful.runtime.delivery.destinations import NotSent, Sender
-from wakeful.runtime.services import end_tasks
+from wakeful.runtime.delivery.destinations import Sender
 from wakeful.tools.fetch import fetch, get_text
 
 # Each client sends a request to a host and port, and returns its error's message, if any.

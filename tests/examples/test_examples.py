@@ -9,10 +9,10 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from tests.support.internals import services_of
 from tests.support.provider import Provider, Say
 from tests.support.runtimes import outcomes, serving
 from wakeful.runtime.manifest.apply import apply_file
-from wakeful.runtime.runtime import services_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -11,7 +11,9 @@ from tests.support.runtimes import scripted
 from wakeful import Policy, Runtime, UsageError, tool
 from wakeful.core.codec import encode
 from wakeful.routines import replies
-from wakeful.runtime.slash.dispatch import COMMANDS, Caller, dispatch
+from wakeful.runtime.slash.caller import Caller
+from wakeful.runtime.slash.dispatch import dispatch
+from wakeful.runtime.slash.syntax import COMMANDS
 
 NOISE = [*" \n\t\r*_`~.:!\"'\\-=/(){}[]<>#\0\x1bé²\u2028\ud800", "", "9" * 30, "-1", "1e999"]
 
@@ -75,7 +77,7 @@ async def test_any_slash_command_is_answered_or_refused(clock):
     words += ["--times", "--until", "--name", "--tz", "--cost-budget", "0 9 * * *", "18:30"]
     chance, outcomes = random.Random(4), Counter()
     async with Runtime(scripted("Done."), clock=clock) as runtime:
-        caller = Caller(runtime, runtime.conversation("fuzzed"))
+        caller = Caller(runtime.conversation("fuzzed"))
         for text in nonsense(4, words, 600, joiner=" "):
             command = chance.choice(sorted(set(COMMANDS) - {"model"})).lstrip("/")
             try:

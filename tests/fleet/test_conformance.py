@@ -4,11 +4,11 @@ import asyncio
 import time
 
 from tests.support.fleets import apart, ended, eventually, worker
+from tests.support.internals import services_of
 from tests.support.runtimes import outcomes, scripted
 from tests.support.sinks import WebhookSink
 from wakeful import At, Cron, Goal, Heartbeat, Loop, Policy, Price, Runtime, ToolResult
 from wakeful.core.clock import Clock
-from wakeful.runtime.runtime import services_of
 from wakeful.runtime.worker import retention
 from wakeful.store import conversation_costs, guests, pages
 from wakeful.testing import Call, Say, VirtualClock

@@ -9,9 +9,9 @@ from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHistory
 from temporalio.worker import Replayer
 
 from tests.support.fleets import ended, eventually, worker
+from tests.support.internals import services_of
 from tests.support.runtimes import scripted
 from wakeful import Loop, Runtime, StoreError, UsageError
-from wakeful.runtime.runtime import services_of
 from wakeful.runtime.worker import worker as worker_module
 from wakeful.runtime.worker.temporal import driver as driver
 from wakeful.runtime.worker.temporal.workflow import ConversationWorkflow

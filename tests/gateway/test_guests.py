@@ -3,13 +3,13 @@ from dataclasses import fields
 
 import pytest
 
+from tests.support.internals import services_of
 from tests.support.runtimes import outcomes, scripted, serving
 from wakeful import At, Loop, Runtime, UsageError
 from wakeful.core.messages import Usage
 from wakeful.routines.presets import Preset
 from wakeful.routines.spec import Budget
 from wakeful.runtime.control import guests
-from wakeful.runtime.runtime import services_of
 from wakeful.store import ledger
 from wakeful.testing import Call, Say
 
@@ -25,10 +25,10 @@ async def runtime(clock):
 
 async def create(runtime, kind="loop", *, frontend="mcp", to=None, **options):
     host = services_of(runtime)
-    spec, _ = await guests.prepare_for_guest(
+    drafted = await guests.draft(
         host, kind, {"prompt": "look"} | options, frontend=frontend, conversation=None, notify=to
     )
-    routine, _ = await host.store.write(lambda tx: guests.put_for_guest(tx, host.settings, spec))
+    routine, _ = await host.store.write(lambda tx: guests.store(tx, host.settings, drafted))
     return routine.spec
 
 

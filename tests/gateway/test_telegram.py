@@ -8,17 +8,17 @@ from itertools import pairwise
 import pytest
 from aiohttp import web
 
+from tests.support.internals import services_of
 from tests.support.runtimes import scripted, serving
 from tests.support.telegram import ALICE, BOB, GROUP, STRANGER, TOKEN, BotApi, refusal
 from wakeful import At, Policy, UsageError
 from wakeful.core.errors import StoreError
 from wakeful.core.messages import Usage
+from wakeful.core.tasks import end_tasks
 from wakeful.gateway.chats import Chats
 from wakeful.gateway.telegram import run_telegram
 from wakeful.runtime.conversation import Conversation
-from wakeful.runtime.runtime import services_of
-from wakeful.runtime.services import end_tasks
-from wakeful.runtime.slash import dispatch as slash
+from wakeful.runtime.internal import conversations as slash
 from wakeful.store import ledger, outbox
 from wakeful.testing import Call, Say
 

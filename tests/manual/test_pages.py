@@ -4,7 +4,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from scripts import reference
-from tests.manual.pages import PAGES, for_each_page, inline, tokens
+from tests.manual.pages import PAGES, ROOT, for_each_page, inline, tokens
 from wakeful.core.settings import describe_settings
 
 
@@ -41,10 +41,11 @@ def test_links_and_anchors_resolve(page):
     assert not broken
 
 
-def test_the_readme_leads_to_every_page():
-    readme, *pages = PAGES
-    linked = {target for target, _ in links(readme)}
-    assert [page.name for page in pages if page.resolve() not in linked] == []
+def test_the_readme_leads_to_the_contents_and_they_to_every_page():
+    readme, contents = ROOT / "README.md", ROOT / "docs/README.md"
+    assert contents.resolve() in {target for target, _ in links(readme)}
+    linked = {target for target, _ in links(contents)}
+    assert {page for page in PAGES if page.resolve() not in linked} <= {readme, contents}
 
 
 @for_each_page

@@ -13,7 +13,8 @@ from tests.manual.pages import blocks, for_each
 from tests.support.shell import wakeful
 from wakeful import Runtime
 from wakeful.core.settings import env_file_names, load_settings
-from wakeful.runtime.slash.dispatch import Caller, dispatch
+from wakeful.runtime.slash.caller import Caller
+from wakeful.runtime.slash.dispatch import dispatch
 from wakeful.tools.mcp.config import read_mcp_file
 
 pytestmark = pytest.mark.usefixtures("desk")
@@ -64,7 +65,7 @@ def test_command_lines_are_taken(block, monkeypatch):
 @for_each(block for block in blocks("text") if block.text.startswith("/"))
 async def test_slash_commands_are_taken(block):
     async with Runtime() as runtime:
-        caller = Caller(runtime, runtime.conversation("reader"))
+        caller = Caller(runtime.conversation("reader"))
         for line in block.text.splitlines():
             assert await dispatch(caller, line), line
 

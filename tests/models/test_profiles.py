@@ -122,7 +122,7 @@ def test_no_default_model_has_a_retirement_date(prefix):
 
 def test_no_example_names_a_model_that_has_a_retirement_date():
     root = Path(__file__).parents[2]
-    patterns = ("README.md", "docs/*.md", "examples/**/*.py", "src/**/*.py", "src/**/*.html")
+    patterns = ("README.md", "docs/**/*.md", "examples/**/*.py", "src/**/*.py", "src/**/*.html")
     for file in (file for pattern in patterns for file in root.glob(pattern)):
         for name in re.findall(r"\b(?:openai[a-z-]*|anthropic):[\w.-]*\w", file.read_text()):
             assert retired(name, date.max) is None, file

@@ -143,7 +143,7 @@ def test_a_store_that_others_can_read_or_that_is_damaged_is_a_problem(home, monk
 async def test_each_overdue_routine_is_told_of_once_even_if_added_while_the_worker_slept(
     clock, monkeypatch
 ):
-    monkeypatch.setattr("wakeful.runtime.worker.maintenance._PAGE", 2)
+    monkeypatch.setattr("wakeful.runtime.services._PAGE", 2)
     async with serving({"other": scripted("ok")}, clock) as runtime:
         await clock.advance("5h")
         async with Runtime(scripted("ok"), clock=clock) as elsewhere:

@@ -147,7 +147,7 @@ async def test_a_tick_that_is_running_is_taken_to_succeed(clock):
 
 
 async def test_an_absurd_span_is_cut_short_and_says_so(monkeypatch):
-    monkeypatch.setattr("wakeful.routines.rehearsal.MOST_SLOTS", 500)
+    monkeypatch.setattr("wakeful.routines.rehearsal.MAX_SLOTS", 500)
     found = await rehearsed(Heartbeat(every="1m"), start="now", span="36500d")
     assert (found.truncated, len(found.ticks)) == (True, 500)
     assert (found.end - found.start).total_seconds() == 500 * 60

@@ -11,7 +11,17 @@ from tests.support.sinks import WebhookSink
 from wakeful import At, Cron, Heartbeat, Loop, NotFoundError, Policy, Price, Runtime, Usage
 from wakeful.testing import Call, Say
 
-TABLES = ("ticks", "turns", "entries", "reports", "outbox", "spend", "tallies", "marks", "events")
+TABLES = (
+    "ticks",
+    "turns",
+    "entries",
+    "reports",
+    "outbox",
+    "spend",
+    "tallies",
+    "expiring_keys",
+    "events",
+)
 
 
 def ignore(report):
@@ -124,10 +134,13 @@ async def test_finished_jobs_and_follow_ups_go_but_not_one_that_a_follow_up_stil
 async def test_more_rows_than_one_slice_are_pruned_in_one_pass(clock):
     async with serving(None, clock) as runtime:
         rows = ", ".join(f"('mark {n}', {1e10 if n % 400 == 0 else 0})" for n in range(1234))
-        await execute(runtime, f"INSERT INTO marks VALUES {rows}")
+        await execute(runtime, f"INSERT INTO expiring_keys VALUES {rows}")
         await execute(runtime, "INSERT INTO workers VALUES ('killed long ago', 0, '{}')")
         await clock.advance("2m")
-        assert (await count(runtime, "marks"), await count(runtime, "workers")) == (4 + 1, 1)
+        assert (await count(runtime, "expiring_keys"), await count(runtime, "workers")) == (
+            4 + 1,
+            1,
+        )
 
 
 async def test_a_retention_of_zero_keeps_all_history(clock):

@@ -8,12 +8,22 @@ import msgspec
 import pytest
 import tomli_w
 
-from tests.support.presets import NOW, settle, spec_of, utc
+from tests.support.presets import NOW, notes_of, pinned, spec_from, spec_of, utc
 from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
-from wakeful.routines.options import PRESETS, change_options, from_options, to_options
-from wakeful.routines.presets import At, Cron, Goal, Heartbeat, Job, Loop, Preset
+from wakeful.routines.presets import (
+    At,
+    Cron,
+    Goal,
+    Heartbeat,
+    Loop,
+    Preset,
+    check_kind,
+    check_options,
+)
+from wakeful.routines.resolve import change_options
 from wakeful.routines.spec import Budget, Probe, RoutineSpec
+from wakeful.routines.traits import KINDS
 
 
 def look():
@@ -67,7 +77,6 @@ GOOD = {
         (Heartbeat(), ("delay", 1800, 0, 0, "change", False)),
         (Cron("@daily", "a"), ("cron", None, 0, 0, "always", True)),
         (At("in 8m", "a"), ("once", 480, 0, 0, "always", True)),
-        (Job("a"), ("once", 0, 0, 0, "always", True)),
     ],
 )
 def test_each_preset_has_its_defaults(preset, expected):
@@ -92,23 +101,22 @@ def test_a_derived_name_is_readable_and_tells_routines_apart():
 
 
 def test_an_interval_under_the_minimum_is_raised_with_a_note():
-    spec, notes = settle(Loop("a", every="5s"))
+    spec, notes = spec_of(Loop("a", every="5s")), notes_of(Loop("a", every="5s"))
     assert (spec.schedule.every, notes) == (30, ["5s was raised to the minimum interval of 30s."])
     assert spec_of(Loop("a", every="10ms"), min_interval=0).schedule.every == 1
-    assert "10s apart" in settle(Cron("*/10 * * * * *", "a"))[1][0]
-    assert settle(At("5s", "a"))[1] == settle(Cron("0 0 29 2 *", "a"))[1] == []
+    assert "10s apart" in notes_of(Cron("*/10 * * * * *", "a"))[0]
+    assert notes_of(At("5s", "a")) == notes_of(Cron("0 0 29 2 *", "a")) == []
 
 
-def test_paths_functions_budgets_and_destinations_are_settled():
+def test_paths_functions_budgets_and_destinations_are_resolved():
     preset = Heartbeat(
         checklist="../list.md", watch="file:a", check=look, cost_budget="2/day", tz="Asia/Tokyo"
     )
-    spec = spec_of(preset, default_notify=["ntfy://all"])
+    spec = spec_of(preset)
     assert (spec.checklist, spec.agent.guarded) == ("/list.md", ("/list.md",))
     assert (spec.watch, spec.check) == (Probe("file", "/project/a"), Probe("function", "look"))
     assert spec.budgets == (Budget("usd", 2, "day", "Asia/Tokyo"),)
-    assert spec.notify == ("ntfy://all",)
-    assert spec_of(Loop("a", notify=[]), default_notify=["ntfy://all"]).notify == ()
+    assert spec_of(Loop("a", notify=[])).notify == ()
     assert spec_of(Loop("a", notify=look)).notify == ("python:look",)
 
 
@@ -119,7 +127,7 @@ def test_a_past_time_is_left_for_the_runtime_to_refuse():
 
 def test_a_toml_time_with_no_zone_is_in_the_routines_zone():
     options = tomllib.loads('at = 2027-01-01T09:00:00\nsay = "Hi"\ntz = "Asia/Tokyo"')
-    assert spec_of(from_options("at", options)).schedule.at == utc("2027-01-01 00:00")
+    assert spec_from("at", options).schedule.at == utc("2027-01-01 00:00")
     with pytest.raises(UsageError, match="with a zone"):
         At(datetime(2027, 1, 1), "a")
 
@@ -157,14 +165,14 @@ def test_a_toml_time_with_no_zone_is_in_the_routines_zone():
 )
 def test_a_bad_option_is_refused_by_name(kind, options, cause):
     with pytest.raises(UsageError, match=cause):
-        from_options(kind, {"prompt": "a"} | options)
+        check_options(check_kind(kind), {"prompt": "a"} | options)
 
 
 def test_every_option_survives_export_on_every_preset():
     assert set(GOOD) == {field.name for field in fields(Preset)} - {"agent", "say"}
     rng, timing = random.Random(4), {"every", "fixed_rate", "cron", "pace"}
     for _ in range(400):
-        kind = rng.choice(list(PRESETS))
+        kind = rng.choice([*KINDS, "job"])
         keys = set(rng.sample(sorted(GOOD), 8)) - timing
         if kind in ("loop", "goal", "heartbeat"):
             keys |= set(rng.choice([[], ["every"], ["every", "fixed_rate"], ["cron"], ["pace"]]))
@@ -174,20 +182,22 @@ def test_every_option_survives_export_on_every_preset():
             options["cron"] = "@daily"
         if kind in ("at", "job"):
             options["at"] = rng.choice(["now", "20m", "18:30", "2027-01-01T09:00:00.123456"])
-        spec = spec_of(from_options(kind, options))
-        exported = tomllib.loads(tomli_w.dumps(to_options(spec)))
-        elsewhere = {"now": NOW + 1e6, "zone": "Europe/Oslo", "default_notify": ["ntfy://x"]}
-        assert spec_of(from_options(kind, exported), directory="/other", **elsewhere) == spec
+        spec = spec_from(kind, options)
+        exported = tomllib.loads(tomli_w.dumps(pinned(kind, options)[0]))
+        elsewhere = {"now": NOW + 1e6, "zone": "Europe/Oslo"}
+        assert spec_from(kind, exported, directory="/other", **elsewhere) == spec
         assert msgspec.json.decode(encode(spec), type=RoutineSpec) == spec
 
 
 def test_an_export_leaves_out_the_defaults():
-    assert to_options(spec_of(Heartbeat(name="a"))) == {"name": "a", "tz": "UTC", "notify": []}
+    assert pinned("heartbeat", {"name": "a"})[0] == {"name": "a", "tz": "UTC"}
 
 
 def test_an_edit_replaces_the_schedule_and_keeps_the_rest():
-    options = to_options(spec_of(Loop("a", every="5m", fixed_rate=True, times=3, until="b")))
-    spec = spec_of(from_options("loop", change_options(options, {"cron": "@daily", "until": None})))
+    options, _ = pinned(
+        "loop", {"prompt": "a", "every": "5m", "fixed_rate": True, "times": 3, "until": "b"}
+    )
+    spec = spec_from("loop", change_options("loop", options, {"cron": "@daily", "until": None}))
     assert (spec.schedule.mode, spec.times, spec.until) == ("cron", 3, None)
 
 
@@ -199,7 +209,7 @@ def test_any_value_for_any_option_is_stored_faithfully_or_refused():
         for value in odd:
             try:
                 options = {"prompt": "a", key: value}
-                spec = spec_of(from_options("at" if key == "at" else "loop", options))
+                spec = spec_from("at" if key == "at" else "loop", options)
             except UsageError:
                 continue
             assert msgspec.json.decode(encode(spec), type=RoutineSpec) == spec, (key, value)

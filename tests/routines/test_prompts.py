@@ -17,7 +17,13 @@ from wakeful.routines.replies import read_silence, says_complete
 
 
 def prompt_for(preset, **given):
-    usual = {"number": 2, "now": NOW, "due_at": NOW, "last_at": None, "task": preset.task}
+    usual = {
+        "number": 2,
+        "now": NOW,
+        "due_at": NOW,
+        "last_at": None,
+        "task": spec_of(preset).prompt,
+    }
     return tick_prompt(spec_of(preset), **usual | given)
 
 

@@ -2,11 +2,10 @@ import random
 
 import pytest
 
-from tests.support.presets import NOW, spec_of
+from tests.support.presets import NOW, spec_from
 from wakeful.core.errors import UsageError
 from wakeful.routines.budgets import parse_budget
 from wakeful.routines.cron import check_cron
-from wakeful.routines.options import from_options
 from wakeful.routines.schedule import first_due, read_hours
 from wakeful.routines.syntax import parse_routine, split_interval
 from wakeful.routines.times import parse_when
@@ -87,7 +86,7 @@ def test_a_mistyped_interval_is_refused(start):
 def test_a_slash_command_needs_no_quotes(line, options):
     kind, _, text = line.partition(" ")
     assert parse_routine(kind, text) == options
-    assert from_options(kind, options).kind == kind
+    assert spec_from(kind, options).kind == kind
 
 
 @pytest.mark.parametrize(
@@ -97,8 +96,8 @@ def test_a_slash_command_needs_no_quotes(line, options):
         ("loop fix it --until done --tims 3", "--tims.*--times"),
         ("loop fix it --bogus", "Unknown flag"),
         ("loop fix it --times", "needs a value"),
-        ("loop fix it --times 0", "above 0"),
-        ("loop fix it --times=-1", "above 0"),
+        ("loop fix it --times 0", "from 1"),
+        ("loop fix it --times=-1", "from 1"),
         ("loop fix it --times 2 --times 3", "twice"),
         ("loop fix it --fixed-rate=no", "no value"),
         ("cron 0 9 * * * 3 things", "five cron fields or six"),
@@ -111,12 +110,12 @@ def test_a_slash_command_needs_no_quotes(line, options):
 def test_a_slip_is_refused_rather_than_read_as_prompt(line, cause):
     kind, _, text = line.partition(" ")
     with pytest.raises(UsageError, match=cause):
-        parse_routine(kind, text)
+        spec_from(kind, parse_routine(kind, text))
 
 
 def slash(kind):
     def read(text):
-        spec = spec_of(from_options(kind, parse_routine(kind, text)))
+        spec = spec_from(kind, parse_routine(kind, text))
         return spec.prompt.strip() and first_due(spec.schedule, NOW, at_once=False) >= NOW
 
     return read

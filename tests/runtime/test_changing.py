@@ -5,15 +5,13 @@ import pytest
 from tests.support.provider import Provider
 from tests.support.runtimes import outcomes, scripted, serving
 from wakeful import At, ConflictError, Goal, Heartbeat, Loop, Runtime, UsageError
-from wakeful.runtime.control import commands, create
-from wakeful.runtime.runtime import services_of
+from wakeful.routines.presets import options_of
 from wakeful.testing import Call, Say
 
 
 async def type_again(runtime, preset):
-    host = services_of(runtime)
-    spec, _ = await create.prepare(host, preset)
-    await host.store.write(lambda tx: commands.put(tx, spec, restart=True))
+    routines = runtime.internal.routines
+    await routines.store(await routines.draft(preset.kind, options_of(preset)), restart=True)
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ from tests.simulation.machine import LEASE, PROCESS, Machine, Process
 from tests.simulation.people import NAMES, POOL, POOL_TOKENS, People
 from tests.simulation.timeline import Stuck, Timeline, WallClock, numbered_hash
 from tests.simulation.world import FALLBACK, MODELS, PRICE, World, sink
+from tests.support.internals import services_of, worker_of
 from wakeful import StoreError
 from wakeful.core.codec import plain
-from wakeful.runtime.control.create import prepare
-from wakeful.runtime.runtime import services_of, worker_of
+from wakeful.routines.presets import options_of
 from wakeful.store.store import Store
 from wakeful.testing import ScriptedModel
 
@@ -214,7 +214,11 @@ class Story:
         process.knows = set(self.people.presets)
         for preset in list(self.people.presets.values()):
             if preset.precheck or preset.watch or preset.check or preset.until_cmd:
-                await prepare(services_of(process.runtime), preset)
+                drafted = await process.runtime.internal.routines.draft(
+                    preset.kind, options_of(preset)
+                )
+                registry = services_of(process.runtime).registry
+                registry.register(drafted.callables, drafted.spec.callable_probes)
         worker_of(process.runtime).look_again()
 
     def _own(self, process, coroutine):

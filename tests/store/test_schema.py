@@ -13,7 +13,7 @@ from sqlalchemy import NullPool, create_engine, inspect
 import wakeful.store
 from wakeful import StoreError
 from wakeful.store import expiring_keys, schema
-from wakeful.store.backend import backend_for, is_postgres
+from wakeful.store.location import backend_for, is_postgres
 from wakeful.store.query import Query
 from wakeful.store.tables import REVISION, metadata
 
@@ -22,7 +22,7 @@ from alembic import op
 revision, down_revision = "9999", "{REVISION}"
 def upgrade():
     op.execute("CREATE TABLE later (id INTEGER)")
-    op.execute("INSERT INTO marks VALUES ('migrated', 1e12)")
+    op.execute("INSERT INTO expiring_keys VALUES ('migrated', 1e12)")
     {{ending}}
 """
 

@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+from tests.support.internals import services_of, worker_of
 from tests.support.runtimes import outcomes, serving
-from wakeful.runtime.runtime import services_of, worker_of
 from wakeful.store.store import Store
 
 

@@ -2,7 +2,7 @@
 
 from sqlalchemy import text
 
-from wakeful.runtime.runtime import services_of
+from tests.support.internals import services_of
 from wakeful.store.query import Query
 
 

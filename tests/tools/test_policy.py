@@ -6,7 +6,7 @@ import pytest
 from wakeful.core.errors import UsageError
 from wakeful.core.workspace import Workspace
 from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
-from wakeful.tools.policy import Policy, command_line_policy, decide, standing
+from wakeful.tools.policy import Policy, command_line_policy, decide, usual_verdict
 from wakeful.tools.rules import check_rules
 from wakeful.tools.schema import SchemaTool, object_schema
 
@@ -45,7 +45,7 @@ def tools(tmp_path, home):
 )
 def test_the_most_precise_rule_decides_and_deny_wins_ties(tools, allow, deny, name, verdict):
     policy = command_line_policy(allow, deny, [])
-    assert policy.decide(tools[name], {}).verdict == policy.standing(tools[name]) == verdict
+    assert policy.decide(tools[name], {}).verdict == policy.usual_verdict(tools[name]) == verdict
 
 
 def test_policies_combine_to_the_strictest_and_say_why(tools):
@@ -60,7 +60,9 @@ def test_policies_combine_to_the_strictest_and_say_why(tools):
 def test_a_turn_that_may_not_act_keeps_only_what_reads_whatever_is_allowed(tools):
     policies = [command_line_policy(["all"], [], ["shell(df -h)"])]
     offered = {
-        name for name in BUILTIN_TOOLS if standing(policies, tools[name], may_act=False) != "deny"
+        name
+        for name in BUILTIN_TOOLS
+        if usual_verdict(policies, tools[name], may_act=False) != "deny"
     }
     assert offered == {"read_file", "list_files", "search_files", "shell"}
     vouched = decide(policies, tools["shell"], {"command": "df -h"}, may_act=False)
@@ -73,7 +75,7 @@ def test_a_turn_that_may_not_act_keeps_only_what_reads_whatever_is_allowed(tools
 
 def test_a_denied_tool_with_an_exception_is_still_offered(tools):
     policy = command_line_policy(["shell(ls*)"], ["shell"], [])
-    assert policy.standing(tools["shell"]) == "allow"
+    assert policy.usual_verdict(tools["shell"]) == "allow"
     assert policy.decide(tools["shell"], {"command": "pwd"}).verdict == "deny"
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from wakeful.agents.base import BaseAgent, TurnResult, TurnSetup
-from wakeful.agents.calls import RETRIES
 from wakeful.agents.config import AgentConfig, Observer
 from wakeful.agents.connections import ConnectionUse
 from wakeful.agents.inputs import (
@@ -18,8 +17,9 @@ from wakeful.agents.inputs import (
     to_tools,
     to_toolsets,
 )
+from wakeful.agents.model_calls import RETRIES
 from wakeful.agents.observers import show
-from wakeful.agents.stop_rules import StopRules, StopSpec
+from wakeful.agents.stop_policies import StopRules, StopSpec
 from wakeful.agents.stream import TurnStream
 from wakeful.agents.telemetry import telemetry_observer
 from wakeful.agents.traffic import Routing, Traffic
@@ -86,14 +86,15 @@ class Agent(BaseAgent):
             for each in ([fallback] if isinstance(fallback, str | Model) else fallback or ())
         )
         self.judge_model = None if judge_model is None else to_model(judge_model)
-        own_tools, self.runtime_tools = to_tools(tools)
+        policies = (policy,) if isinstance(policy, Policy) else tuple(policy or ())
+        own_tools, self.runtime_tools = to_tools(tools, policies)
         self.config = AgentConfig(
             model=self.model,
             fallback=self.fallback,
             instructions=instructions,
             tools=own_tools,
             toolsets=to_toolsets(mcp),
-            policies=(policy,) if isinstance(policy, Policy) else tuple(policy or ()),
+            policies=policies,
             stop=StopRules(stop),
             observers=(observers,) if callable(observers) else tuple(observers),
             effort=effort,

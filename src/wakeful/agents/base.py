@@ -129,5 +129,5 @@ class BaseAgent(ABC):
     def observe(self, event: Event) -> None:  # noqa: B027  (most agents have no observers)
         """Show the agent's observers an event from outside its turn, such as a judge's call."""
 
-    async def aclose(self) -> None:  # noqa: B027  (many agents hold nothing)
+    async def aclose(self) -> None:  # noqa: B027  (many agents have nothing open)
         """Close connections and servers. The agent opens them again if it is used again."""

@@ -11,7 +11,7 @@ from wakeful.agents.agent import Agent
 from wakeful.agents.base import BaseAgent
 from wakeful.agents.inputs import to_toolsets, unknown_tool
 from wakeful.agents.spec import RUNTIME_TOOLS, AgentSpec
-from wakeful.agents.stop_rules import StopRules
+from wakeful.agents.stop_policies import StopRules
 from wakeful.agents.toolbox import served_tools
 from wakeful.core.errors import UsageError
 from wakeful.core.workspace import Workspace
@@ -20,7 +20,7 @@ from wakeful.models.resolve import open_model
 from wakeful.tools.base import Tool, Toolset
 from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
 from wakeful.tools.mcp.names import safe_name
-from wakeful.tools.policy import Policy, Verdict, command_line_policy, standing
+from wakeful.tools.policy import Policy, Verdict, command_line_policy, usual_verdict
 from wakeful.tools.rules import check_rules
 
 _INSTRUCTIONS = (
@@ -58,7 +58,7 @@ def build_agent(
     return None
 
 
-async def tool_standings(agent: BaseAgent, *, may_act: bool) -> dict[str, Verdict]:
+async def tool_verdicts(agent: BaseAgent, *, may_act: bool) -> dict[str, Verdict]:
     """Which of an agent's tools will run, ask and be withheld. This starts its MCP servers.
 
     The tools that the runtime supplies are not among them.
@@ -67,8 +67,8 @@ async def tool_standings(agent: BaseAgent, *, may_act: bool) -> dict[str, Verdic
         return {}
     config = agent.config
     tools = [*await served_tools(config.toolsets), *config.tools]
-    standings = {tool.name: standing(config.policies, tool, may_act=may_act) for tool in tools}
-    return dict(sorted(standings.items()))
+    verdicts = {tool.name: usual_verdict(config.policies, tool, may_act=may_act) for tool in tools}
+    return dict(sorted(verdicts.items()))
 
 
 def _model_agent(

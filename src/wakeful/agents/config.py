@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import iscoroutinefunction
 
-from wakeful.agents.stop_rules import StopRules
-from wakeful.agents.stops import check_count
+from wakeful.agents.stop_policies import StopRules, check_count
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.events import Event
 from wakeful.models.base import Model

@@ -11,11 +11,14 @@ from wakeful.agents.spec import RUNTIME_TOOLS
 from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.messages import Image, Message, UserMessage
+from wakeful.core.settings import home_folder
 from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model, Price
 from wakeful.models.resolve import open_model, pin_model
 from wakeful.tools.base import Tool, Toolset
+from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
 from wakeful.tools.function import as_tool
+from wakeful.tools.policy import Policy
 
 ToolSpec = Tool | Callable[..., Any] | str
 McpSource = str | os.PathLike[str] | Mapping[str, Any] | Toolset
@@ -39,13 +42,15 @@ def to_model(
     return model
 
 
-def to_tools(specs: Iterable[ToolSpec]) -> tuple[tuple[Tool, ...], frozenset[str]]:
+def to_tools(
+    specs: Iterable[ToolSpec], policies: Sequence[Policy] = ()
+) -> tuple[tuple[Tool, ...], frozenset[str]]:
     """The tools themselves, and the names of those that the runtime supplies."""
     given = [specs] if isinstance(specs, str | Tool) or callable(specs) else list(specs)
     names = [each for each in given if isinstance(each, str)]
     tools = [as_tool(each) for each in given if not isinstance(each, str)]
     _refuse_duplicates("tools", [*names, *(tool.name for tool in tools)])
-    tools += _builtin([name for name in names if name not in RUNTIME_TOOLS])
+    tools += _builtin([name for name in names if name not in RUNTIME_TOOLS], policies)
     return tuple(tools), with_companions(name for name in names if name in RUNTIME_TOOLS)
 
 
@@ -92,16 +97,14 @@ def to_history(messages: Iterable[Message]) -> list[Message]:
     return history
 
 
-def _builtin(names: Sequence[str]) -> list[Tool]:
+def _builtin(names: Sequence[str], policies: Sequence[Policy]) -> list[Tool]:
     if not names:
         return []
-    from wakeful.core.settings import home_folder
-    from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
-
     for name in names:
         if name not in BUILTIN_TOOLS:
             raise unknown_tool(name, [*BUILTIN_TOOLS, *RUNTIME_TOOLS])
-    tools = builtin_tools(Workspace.here(), home=home_folder())
+    rules = [rule for each in policies if isinstance(each, Policy) for rule in each.allowing]
+    tools = builtin_tools(Workspace.here(), home=home_folder(), rules=rules)
     return [tool for tool in tools if tool.name in names]
 
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 
 from wakeful.agents.base import TurnSetup
 from wakeful.agents.config import Observer
 from wakeful.agents.telemetry import telemetry_observer
 from wakeful.core.events import Emit, Event
-
-_log = logging.getLogger("wakeful")
+from wakeful.core.logs import log
 
 
 def emitter(turn: str, setup: TurnSetup, observers: Sequence[Observer]) -> Emit:
@@ -34,4 +32,4 @@ def show(observers: Sequence[Observer], event: Event) -> None:
         try:
             observer(event)
         except Exception:
-            _log.exception("The observer %r raised on %s.", observer, event.type)
+            log.exception("The observer %r raised on %s.", observer, event.type)

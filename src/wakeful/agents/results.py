@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from wakeful.agents.history import History
+from wakeful.agents.journal import History
 from wakeful.core.codec import well_formed
 from wakeful.core.messages import ToolCall, ToolResult
 from wakeful.tools.base import Tool, ToolContext, ToolError, ToolOutput

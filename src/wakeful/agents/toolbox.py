@@ -15,7 +15,7 @@ from wakeful.models.base import Request, ToolSchema
 from wakeful.models.profiles import profile_named
 from wakeful.models.tokens import estimate_request
 from wakeful.tools.base import Decision, Reach, Tool, Toolset
-from wakeful.tools.policy import decide, reach, standing
+from wakeful.tools.policy import decide, reach, usual_verdict
 
 
 class Toolbox:
@@ -77,7 +77,7 @@ class Toolbox:
     def _is_offered(self, tool: Tool) -> bool:
         return (
             isinstance(tool, ReadResult)
-            or standing(self._config.policies, tool, may_act=self._setup.may_act) != "deny"
+            or usual_verdict(self._config.policies, tool, may_act=self._setup.may_act) != "deny"
         )
 
 

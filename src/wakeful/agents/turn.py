@@ -3,13 +3,18 @@
 Each step is journalled before anything acts on it, so a turn can be picked up from any write.
 A turn knows nothing of routines, budgets or the store: see `agents/base.py` for what it is handed.
 
-`Turn._work` is the loop. `Speaker` makes the model calls and compacts, `StepCalls` runs the tools,
-`History` writes the journal, and `Progress` is the checkpoint.
+`Turn._work` is the loop. `model_calls.py` calls the model and compacts, `tool_calls.py` runs the
+tools, and `journal.py` has what is written.
+
+A step writes twice: the response, with the calls that are about to start, and then their results.
+After a crash the turn is built again from those writes. A call that had started and has no result
+runs again only if it just reads or is idempotent; otherwise the model is told that its outcome is
+unknown. If a call needs approval, none of the step's calls that act is started: the turn ends as
+`awaiting_approval`, and is later built again with the answers.
 """
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -17,13 +22,14 @@ from msgspec.structs import replace
 
 from wakeful.agents.base import BaseTurn, HeldCall, TurnResult, TurnSetup
 from wakeful.agents.config import AgentConfig, check_effort
-from wakeful.agents.interrupts import Interrupt
+from wakeful.agents.journal import History, Progress, Stopwatch
 from wakeful.agents.mending import CALL_AS_TEXT, CORRECTIONS, Mending, Slip, stuck_on_memory
+from wakeful.agents.model_calls import ModelClient
+from wakeful.agents.observers import emitter
 from wakeful.agents.results import ReadResult
-from wakeful.agents.speaker import Speaker
-from wakeful.agents.state import TurnState
-from wakeful.agents.step import StepCalls
-from wakeful.agents.stops import Statistics, Timeout
+from wakeful.agents.stop_policies import Statistics, Timeout
+from wakeful.agents.tool_calls import ToolCalls
+from wakeful.agents.toolbox import Toolbox
 from wakeful.core.errors import (
     BudgetSpentError,
     Failure,
@@ -40,6 +46,8 @@ from wakeful.core.events import (
     TurnOutcome,
     TurnStarted,
 )
+from wakeful.core.interrupts import Interrupt, Interruptible
+from wakeful.core.logs import log
 from wakeful.core.messages import AssistantMessage, Message, UserMessage, in_request_order
 from wakeful.models.base import Model
 from wakeful.models.tokens import estimate_tokens
@@ -50,8 +58,6 @@ _CONTINUE = (
     "Continue exactly where it stopped, without repeating anything."
 )
 _ANSWER_REASONS = {"length": "output_limit", "refusal": "refusal"}
-
-_log = logging.getLogger("wakeful")
 
 
 class Ending(Struct, frozen=True):
@@ -65,14 +71,33 @@ class Turn(BaseTurn):
     """One turn of a model with tools. Its commands may be given at any moment."""
 
     def __init__(self, config: AgentConfig, setup: TurnSetup) -> None:
-        state = TurnState(config, setup)
-        self._stop, self._auto_continue = config.stop, config.auto_continue
-        self._setup, self._emit, self._interruptible = setup, state.emit, state.interruptible
-        self._toolbox, self._history = state.toolbox, state.history
-        self._progress, self._stopwatch = state.progress, state.stopwatch
-        self._speaker = speaker = Speaker(state)
-        self._calls = StepCalls(state)
-        self._read_result = ReadResult(state.history, lambda: speaker.window)
+        self._setup, self._stop, self._auto_continue = setup, config.stop, config.auto_continue
+        checkpoint = setup.checkpoint
+        self._progress = progress = Progress.restore(checkpoint) if checkpoint else Progress()
+        self._stopwatch = Stopwatch(progress, setup.clock)
+        self._emit = emit = emitter(setup.id or progress.turn, setup, config.observers)
+        self._history = History(setup.history, setup.journal, self._stopwatch.checkpoint)
+        self._toolbox = Toolbox(config, setup, emit)
+        self._interruptible = Interruptible()
+        self._client = client = ModelClient(
+            config,
+            setup,
+            emit,
+            toolbox=self._toolbox,
+            history=self._history,
+            progress=progress,
+            stopwatch=self._stopwatch,
+            interruptible=self._interruptible,
+        )
+        self._calls = ToolCalls(
+            setup,
+            emit,
+            toolbox=self._toolbox,
+            history=self._history,
+            progress=progress,
+            interruptible=self._interruptible,
+        )
+        self._read_result = ReadResult(self._history, lambda: client.window)
         self._waiting: list[UserMessage] = []
         self._replacement: Sequence[Message] | None = None
         self._over = False
@@ -104,12 +129,12 @@ class Turn(BaseTurn):
         return not self._over
 
     def switch_model(self, model: Model) -> None:
-        self._speaker.use(model)
+        self._client.use(model)
         if not self._over:
-            self._emit(ModelSwitched(model.name, self._speaker.window))
+            self._emit(ModelSwitched(model.name, self._client.window))
 
     def set_effort(self, effort: str | None) -> None:
-        self._speaker.effort = check_effort(effort)
+        self._client.effort = check_effort(effort)
 
     def update_tools(self, tools: Sequence[Tool]) -> None:
         """Offer these instead of the agent's own tools, from the next step."""
@@ -133,7 +158,7 @@ class Turn(BaseTurn):
         finally:
             self._over = True
             try:
-                await self._calls.withdraw()
+                await self._calls.discard()
             finally:
                 result = self._announce(ending)
         return result
@@ -146,7 +171,7 @@ class Turn(BaseTurn):
             await self._refresh_tools()
             # Only a resumed turn finds a step open: its response is in, and its calls are next.
             finish = "tool_calls" if progress.step_open else await self._ask_model()
-            if held := await self._calls.run(self._speaker.window):
+            if held := await self._calls.run(self._client.window):
                 self._interruptible.check()
                 return Ending("awaiting_approval", held=held)
 
@@ -191,11 +216,11 @@ class Turn(BaseTurn):
 
     async def _ask_model(self) -> str:
         """Open a step with the model's response, and return its finish reason."""
-        await self._speaker.make_room(sum(map(estimate_tokens, self._waiting)))
+        await self._client.compact_if_full(sum(map(estimate_tokens, self._waiting)))
         self._admit_waiting()
         await self._history.save()
 
-        response = await self._speaker.respond(self._calls)
+        response = await self._client.respond(self._calls)
         message, finish, progress = response.message, response.finish, self._progress
         progress.continued = progress.continued + 1 if finish == "length" else 0
         if finish in ("length", "refusal") and message.calls:
@@ -205,7 +230,7 @@ class Turn(BaseTurn):
         progress.open_step(message, unfinished=goes_on and not message.calls)
         self._history.add(message)
         if not message.calls:
-            await self._calls.withdraw()
+            await self._calls.discard()
         return finish
 
     def _mend_answer(self) -> Slip | None:
@@ -279,7 +304,7 @@ class Turn(BaseTurn):
         except Exception as error:
             if self._history.broken or isinstance(error, StoreError | LeaseLostError):
                 raise
-            _log.debug("The turn failed.", exc_info=True)
+            log.debug("The turn failed.", exc_info=True)
             return _failed(Failure("error", describe_error(error)))
         finally:
             if timer:
@@ -296,11 +321,11 @@ class Turn(BaseTurn):
             # A failed turn keeps an open step for its next try; a new turn would close it.
             if ending.outcome not in ("awaiting_approval", "failed"):
                 if progress.step_open:
-                    await self._calls.close(self._speaker.window)
+                    await self._calls.close(self._client.window)
                     self._close_step()
                 progress.ended = ending.outcome, ending.reason
                 progress.ended_by = ending.error.message if ending.error else None
-            await self._calls.withdraw()
+            await self._calls.discard()
             await self._history.save_checkpoint()
         if self._replacement is not None and not progress.ended:
             return await self._finish(Ending("cancelled", "cancelled"))
@@ -333,7 +358,7 @@ class CompactionTurn(Turn):
     """Compacts the history and ends. Its text is the summary."""
 
     async def _work(self) -> Ending:
-        ended = await self._speaker.compact()
+        ended = await self._client.compact()
         if ended is None:
             return Ending("completed", "nothing_to_compact")
         self._progress.text = ended.summary

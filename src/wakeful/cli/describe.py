@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 from wakeful.cli.output import one_line
+from wakeful.core.codec import encode
 from wakeful.core.durations import format_duration
 from wakeful.core.text import counted, mask
+from wakeful.routines.resolve import BUDGET_UNITS, TIMING
 from wakeful.routines.schedule import grace
-from wakeful.routines.spec import Probe, RoutineSpec
-from wakeful.routines.state import Routine
+from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.times import local_time
-from wakeful.runtime.views import routine_info
+from wakeful.runtime.views import Details, routine_info
 
 _SENDS = {
     "always": "every result",
     "change": "results that changed",
     "end": "the last result",
     "failure": "failures and the ending",
+}
+
+
+# The options that the summary's rows already tell, and the PATH, which is too long for a row.
+_SUMMARISED = {
+    *TIMING,
+    *BUDGET_UNITS,
+    *("name", "prompt", "say", "until", "until_cmd", "times", "max_ticks", "max_failures"),
+    *("shared_budget", "notify", "notify_on", "conversation", "scope"),
+    *("agent", "model", "exec", "acp", "judge_model", "allow", "deny", "read_only"),
+    *("directory", "path", "virtual_env"),
 }
 
 
@@ -28,31 +40,29 @@ def when(instant: float | None, tz: str, now: float) -> str | None:
     return f"{local_time(instant, tz)}, {'now' if abs(instant - now) < 1 else relative}"
 
 
-def settings_of(routine: Routine, now: float, *, brief: bool = False) -> list[tuple[str, object]]:
-    """Labels and values, for `fields`."""
-    spec, info, agent = routine.spec, routine_info(routine), routine.spec.agent
+def settings_of(details: Details, now: float, *, brief: bool = False) -> list[tuple[str, object]]:
+    """Return labels and values for `fields`: a summary, and then every other option that is set."""
+    routine, spec = details.routine, details.routine.spec
+    info, agent = routine_info(routine), spec.agent
     late = format_duration(grace(spec.schedule, routine.due_at or now), parts=2)
     rules = {"allow": agent.allow, "deny": agent.deny, "read-only": agent.read_only}
     shared = spec.shared_budget and f"the shared budget {spec.shared_budget}"
+    others = {name: value for name, value in details.options.items() if name not in _SUMMARISED}
     return [
         ("says" if spec.say else "prompt", one_line(spec.prompt, 200) if brief else spec.prompt),
         ("when", f"{info.cadence} · grace {late}"),
         ("until", None if info.until == spec.prompt else info.until),
         ("limits", ", ".join(_limits(spec))),
-        ("precheck", _target(spec.precheck)),
-        ("watch", _target(spec.watch)),
-        ("check", _target(spec.check)),
-        ("checklist", spec.checklist),
         ("budgets", ", ".join(filter(None, [*info.budgets, shared]))),
         ("reports", f"{_SENDS[spec.notify_on]}, to {', '.join(info.notify) or 'the log'}"),
         ("agent", info.agent),
-        ("fallback", ", ".join(each.name for each in agent.fallback)),
         ("judge", agent.judge_model and agent.judge_model.name),
         ("folder", agent.workspace and agent.workspace.path),
         ("conversation", None if spec.conversation == spec.name else spec.conversation),
         ("scope", spec.scope),
         ("parent", spec.parent),
         ("rules", ", ".join(f"{how} {rule}" for how, each in rules.items() for rule in each)),
+        *((name.replace("_", " "), _describe(value, brief)) for name, value in others.items()),
     ]
 
 
@@ -68,5 +78,13 @@ def _limits(spec: RoutineSpec) -> list[str]:
     return limits
 
 
-def _target(probe: Probe | None) -> str | None:
-    return None if probe is None else mask(probe.target)
+def _describe(stored: object, brief: bool) -> str:
+    """Return an option's stored value in words."""
+    if isinstance(stored, list):
+        return ", ".join(_describe(each, brief) for each in stored) or "none"
+    if isinstance(stored, bool):
+        return "yes" if stored else "no"
+    if isinstance(stored, dict) and "protocol" in stored:
+        return str(stored["name"])
+    text = mask(stored if isinstance(stored, str) else encode(stored))
+    return one_line(text, 200) if brief else text

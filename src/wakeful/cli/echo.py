@@ -9,12 +9,10 @@ from textwrap import fill
 from wakeful.cli.describe import settings_of, when
 from wakeful.cli.output import fields, is_terminal, note, terminal_width, warn
 from wakeful.core.settings import Settings, env_file_names
+from wakeful.core.text import variables_in
 from wakeful.models.resolve import key_variable
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.state import Routine
-from wakeful.runtime.control.commands import Put
-from wakeful.runtime.control.rights import Rights, full_rights_warning, tool_lists
-from wakeful.runtime.delivery.destinations import variables_in
+from wakeful.runtime.views import Details, Rights
 from wakeful.tools.mcp.config import needed_variables, read_mcp_file
 
 _HEADLINES = {
@@ -24,20 +22,20 @@ _HEADLINES = {
 }
 
 
-def echo(routine: Routine, put: Put, rights: Rights, notes: list[str], now: float) -> None:
-    spec = routine.spec
-    note(_HEADLINES[put].format(kind=_noun(spec), name=spec.name), "bold")
-    tools = [(label, _wrapped(names)) for label, names in tool_lists(rights)]
+def echo(details: Details, change: str, rights: Rights, notes: list[str], now: float) -> None:
+    routine, spec = details.routine, details.routine.spec
+    note(_HEADLINES[change].format(kind=spec.traits.noun, name=spec.name), "bold")
+    tools = [(label, _wrapped(names)) for label, names in rights.by_verdict()]
     coming = when(routine.due_at, spec.schedule.tz, now)
-    note(fields([*settings_of(routine, now, brief=True), *tools, ("next", coming)]))
+    note(fields([*settings_of(details, now, brief=True), *tools, ("next", coming)]))
     for each in notes:
         note(f"Note: {each}", "yellow")
-    warn_of_rights(spec, rights)
+    warn_of_rights(rights)
 
 
-def warn_of_rights(spec: RoutineSpec, rights: Rights) -> None:
-    if warning := full_rights_warning(spec, rights):
-        warn(warning)
+def warn_of_rights(rights: Rights) -> None:
+    if rights.warning:
+        warn(rights.warning)
 
 
 def warn_of_unheard_asks(spec: RoutineSpec, rights: Rights) -> None:
@@ -70,10 +68,6 @@ def warn_of_detaching(spec: RoutineSpec, settings: Settings) -> None:
 
 def _wrapped(names: str) -> str:
     return fill(names, max(terminal_width() - 18, 40)) if is_terminal(sys.stderr) else names
-
-
-def _noun(spec: RoutineSpec) -> str:
-    return {"cron": "cron job", "at": "reminder"}.get(spec.kind, spec.kind)
 
 
 def variables_needed(spec: RoutineSpec) -> set[str]:

@@ -10,55 +10,28 @@ import asyncio
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 
 from wakeful.cli.approval_prompt import ask, can_ask, say_how_to_answer
-from wakeful.cli.live import (
-    DRAINING,
-    catching_signals,
-    first_of,
-    showing,
-    unsent,
-    until,
-    warn_of_unsent,
-)
+from wakeful.cli.live import DRAINING, catching_signals, showing, warn_of_unsent
 from wakeful.cli.output import FAILED, FINISHED, INTERRUPTED, PAUSED
 from wakeful.cli.render import Renderer, spending
+from wakeful.core.tasks import first_of
 from wakeful.core.text import counted
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.state import Routine, State
-from wakeful.runtime.control import commands
+from wakeful.routines.state import DAMAGED, Routine, State
 from wakeful.runtime.event_bus import Subscription
-from wakeful.runtime.runtime import Runtime, services_of, worker_of
-from wakeful.runtime.slash.status import waiting_calls
-from wakeful.runtime.views import Approval, routine_info, status_line
-from wakeful.store import conversations, routines
-from wakeful.store.query import Tx
+from wakeful.runtime.runtime import Runtime
+from wakeful.runtime.views import Activity, Approval, routine_info, status_line
 
-_FAILURES = ("consecutive_failures", "fatal_error", routines.DAMAGED)
+_FAILURES = ("consecutive_failures", "fatal_error", DAMAGED)
 _BY_A_PERSON = "external_pause"
 _REDRAW_EVERY = 0.25
-
-
-@dataclass(frozen=True)
-class _Snapshot:
-    routine: Routine | None  # None once it is removed
-    follow_ups: list[Routine]  # those that are still to run
-    approvals: list[Approval]
-    unsent: int
-    holder: str | None  # the worker that has the conversation's lease
-    in_hand: bool  # that is this process, and a tick of this routine is what it works on
-
-    def is_due(self, now: float) -> bool:
-        mine = filter(None, (self.routine, *self.follow_ups))
-        return any(at <= now for each in mine if (at := each.state.retry_at or each.due_at))
 
 
 @asynccontextmanager
 async def in_foreground(runtime: Runtime, spec: RoutineSpec) -> AsyncIterator[Foreground]:
     """Enter it before the routine is stored, so that no event and no signal is missed."""
-    services = services_of(runtime)
-    async with services.event_bus.watch(services.store, spec.conversation) as events:
+    async with runtime.internal.events(spec.conversation) as events:
         foreground = Foreground(runtime, spec, events)
         try:
             with catching_signals(foreground.on_signal):
@@ -70,11 +43,11 @@ async def in_foreground(runtime: Runtime, spec: RoutineSpec) -> AsyncIterator[Fo
 class Foreground:
     def __init__(self, runtime: Runtime, spec: RoutineSpec, events: Subscription) -> None:
         self.screen = Renderer()
-        self._runtime, self._services, self._events = runtime, services_of(runtime), events
+        self._runtime, self._internal, self._events = runtime, runtime.internal, events
         self._name, self._conversation = spec.name, spec.conversation
         self._signal: signal.Signals | None = None
         self._hurry = asyncio.Event()
-        self._latest: _Snapshot | None = None
+        self._latest: Activity | None = None
         self._said: set[object] = set()
 
     def on_signal(self, number: signal.Signals) -> None:
@@ -84,15 +57,13 @@ class Foreground:
         else:
             self._runtime.shutdown()
         self._signal = number
-        if not self._hurry.is_set() and worker_of(self._runtime).running:
+        if not self._hurry.is_set() and self._runtime.internal.running:
             self.screen.note(DRAINING)
 
     async def drive(self, start: State) -> int:
         """Gives the exit code. `start` is the routine's state as it was stored."""
-        await first_of(
-            worker_of(self._runtime).serve(self._conversation), self._follow(), self._interrupt()
-        )
-        last = await showing(self._events, self.screen.show, self._services.store.read(self._look))
+        await first_of(self._internal.serve(self._conversation), self._follow(), self._interrupt())
+        last = await showing(self._events, self.screen.show, self._look())
         self._sum_up(last)
         warn_of_unsent(last.unsent)
         return INTERRUPTED if self._signal else _exit_code(last.routine, start)
@@ -100,17 +71,12 @@ class Foreground:
     async def _interrupt(self) -> None:
         await self._hurry.wait()
         if self._signal == signal.SIGINT:
-            await self._services.store.write(self._pause)
-
-    def _pause(self, tx: Tx) -> None:
-        routine = routines.get(tx, self._name)
-        if routine and routine.state.status in routines.LIVE:
-            commands.pause(tx, self._name, now=True)
+            await self._internal.routines.pause_now(self._name)
 
     async def _follow(self) -> None:
         """Show events, and stop to ask whenever a call waits, until there is nothing left to do."""
         while True:
-            found = await showing(self._events, self.screen.show, self._next_turning_point())
+            found = await showing(self._events, self.screen.show, self._until_over_or_asked())
             if self._is_over(found):
                 return
             for approval in self._unasked(found):
@@ -119,8 +85,8 @@ class Foreground:
                 if not (can_ask() and await self._ask(approval)):
                     say_how_to_answer(approval)
 
-    async def _next_turning_point(self) -> _Snapshot:
-        found: _Snapshot = await first_of(
+    async def _until_over_or_asked(self) -> Activity:
+        found: Activity = await first_of(
             self._until(lambda now: self._is_over(now) or bool(self._unasked(now))),
             self._keep_status(),
         )
@@ -131,51 +97,41 @@ class Foreground:
         is_moot = self._until(lambda now: approval not in now.approvals or self._is_over(now))
         return bool(await first_of(is_moot, ask(self._runtime, approval)))
 
-    def _unasked(self, found: _Snapshot) -> list[Approval]:
+    def _unasked(self, found: Activity) -> list[Approval]:
         return [each for each in found.approvals if each.id not in self._said][:1]
 
-    async def _until(self, is_wanted: Callable[[_Snapshot], bool]) -> _Snapshot:
-        def look(tx: Tx) -> _Snapshot | None:
-            self._latest = found = self._look(tx)
-            return found if is_wanted(found) else None
+    async def _until(self, is_wanted: Callable[[Activity], bool]) -> Activity:
+        def look(found: Activity) -> bool:
+            self._latest = found
+            return is_wanted(found)
 
-        return await until(self._services, self._conversation, look)
+        return await self._internal.conversations.wait_for(self._conversation, look, self._name)
 
-    def _look(self, tx: Tx) -> _Snapshot:
-        held = conversations.get(tx, self._conversation)
-        holder = held.owner if held and held.is_leased(tx) else None
-        children = routines.find(tx, parent=self._name, kind="follow_up", status="active")
-        return _Snapshot(
-            routine=routines.get(tx, self._name),
-            follow_ups=[each for each in children if each.spec.conversation == self._conversation],
-            approvals=waiting_calls(tx, self._conversation),
-            unsent=len(unsent(tx, self._runtime, self._conversation)),
-            holder=holder,
-            in_hand=bool(held and (holder, held.working_on) == (self._services.worker, self._name)),
-        )
+    async def _look(self) -> Activity:
+        return await self._internal.conversations.activity(self._conversation, self._name)
 
-    def _is_over(self, found: _Snapshot) -> bool:
+    def _is_over(self, found: Activity) -> bool:
         routine = found.routine
         if routine is None or routine.spec.conversation != self._conversation:
             return True
         state = routine.state
-        if state.status == "stopped" or state.reason in (_BY_A_PERSON, routines.DAMAGED):
-            return not found.in_hand  # a stop ends that tick at once, and a pause lets it finish
+        if state.status == "stopped" or state.reason in (_BY_A_PERSON, DAMAGED):
+            return (
+                not found.running_here
+            )  # a stop ends that tick at once, and a pause lets it finish
         return state.status != "active" and not (found.follow_ups or found.unsent)
 
     async def _keep_status(self) -> None:
         while True:
             await asyncio.sleep(_REDRAW_EVERY)
-            if self._latest and self._latest.is_due(self._services.clock.now()):
-                self._latest = await self._services.store.read(
-                    self._look
-                )  # a start wakes no listener
+            if self._latest and _is_due(self._latest, self._internal.clock.now()):
+                self._latest = await self._look()  # a start wakes no listener
             if (found := self._latest) and found.routine:
                 self._explain_wait(found, found.routine)
                 self.screen.status(self._status(found, found.routine))
 
-    def _explain_wait(self, found: _Snapshot, routine: Routine) -> None:
-        if found.holder not in (None, self._services.worker):
+    def _explain_wait(self, found: Activity, routine: Routine) -> None:
+        if found.leased_elsewhere:
             self._say_once(
                 "Standing by: another worker holds the lease. If it dies, this one takes over."
             )
@@ -189,8 +145,8 @@ class Foreground:
             self._said.add(text)
             self.screen.note(text)
 
-    def _status(self, found: _Snapshot, routine: Routine) -> str:
-        now = self._services.clock.now()
+    def _status(self, found: Activity, routine: Routine) -> str:
+        now = self._internal.clock.now()
         if routine.state.status != "active" and found.follow_ups:
             routine = min(found.follow_ups, key=lambda each: each.due_at or now)
         parts = [status_line(routine_info(routine), now), self._spent()]
@@ -201,21 +157,24 @@ class Foreground:
     def _spent(self) -> str:
         return spending(self.screen.usage, self.screen.cost)
 
-    def _sum_up(self, last: _Snapshot) -> None:
+    def _sum_up(self, last: Activity) -> None:
         name, routine = self._name, last.routine
         if routine is None:
             return self.screen.note(f"{name} was removed.", "bold")
         state = routine.state
-        standing = (
-            "still active" if state.status == "active" else f"{state.status} ({state.reason})"
-        )
+        status = "still active" if state.status == "active" else f"{state.status} ({state.reason})"
         ticks = counted(state.ticks, "tick") + (f", {state.failed} failed" if state.failed else "")
-        self.screen.note(" · ".join(filter(None, [f"{name}: {standing}", ticks, self._spent()])))
+        self.screen.note(" · ".join(filter(None, [f"{name}: {status}", ticks, self._spent()])))
         if state.reason == _BY_A_PERSON:
             self.screen.note(f"To go on, run the same command again, or: wakeful resume {name}")
         elif state.status == "active" or last.follow_ups:
             self.screen.note("What is left runs under any worker: wakeful worker")
         return None
+
+
+def _is_due(found: Activity, now: float) -> bool:
+    mine = filter(None, (found.routine, *found.follow_ups))
+    return any(at <= now for each in mine if (at := each.state.retry_at or each.due_at))
 
 
 def _exit_code(routine: Routine | None, start: State) -> int:

@@ -65,7 +65,7 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("reject", "commands.approvals:reject", "Refuse a call."),
     ],
     "Look after the store": [
-        ("migrate-to", "commands.migrate:migrate_to", "Copy the SQLite store into PostgreSQL."),
+        ("migrate-to", "commands.store:migrate_to", "Copy the SQLite store into PostgreSQL."),
         ("resend", "commands.store:resend", "Send dead letters again."),
         ("backup", "commands.store:backup", "Copy the store while it is in use."),
     ],

@@ -50,13 +50,8 @@ def refuse_in_tick() -> None:
 
 
 async def warn_if_no_worker(runtime: Runtime, conversation: str | None = None) -> None:
-    """For a command that leaves work in the store. A foreground command works on only its own."""
-    from wakeful.runtime.peers import live_workers
-    from wakeful.runtime.runtime import services_of
-
-    services = services_of(runtime)
-    alive = await services.store.read(lambda tx: live_workers(tx, services.settings.lease))
-    if not any(each.conversation in (None, conversation) for each in alive):
+    """Warn, after a command that leaves work in the store, if no worker would take it."""
+    if not await runtime.internal.has_worker(conversation):
         warn("No worker is running, so nothing happens until one is. Start one: wakeful worker")
 
 

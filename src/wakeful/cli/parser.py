@@ -11,14 +11,15 @@ import os
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from inspect import Parameter
-from typing import Annotated, Any, get_args
+from typing import Any, get_args
 
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperOption
 
-from wakeful.cli.options import DB, FlagGroup, Flags, given_flags
+from wakeful.cli.options import DB, FlagGroup, Flags, read_flags, to_annotation
 from wakeful.cli.output import BAD_USAGE, FAILED, logging_to_stderr, note
 from wakeful.core.errors import UsageError, WakefulError, describe_error, suggest
+from wakeful.core.options import Option
 from wakeful.core.settings import home_folder, load_env_file, load_settings
 from wakeful.core.text import mask
 
@@ -50,17 +51,17 @@ def to_parser(function: Command, *, epilog: str | None = None) -> Any:
     own, shared = [], []
     for parameter in inspect.signature(function, eval_str=True).parameters.values():
         groups = [each for each in get_args(parameter.annotation) if isinstance(each, FlagGroup)]
-        shared += [flag for group in groups for flag in group.flags]
+        shared += [option for group in groups for option in group.options]
         if not groups:
             own.append(parameter.replace(kind=Parameter.KEYWORD_ONLY))
 
     def call(**values: Any) -> Any:
         load_env_file(home_folder())
-        if (location := values.pop(DB.name)) is not None:
+        if location := values.pop(_parameter(DB)):
             # As the variable, so that everything that loads the settings sees the same store.
-            os.environ["WAKEFUL_DB"] = load_settings(db=location).db
+            os.environ["WAKEFUL_DB"] = load_settings(db=location[-1]).db
         if shared:
-            values["flags"] = given_flags({flag: values.pop(flag.name) for flag in shared})
+            values["flags"] = read_flags({each: values.pop(_parameter(each)) for each in shared})
         try:
             return _call(function, values)
         except UsageError as error:
@@ -68,12 +69,12 @@ def to_parser(function: Command, *, epilog: str | None = None) -> Any:
 
     parameters = own + [
         Parameter(
-            flag.name,
+            _parameter(option),
             Parameter.KEYWORD_ONLY,
             default=None,
-            annotation=Annotated[flag.type, flag.option()],
+            annotation=to_annotation(option),
         )
-        for flag in (*shared, DB)
+        for option in (*shared, DB)
     ]
     vars(call)["__signature__"] = inspect.Signature(parameters)
     call.__annotations__ = {each.name: each.annotation for each in parameters}
@@ -85,6 +86,11 @@ def to_parser(function: Command, *, epilog: str | None = None) -> Any:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )(call)
     return typer.main.get_command(app)
+
+
+def _parameter(option: Option) -> str:
+    """Return a parameter name for a flag, whose own name may be a keyword such as `for`."""
+    return f"flag_{option.name}"
 
 
 class _ClosedPipeError(Exception):

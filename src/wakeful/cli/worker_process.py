@@ -9,22 +9,24 @@ from contextlib import asynccontextmanager
 from datetime import datetime
 from urllib.parse import urlsplit
 
-from wakeful.cli.live import DRAINING, Work, catching_signals, first_of, showing
-from wakeful.cli.options import Flag, FlagGroup, Flags
+from wakeful.cli.live import DRAINING, Work, catching_signals, showing
+from wakeful.cli.options import FlagGroup, Flags, flag
 from wakeful.cli.output import FINISHED, INTERRUPTED, note, one_line, open_runtime, show
 from wakeful.cli.render import tick_summary
 from wakeful.core.errors import UsageError, WakefulError
 from wakeful.core.events import Event, ReportIssued, TickEnded, TurnEnded
+from wakeful.core.logs import log
+from wakeful.core.options import count
+from wakeful.core.tasks import first_of
 from wakeful.core.text import mask
-from wakeful.routines.validation import check_option
-from wakeful.runtime.runtime import Runtime, services_of, worker_of
-from wakeful.runtime.services import log
+from wakeful.routines.presets import check_option
+from wakeful.runtime.runtime import Runtime
 
 WORKER = FlagGroup(
-    Flag("--name NAME", "This worker's name, which gives it each --per-replica routine."),
-    Flag("--concurrency N", "How many turns it runs at once. Default: 100.", "count"),
-    Flag("--ping URL", "Fetch this each minute while all is well: a dead man's switch.", "once"),
-    Flag("--temporal HOST:PORT", "Take the wake times from this Temporal server."),
+    flag("--name NAME", "This worker's name, which gives it each --per-replica routine."),
+    flag("--concurrency N", "How many turns it runs at once. Default: 100.", count(1)),
+    flag("--ping URL", "Fetch this each minute while all is well: a dead man's switch.", once=True),
+    flag("--temporal HOST:PORT", "Take the wake times from this Temporal server."),
 )
 
 _PING_EVERY, _PING_TIME = 60.0, 10.0
@@ -47,21 +49,21 @@ async def work(runtime: Runtime, flags: Flags, *beside: Work[object]) -> int:
 
     The first signal lets running turns finish, for the `drain` setting. A second hands them back.
     """
-    services, signals, hurry = services_of(runtime), list[int](), asyncio.Event()
+    signals, hurry = list[int](), asyncio.Event()
 
     def on_signal(number: signal.Signals) -> None:
         signals.append(number)
         runtime.shutdown()
         if len(signals) > 1:
             hurry.set()
-        elif worker_of(runtime).running:
+        elif runtime.internal.running:
             _log(DRAINING)
 
     works = [*beside, hurry.wait(), _once_serving(runtime, flags.get("ping"))]
-    if services.settings.telegram_token:
+    if runtime.internal.settings.telegram_token:
         works.append(_telegram(runtime))
     with catching_signals(on_signal):
-        async with services.event_bus.watch(services.store, None, elsewhere=False) as events:
+        async with runtime.internal.events(elsewhere=False) as events:
             serving = first_of(runtime.serve(), *works)
             await showing(events, _log_event, serving, elsewhere=False)
     _log("Stopped.")
@@ -75,8 +77,8 @@ async def _telegram(runtime: Runtime) -> None:
 
 
 async def _once_serving(runtime: Runtime, ping: str | None) -> None:
-    await worker_of(runtime).serving.wait()
-    _log(f"Working on {mask(services_of(runtime).settings.db)}.")
+    await runtime.internal.wait_until_serving()
+    _log(f"Working on {mask(runtime.internal.settings.db)}.")
     await (_keep_pinging(runtime, ping) if ping else asyncio.Event().wait())
 
 
@@ -101,12 +103,11 @@ async def _keep_pinging(runtime: Runtime, url: str) -> None:
 
 
 async def _ping(runtime: Runtime, url: str) -> str | None:
-    """Feed the switch if all is well. Otherwise, say why it goes hungry."""
-    from wakeful.runtime.diagnostics.doctor import health
+    """Ping the URL if the store is healthy. Returns why no ping arrived, if none did."""
     from wakeful.tools.fetch import get_text
 
     try:
-        if wrong := await health(services_of(runtime)):
+        if wrong := await runtime.health():
             return " ".join(wrong)
         status, _ = await get_text(url, timeout=_PING_TIME)
     except WakefulError as error:

@@ -7,11 +7,14 @@ the machine sleeps; appointments use the wall clock, which does not.
 from __future__ import annotations
 
 import asyncio
+import functools
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import ClassVar, Protocol, overload
+
+from wakeful.core.logs import log
 
 _LONGEST_NAP = 1.0
 
@@ -109,3 +112,15 @@ def to_datetime(instant: float) -> datetime: ...
 def to_datetime(instant: None) -> None: ...
 def to_datetime(instant: float | None) -> datetime | None:
     return None if instant is None else datetime.fromtimestamp(instant, UTC)
+
+
+@functools.cache
+def machine_zone() -> str:
+    """Return the name of this machine's time zone."""
+    from tzlocal import get_localzone_name
+
+    try:
+        return get_localzone_name() or "UTC"
+    except (LookupError, ValueError) as error:
+        log.warning("The machine's time zone is unknown (%s), so UTC is used.", error)
+        return "UTC"

@@ -117,3 +117,15 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
     nearest = get_close_matches(word, list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+class Refused(WakefulError):
+    """The destination will not take this report, however often it is asked."""
+
+
+class NotSent(WakefulError):
+    """The report may not have arrived, and a later attempt may succeed."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after

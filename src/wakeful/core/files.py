@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import stat
 from typing import BinaryIO
 
 from wakeful.core.errors import UsageError
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # begins with the mark of UTF-16, so it comes first
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 
 
 def read_text(path: str | os.PathLike[str], *, what: str, limit: int = 10_000_000) -> str:
@@ -50,14 +43,11 @@ def open_regular(path: str | os.PathLike[str]) -> BinaryIO:
 
 
 def encoding_of(start: bytes) -> str:
-    """The encoding of text that starts so. Decoding with it keeps any byte order mark."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    # UTF-16 without a mark shows in the zero half of each ASCII character.
-    zeros = [byte == 0 for byte in start[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    if zeros == [True, False, True, False]:
-        return "utf-16-be"
-    return "utf-8"
+    """Return the Unicode encoding of text that starts so, with its byte order spelled out.
+
+    Decoding with it keeps any byte order mark, so a file can be written back as it was.
+    """
+    found = json.detect_encoding(start).removesuffix("-sig")
+    return (
+        found + ("-le" if start[0] == 0xFF else "-be") if found in ("utf-16", "utf-32") else found
+    )

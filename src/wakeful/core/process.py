@@ -9,9 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import codecs
-import logging
 import os
-import re
 from asyncio.subprocess import DEVNULL, PIPE, Process, SubprocessStreamProtocol
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -22,8 +20,7 @@ from msgspec import Struct
 from wakeful.core.clock import PendingIO
 from wakeful.core.codec import well_formed
 from wakeful.core.errors import WakefulError
-from wakeful.core.settings import secret_names
-from wakeful.core.workspace import Workspace
+from wakeful.core.logs import log
 
 OUTPUT_LIMIT = 1_000_000  # bytes kept of each stream
 CANNOT_RUN = (126, 127)  # the shell's statuses for a command that never started
@@ -42,43 +39,12 @@ _WITHOUT_INPUT = 'exec </dev/null; eval "shift; $1"'
 _LAST_OUTPUT_WAIT = 0.25
 _DEATH_WAIT = 5.0
 
-_SECRET = re.compile(
-    r"(ANTHROPIC|AZURE|AZURE_OPENAI|CEREBRAS|CO|COHERE|DEEPSEEK|FIREWORKS|GEMINI|GOOGLE|GROK|GROQ"
-    r"|MISTRAL|MOONSHOTAI|OLLAMA|OPENAI|OPENROUTER|PYDANTIC_AI_GATEWAY|TOGETHER|XAI)_API_KEY"
-    r"|ANTHROPIC_AUTH_TOKEN|AWS_BEARER_TOKEN_BEDROCK|AZURE_OPENAI_AD_TOKEN|HF_TOKEN"
-    r"|OPENAI_ADMIN_KEY|(ANTHROPIC|OPENAI)_CUSTOM_HEADERS|TELEGRAM_TOKEN|\w+_BOT_TOKEN"
-    r"|WAKEFUL_\w*(TOKEN|SECRET|KEY|NOTIFY|DESTINATIONS|PING)"
-)
-_ADDRESS = re.compile(r"WAKEFUL_\w+|\w+_BASE_URL|OLLAMA_HOST")  # a secret only with a password
-_PASSWORD_IN_URL = re.compile(r"://[^/]*:.*@|password=")
-
 
 class ProcessResult(Struct, frozen=True):
     status: int | None  # None when it timed out; 128 + N when signal N ended it
     stdout: str
     stderr: str
     truncated: bool = False
-
-
-def child_environment(
-    workspace: Workspace | None, *, tick: str, keep_secrets: bool = False
-) -> dict[str, str]:
-    """This process's environment, as a child that works for a tick should see it."""
-    env = dict(os.environ)
-    if not keep_secrets:
-        hidden = secret_names()
-        env = {k: v for k, v in env.items() if k not in hidden and not _is_secret(k, v)}
-    if workspace and workspace.search_path is not None:
-        env["PATH"] = workspace.search_path
-        env.pop("VIRTUAL_ENV", None)  # the worker's own would contradict that PATH
-    if workspace and workspace.virtual_env:
-        env["VIRTUAL_ENV"] = workspace.virtual_env
-    return env | {"WAKEFUL_TICK": tick}
-
-
-def _is_secret(name: str, value: str) -> bool:
-    has_password = _ADDRESS.fullmatch(name) and _PASSWORD_IN_URL.search(value)
-    return bool(has_password or _SECRET.fullmatch(name))
 
 
 class SpawnError(WakefulError, OSError):
@@ -166,7 +132,7 @@ async def _guard(pid: int, exited: asyncio.Future[None]) -> AsyncIterator[None]:
                     await guard.wait()
                     await asyncio.shield(exited)
             except TimeoutError:
-                logging.getLogger("wakeful").warning("Process %d could not be ended.", pid)
+                log.warning("Process %d could not be ended.", pid)
 
 
 async def run_command(
@@ -251,7 +217,7 @@ class _Capture:
             on_text(_without_nul(text))
         except Exception:
             # Reading goes on, or the child would block on a full pipe.
-            logging.getLogger("wakeful").exception("An observer of a command's output failed.")
+            log.exception("An observer of a command's output failed.")
             self._on_text = None
 
     def text(self) -> str:

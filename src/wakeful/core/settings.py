@@ -6,7 +6,6 @@ Nothing is read from the working directory, where an agent or a cloned repositor
 from __future__ import annotations
 
 import io
-import logging
 import os
 import re
 import shlex
@@ -21,6 +20,7 @@ from msgspec import Meta, Struct
 from wakeful.core.durations import to_seconds
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.files import read_text
+from wakeful.core.logs import log
 
 _PREFIX = "WAKEFUL_"
 _HOUR, _DAY = 3600.0, 86400.0
@@ -156,7 +156,7 @@ def _from_variables(skip: set[str]) -> Iterator[tuple[str, object]]:
         elif key not in _TYPES and suggest(key, _KEYS):
             # Only a warning, since people may keep their own variables under the prefix.
             near = suggest(name, (_PREFIX + known.upper() for known in _KEYS))
-            logging.getLogger("wakeful").warning("%s is not a setting.%s", name, near)
+            log.warning("%s is not a setting.%s", name, near)
 
 
 def _read(key: str, value: object, origin: str, base: Path | None = None) -> object:

@@ -126,3 +126,8 @@ def _hide(part: str, secret: bool = True) -> str:
     variable = _VARIABLE.fullmatch(part)
     names_a_variable = variable and variable[2] is None
     return _HIDDEN if secret and part and not names_a_variable else part
+
+
+def variables_in(text: str) -> set[str]:
+    """Return the names of the `${NAME}` variables in the text that have no default."""
+    return {found[1] for found in _VARIABLE.finditer(text) if found[2] is None}

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 import tomllib
-import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +20,6 @@ def parse_toml(text: str, path: str | Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except ValueError as error:  # besides TOMLDecodeError, an integer with too many digits
-        raise UsageError(f"{path} is not valid TOML: {error}.{_culprit(text, error)}") from None
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply to be read.") from None
-
-
-def _culprit(text: str, error: ValueError) -> str:
-    """A no-break space or a curly quote, pasted from a page, looks like the real thing."""
-    if not (place := re.search(r"at line (\d+), column (\d+)", str(error))):
-        return ""
-    line, column = map(int, place.groups())
-    character = text.split("\n")[line - 1][column - 1 : column]
-    if character.isascii():
-        return ""
-    return f" The character there is U+{ord(character):04X} {unicodedata.name(character, '')}."

@@ -10,23 +10,16 @@ import asyncio
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
-from wakeful.agents.spec import AgentSpec
-from wakeful.core.errors import NotFoundError, StoreError, UsageError, describe_error
+from wakeful.core.errors import StoreError, UsageError, describe_error
+from wakeful.core.logs import log
+from wakeful.core.tasks import end_tasks
 from wakeful.core.text import clip
 from wakeful.gateway.chat_app import ChatApp
 from wakeful.gateway.posts import APPROVE, REJECT, Poster, to_posts
-from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.control import commands, create, guests
-from wakeful.runtime.conversation import Conversation
-from wakeful.runtime.delivery.outbox import FRONTEND_PREFIX
-from wakeful.runtime.runtime import Runtime, services_of, worker_of
-from wakeful.runtime.services import end_tasks, log
-from wakeful.runtime.slash import dispatch as slash
+from wakeful.routines.spec import FRONTEND_PREFIX
+from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.slash.syntax import read_command
-from wakeful.runtime.transactions import records
-from wakeful.store import approvals, expiring_keys
-from wakeful.store.outbox import Report
-from wakeful.store.query import Tx
+from wakeful.runtime.views import Report
 
 _DAY = 86400.0
 _REMEMBERED = 7 * _DAY  # longer than any app goes on redelivering
@@ -39,8 +32,8 @@ class Chats:
 
     def __init__(self, runtime: Runtime, app: ChatApp, users: Collection[str]) -> None:
         self._runtime, self._app, self._users = runtime, app, users
-        self._services, self._worker = services_of(runtime), worker_of(runtime)
-        self._poster = Poster(self._services, app)
+        self._internal, self._delivery = runtime.internal, runtime.internal.delivery
+        self._poster = Poster(runtime, app)
         self._commands: set[asyncio.Task[None]] = set()
         self._strangers: set[str] = set()
 
@@ -50,12 +43,10 @@ class Chats:
         name = self._app.name
         if not self._users:
             log.warning("%s_users is empty, so nobody is heard on %s.", name, name.title())
-        self._worker.outbox.frontends[name] = self._deliver
-        self._worker.look_again()
         try:
-            yield
+            with self._delivery.delivering(name, self._deliver):
+                yield
         finally:
-            del self._worker.outbox.frontends[name]
             await end_tasks(*self._commands)
 
     async def hear(self, key: str, address: str, user: str, text: str | None) -> None:
@@ -75,29 +66,28 @@ class Chats:
             return None
         verb, _, asked = data.partition(" ")
 
-        def answer(tx: Tx) -> None:
-            found = approvals.get(tx, asked) if asked.isprintable() else None
-            if verb not in (APPROVE, REJECT) or not found or found.scope != self._frontend(address):
-                raise NotFoundError("This chat has no such approval.")
-            commands.answer(tx, asked, approved=verb == APPROVE, arguments=None, reason="")
-
+        if verb not in (APPROVE, REJECT):
+            return "This chat has no such approval."
         try:
-            await self._services.store.write(answer)
+            await self._internal.conversations.answer_for_guest(
+                self._frontend(address), asked, approved=verb == APPROVE
+            )
         except UsageError as error:
             return str(error)
         return "Approved." if verb == APPROVE else "Rejected."
 
     async def tell_owner(self, text: str) -> None:
-        """A door that is shut cannot say so itself: the default destinations hear, once a day."""
-        context = _context(self._app.name, None, self._services.settings.notify)
-
-        def write(tx: Tx) -> None:
-            if not expiring_keys.until(tx, key := f"told {text}"):
-                expiring_keys.put(tx, key, tx.now + _DAY)
-                records.issue(tx, context, "notice", text)
-
+        """Tell the default destinations, once a day, of trouble that keeps the app from working."""
         try:
-            await self._services.store.write(write)
+            await self._delivery.send_once(
+                f"told {text}",
+                _DAY,
+                kind="notice",
+                text=text,
+                conversation=self._app.name,
+                scope=None,
+                to=self._internal.settings.notify,
+            )
         except StoreError as error:
             log.error("%s", error)
 
@@ -117,10 +107,7 @@ class Chats:
 
     async def _command(self, key: str, address: str, text: str) -> None:
         """A command has transactions of its own, so its start is stored first, as a call's is."""
-        store = self._services.store
-        if not await store.write(
-            lambda tx: expiring_keys.put(tx, f"begun {key}", tx.now + _REMEMBERED)
-        ):
+        if not await self._delivery.use_key(f"begun {key}", _REMEMBERED):
             cut_off = f"This was interrupted, and may not have taken effect: {clip(text, 200)}"
             await self._reply(key, address, cut_off)
             return
@@ -152,29 +139,24 @@ class Chats:
             await self._reply(key, address, reply)
 
     async def _dispatch(self, key: str, address: str, text: str) -> str | None:
-        frontend, agent = self._frontend(address), create.default_agent(self._services)
-        notify = [FRONTEND_PREFIX + frontend]
-        settings = guests.conversation_settings(frontend, notify)
-        conversation = Conversation(
-            self._worker, frontend, agent=agent, scope=frontend, settings=settings
-        )
-        await self._services.store.write(guests.ensure_budget)
-        caller = slash.Caller(self._runtime, conversation, agent, guest=frontend, notify=notify)
-        if (reply := await slash.dispatch(caller, text)) is None:
+        conversations = self._internal.conversations
+        conversation = await conversations.open_for_guest(self._frontend(address))
+        if (reply := await conversations.command(conversation, text, guest=True)) is None:
             await conversation.send(text, key=key)
         return reply
 
     async def _reply(self, key: str, address: str, text: str) -> None:
-        """Through the outbox. Only the first reply to a message is sent."""
-        frontend = self._frontend(address)
-
-        def write(tx: Tx) -> None:
-            if expiring_keys.put(tx, f"answered {key}", tx.now + _REMEMBERED):
-                records.issue(
-                    tx, _context(frontend, frontend, (FRONTEND_PREFIX + frontend,)), "result", text
-                )
-
-        await self._services.store.write(write)
+        """Reply through the outbox. Only the first reply to a message is sent."""
+        chat = self._frontend(address)
+        await self._delivery.send_once(
+            f"answered {key}",
+            _REMEMBERED,
+            kind="result",
+            text=text,
+            conversation=chat,
+            scope=chat,
+            to=[FRONTEND_PREFIX + chat],
+        )
 
     async def _deliver(self, address: str, report: Report) -> None:
         is_its_own = report.scope == self._frontend(address)
@@ -183,15 +165,3 @@ class Chats:
 
     def _frontend(self, address: str) -> str:
         return f"{self._app.name}:{address}"
-
-
-def _context(conversation: str, scope: str | None, notify: tuple[str, ...]) -> TurnContext:
-    """For a report that the door itself makes."""
-    return TurnContext(
-        conversation=conversation,
-        agent=AgentSpec(),
-        tz="UTC",
-        source="door",
-        scope=scope,
-        notify=notify,
-    )

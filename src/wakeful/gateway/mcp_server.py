@@ -19,13 +19,8 @@ from wakeful.core.errors import UsageError, WakefulError
 from wakeful.core.text import clip, mask
 from wakeful.gateway.mcp_tools import DEFAULT_TICKS, INSTRUCTIONS, MAX_TICKS, describe_tools
 from wakeful.routines.state import Routine
-from wakeful.runtime.control import commands, guests
-from wakeful.runtime.diagnostics.why import why
-from wakeful.runtime.peers import live_workers
-from wakeful.runtime.runtime import Runtime, services_of
-from wakeful.runtime.services import Services
+from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.views import TickInfo, routine_info
-from wakeful.store.query import Tx
 
 FRONTEND = "mcp"
 
@@ -70,7 +65,8 @@ async def serve_mcp(runtime: Runtime, agent: AgentSpec) -> None:
 
 class _Handlers:
     def __init__(self, runtime: Runtime, agent: AgentSpec) -> None:
-        self._runtime, self._services, self._agent = runtime, services_of(runtime), agent
+        self._runtime, self._agent = runtime, agent
+        self._routines, self._settings = runtime.internal.routines, runtime.internal.settings
         self._tools: dict[str, Callable[[Json], Awaitable[Json]]] = {
             "create_routine": self._create,
             "list_routines": self._list,
@@ -79,7 +75,7 @@ class _Handlers:
         }
 
     async def list_tools(self, *_: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=describe_tools(self._services.settings.destinations))
+        return types.ListToolsResult(tools=describe_tools(self._settings.destinations))
 
     async def call_tool(self, _: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         if call.name not in self._tools:
@@ -94,55 +90,43 @@ class _Handlers:
         return types.CallToolResult(content=[text], structured_content=result)
 
     async def _create(self, options: Json) -> Json:
-        services, kind = self._services, options.pop("kind", "")
-        spec, notes = await guests.prepare_for_guest(
-            services,
-            kind,
-            options,
-            frontend=FRONTEND,
-            conversation=None,
-            notify=None,
-            agent=self._agent,
+        kind = options.pop("kind", "")
+        (routine, put), notes = await self._routines.create_for_guest(
+            FRONTEND, kind, options, agent=self._agent
         )
-        routine, put = await services.store.write(
-            lambda tx: guests.put_for_guest(tx, services.settings, spec)
-        )
-        warnings = [*await _worker_warnings(services), *notes]
-        if not spec.notify:
+        warnings = [*await self._worker_warnings(), *notes]
+        if not routine.spec.notify:
             warnings.append(_NO_DESTINATION)
         return {"result": put, "routine": self._shown(routine), "warnings": warnings}
 
     async def _list(self, arguments: Json) -> Json:
         live = not _read(arguments, _Listing).include_ended
-        found = await self._services.store.read(
-            lambda tx: guests.own_routines(tx, FRONTEND, live=live)
-        )
+        found = await self._routines.of_guest(FRONTEND, live=live)
         routines = [self._shown(each, _LISTED_PROMPT) for each in found]
-        return {"routines": routines, "warnings": await _worker_warnings(self._services)}
+        return {"routines": routines, "warnings": await self._worker_warnings()}
 
     async def _inspect(self, arguments: Json) -> Json:
-        asked, services = _read(arguments, _Inspecting), self._services
-        routine = await services.store.read(lambda tx: guests.require_own(tx, FRONTEND, asked.name))
+        asked = _read(arguments, _Inspecting)
+        routine = await self._routines.get_for_guest(FRONTEND, asked.name)
         ticks = await self._runtime.log(asked.name, limit=asked.ticks)
-        explained = (await why(services, asked.name)).text
-        addresses = {*routine.spec.notify, *services.settings.notify}
+        explained = (await self._runtime.why(asked.name)).text
+        addresses = {*routine.spec.notify, *self._settings.notify}
         for url in sorted(addresses, key=len, reverse=True):  # one may begin another
             explained = explained.replace(mask(url), self._name_of(url))
         return {
             "routine": self._shown(routine),
             "why": explained,
             "ticks": list(map(_tick, ticks)),
-            "warnings": await _worker_warnings(services),
+            "warnings": await self._worker_warnings(),
         }
 
     async def _stop(self, arguments: Json) -> Json:
         name = _read(arguments, _Naming).name
 
-        def stop(tx: Tx) -> Routine:
-            guests.require_own(tx, FRONTEND, name)
-            return commands.stop(tx, name)
+        return {"routine": self._shown(await self._routines.stop_for_guest(FRONTEND, name))}
 
-        return {"routine": self._shown(await self._services.store.write(stop))}
+    async def _worker_warnings(self) -> list[str]:
+        return [] if await self._runtime.internal.has_worker() else [_NO_WORKER]
 
     def _shown(self, routine: Routine, longest: int = _LONGEST_TEXT) -> Json:
         info = plain(routine_info(routine))
@@ -154,7 +138,7 @@ class _Handlers:
 
     def _name_of(self, destination: str) -> str:
         """A guest knows a destination by its name alone: the address is the owner's."""
-        named = self._services.settings.destinations.items()
+        named = self._settings.destinations.items()
         return next((name for name, url in named if url == destination), "default")
 
 
@@ -168,9 +152,3 @@ def _read(arguments: Mapping[str, Any], shape: type[S]) -> S:
         return msgspec.convert(arguments, shape, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"Bad arguments: {clip(str(error), 200)}.") from None
-
-
-async def _worker_warnings(services: Services) -> list[str]:
-    alive = await services.store.read(lambda tx: live_workers(tx, services.settings.lease))
-    # A command in the foreground drives only its own conversation.
-    return [] if any(worker.conversation is None for worker in alive) else [_NO_WORKER]

@@ -1,4 +1,4 @@
-"""The MCP server's tools as an assistant sees them. `guests` decides what is accepted."""
+"""The MCP server's tools as an assistant sees them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 
 from mcp.types import Tool, ToolAnnotations
 
-from wakeful.runtime.control import guests
+from wakeful.routines.presets import ROUTINE_OPTIONS
+from wakeful.routines.traits import KINDS, TRAITS
 from wakeful.tools.schema import object_schema
 
 MAX_TICKS = 50
@@ -21,25 +22,6 @@ INSTRUCTIONS = (
     "user. The owner has fixed the agent's model, tools and budget, and only the owner can approve "
     "a call that the agent asks to make."
 )
-
-_KINDS = (
-    "loop: runs now, then again `every` so often, until it is finished (watch a deploy). "
-    "goal: works turn after turn, without pauses, until what the prompt asks for is achieved. "
-    "heartbeat: looks around every 30 minutes or `every`, only reading, and reports only what "
-    "needs attention. cron: runs at the times in `cron` (a morning brief). "
-    "at: runs once, at `at` (a reminder)."
-)
-_TEXTS = {
-    "name": "A short name of letters, digits and `-`. Using the name of one of your routines "
-    "again replaces it. By default it is made from the prompt.",
-    "every": "For a loop or a heartbeat: the pause between ticks, such as `5m` or `1h30m`. "
-    "Without it a loop paces itself, from 1 to 15 minutes.",
-    "cron": "Required for a cron: five fields, such as `0 7 * * Mon-Fri`, or `@daily`.",
-    "at": "Required for an at: a delay such as `20m`, a time such as `18:30`, or an ISO time.",
-    "tz": "The user's time zone, such as `Europe/Oslo`. By default, the server's.",
-    "active": "Tick only within these hours, such as `08:00-22:00`.",
-    "until": "When to stop, in words, such as `the deploy is live`. Judged after each tick.",
-}
 
 
 def describe_tools(destinations: Collection[str]) -> list[Tool]:
@@ -92,9 +74,13 @@ def _creation_schema(destinations: Collection[str]) -> dict[str, Any]:
         "What the agent does at each tick. It cannot see this conversation, so include all that "
         "it needs to know: names, addresses, and what is worth reporting."
     )
-    kind = _typed("string", _KINDS) | {"enum": list(guests.KINDS)}
-    optional = {key: _typed("string", about) for key, about in _TEXTS.items()}
-    optional["times"] = _typed("integer", "Stop after this many ticks.") | {"minimum": 1}
+    kinds = " ".join(f"{kind}: {TRAITS[kind].summary}" for kind in KINDS)
+    kind = _typed("string", kinds) | {"enum": list(KINDS)}
+    optional = {
+        name: option.json_schema()
+        for name, option in ROUTINE_OPTIONS.items()
+        if "guest" in option.frontends and name not in ("prompt", "notify")
+    }
     if destinations:
         names = {"items": {"type": "string", "enum": list(destinations)}}
         about = "Where reports go. By default, to the owner's usual destinations."

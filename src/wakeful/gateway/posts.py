@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 from wakeful.core.codec import encode
+from wakeful.core.errors import NotSent
 from wakeful.core.text import printable, spelled_out
 from wakeful.gateway.chat_app import Button, ChatApp, Post
-from wakeful.runtime.delivery.destinations import SEND_TIMEOUT, NotSent
-from wakeful.runtime.services import Services
-from wakeful.store import expiring_keys
-from wakeful.store.outbox import Report, WaitingCall
+from wakeful.runtime.runtime import Runtime
+from wakeful.runtime.views import SEND_TIMEOUT, Report, WaitingCall
 
 APPROVE, REJECT = "approve", "reject"
 
@@ -60,27 +58,26 @@ def _first_part(text: str, longest: int) -> str:
 
 
 class Poster:
-    def __init__(self, services: Services, app: ChatApp) -> None:
-        self._services, self._app = services, app
+    def __init__(self, runtime: Runtime, app: ChatApp) -> None:
+        self._internal, self._app = runtime.internal, app
         self._free_at: dict[str, float] = {}
 
     async def send(self, address: str, report: Report, posts: Sequence[Post]) -> None:
         """One attempt of the outbox's. It starts after the last post that is known to have gone."""
-        clock, store = self._services.clock, self._services.store
+        clock, delivery = self._internal.clock, self._internal.delivery
         last_start = clock.monotonic() + _LAST_START
         keys = [f"posted {report.id} {self._app.name}:{address} {n}" for n in range(len(posts))]
         try:
             async with clock.timeout(SEND_TIMEOUT):
                 for key, post in zip(keys, posts, strict=True):
-                    if not await store.read(partial(expiring_keys.until, key=key)):
+                    if not await delivery.is_used(key):
                         await self._send_in_turn(address, post, last_start)
-                        lapses_at = clock.now() + _REMEMBERED
-                        await store.write(partial(expiring_keys.put, key=key, lapses_at=lapses_at))
+                        await delivery.use_key(key, _REMEMBERED)
         except TimeoutError:
             raise NotSent(f"{self._app.name} gave no answer in {SEND_TIMEOUT:g} s.") from None
 
     async def _send_in_turn(self, address: str, post: Post, last_start: float) -> None:
-        clock = self._services.clock
+        clock = self._internal.clock
         chat, gap = self._app.pace(address)
         now = clock.monotonic()
         start = max(now, self._free_at.get(chat, now))

@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+from wakeful.core.backoff import backoff
 from wakeful.core.clock import Clock, PendingIO
-from wakeful.core.errors import UsageError, describe_error
+from wakeful.core.errors import NotSent, Refused, UsageError, describe_error
+from wakeful.core.logs import log
 from wakeful.core.proxies import httpx_options, proxy_for
 from wakeful.gateway.chat_app import Post
 from wakeful.gateway.chats import Chats
-from wakeful.runtime.delivery.destinations import NotSent, Refused
-from wakeful.runtime.runtime import Runtime, services_of
-from wakeful.runtime.services import log
+from wakeful.runtime.runtime import Runtime
 
 try:
     import httpx
@@ -46,8 +46,8 @@ _OTHER_LISTENER = (
 
 async def run_telegram(runtime: Runtime) -> None:
     """Listen and deliver until cancelled. What goes wrong at Telegram is reported, not raised."""
-    services = services_of(runtime)
-    settings, token = services.settings, services.settings.telegram_token or ""
+    settings = runtime.internal.settings
+    token = settings.telegram_token or ""
     # A malformed token could be escaped in a URL, and would then not be found and hidden in logs.
     proxy, problem = None, None if _TOKEN.fullmatch(token) else _BAD_TOKEN
     try:
@@ -66,7 +66,7 @@ async def run_telegram(runtime: Runtime) -> None:
                 await chats.tell_owner(problem)
                 await asyncio.Future()
             async with chats.open():
-                await _Listener(bot, chats, services.clock).run()
+                await _Listener(bot, chats, runtime.internal.clock).run()
 
 
 class _Telegram:
@@ -116,15 +116,16 @@ class _Listener:
         self._logged_at: dict[str, float] = {}
 
     async def run(self) -> None:
-        backoff = 1.0
+        failures = 0
         while True:
             try:
                 await self._poll()
-                backoff = 1.0
+                failures = 0
             except Exception as error:  # whatever the server sends, routines must go on
                 await self._report(error)
-                await self._clock.sleep(max(backoff, _retry_after(error) or 0))
-                backoff = min(2 * backoff, _LONGEST_BACKOFF)
+                failures += 1
+                delay = backoff(failures, first=1, longest=_LONGEST_BACKOFF)
+                await self._clock.sleep(max(delay, _retry_after(error) or 0))
 
     async def _poll(self) -> None:
         if self._me is None:

@@ -109,5 +109,5 @@ class Model(ABC):
     def cost(self, usage: Usage) -> float | None:
         return self.price.cost(usage) if self.price else None
 
-    async def aclose(self) -> None:  # noqa: B027  (many models have no connections)
+    async def aclose(self) -> None:  # noqa: B027  (many models have nothing open)
         """Close connections. The model opens them again if it is used again."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
 
+from wakeful.core.logs import log
 from wakeful.core.messages import ToolCall
 from wakeful.models.base import ArgumentsChunk, CallChunk, Chunk, Reply, ToolSchema
 from wakeful.models.profiles import ModelProfile
@@ -91,4 +91,4 @@ def _excess(names: list[str], limit: int | None) -> set[str]:
 
 @lru_cache(maxsize=1024)
 def _warn_once(message: str) -> None:
-    logging.getLogger("wakeful").warning("%s", message)
+    log.warning("%s", message)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
 import time
 from abc import abstractmethod
@@ -17,7 +16,9 @@ from msgspec.structs import replace
 
 from wakeful.core.clock import PendingIO
 from wakeful.core.errors import ModelError, describe_error
+from wakeful.core.logs import log
 from wakeful.core.proxies import Proxy, proxy_for, through
+from wakeful.core.threads import in_thread
 from wakeful.models import failures
 from wakeful.models.base import Chunk, Price, Reply, Request
 from wakeful.models.connections import PerLoop
@@ -147,7 +148,7 @@ class RemoteModel(ListedModel):
         with PendingIO():
             if self.sdk not in _imported:
                 # The import takes a second or more, which must not block the event loop.
-                await asyncio.to_thread(import_module, self.sdk)
+                await in_thread(lambda: import_module(self.sdk))
                 _imported.add(self.sdk)
             try:
                 client = await self._clients.get(self._connect)
@@ -210,7 +211,7 @@ class RemoteModel(ListedModel):
                 while await self._read(reads):
                     pass
         except (TimeoutError, ModelError):
-            logging.getLogger("wakeful").debug("%s did not end its stream cleanly", self.name)
+            log.debug("%s did not end its stream cleanly", self.name)
 
     def _explain(self, error: Exception) -> ModelError:
         """Return the `ModelError` for a failure of the SDK or of the transport under it."""

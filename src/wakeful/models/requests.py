@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import logging
 import re
 import threading
 from abc import ABC, abstractmethod
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from msgspec.structs import replace
 
 from wakeful.core.codec import encode
+from wakeful.core.logs import log
 from wakeful.core.messages import (
     AssistantMessage,
     Image,
@@ -255,7 +255,7 @@ def output_schema(request: Request, profile: ModelProfile) -> tuple[Json, bool] 
             return None
         return schemas.closed(schema), True
     except schemas.UnfitSchemaError as error:
-        logging.getLogger("wakeful").debug("The output schema cannot be enforced: %s.", error)
+        log.debug("The output schema cannot be enforced: %s.", error)
         return schema, False
 
 

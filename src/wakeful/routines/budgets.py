@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import Literal
@@ -13,12 +14,15 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from wakeful.core.errors import ModelError, UsageError
+from wakeful.core.options import LABEL, Option
 from wakeful.models.base import Price
 from wakeful.routines.spec import Budget
 from wakeful.routines.times import check_zone, first_occurrence
 
 Unit = Literal["usd", "tokens", "ticks"]
 
+GLOBAL = "global"  # the other accounts are routine:NAME, scope:NAME and shared:NAME
+_LABEL = Option(LABEL, "", "", "")
 FOREVER = 32_503_680_000.0  # the year 3000: unlike infinity, it survives JSON and datetime
 
 _SMALLEST_CAP = 256
@@ -169,3 +173,22 @@ def _is_spent(balance: Balance) -> bool:
 
 def _longest_lasting(spent: Iterable[Balance]) -> Balance | None:
     return max(spent, key=lambda b: (b.budget.period is None, b.end), default=None)
+
+
+def budget_text(budget: Budget) -> str:
+    """Return text that `parse_budget` reads back as the same limit and period."""
+    limit = format(Decimal(repr(budget.limit)).normalize(), "f")
+    return f"{limit}/{budget.period}" if budget.period else limit
+
+
+def account_for(scope: str | None, shared: str | None) -> str:
+    """Return the account of a scope's budget, of a shared one, or else the global account."""
+    if scope is not None and shared is not None:
+        raise UsageError("A budget is for a scope or is shared by name, not both.")
+    if scope is not None:
+        replace(_LABEL, name="scope").check(scope)
+        return f"scope:{scope}"
+    if shared is not None:
+        replace(_LABEL, name="shared_budget").check(shared)
+        return f"shared:{shared}"
+    return GLOBAL

@@ -44,7 +44,7 @@ def after_tick(
     if failed:
         return state
     mark = fingerprint(
-        "\n".join([text, *evidence.evidence, *unmet]) if spec.kind == "goal" else text
+        "\n".join([text, *evidence.tool_results, *unmet]) if spec.traits.pursues_goal else text
     )
     same = mark == state.fingerprint
     is_waiting = evidence.verdict is not None and evidence.verdict.verdict == "wait"

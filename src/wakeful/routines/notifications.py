@@ -107,7 +107,7 @@ def _results(
             last = now
         if last is not None:
             sent[key] = last
-    if spec.kind == "cron":
+    if spec.traits.starts_empty:
         recent = (*state.last_reports, *(clip(each.text, 1000) for each in said))
         state = replace(state, last_reports=recent[-_REMEMBERED_REPORTS:])
     return replace(state, sent=sent), texts

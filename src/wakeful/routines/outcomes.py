@@ -72,7 +72,7 @@ def _read_checks(spec: RoutineSpec, evidence: Evidence) -> Outcome | None:
     if failure := next((each for each in evidence.declared if each.failed), None):
         return Outcome("failed", "declared_failure", clip(failure.text, _EXCERPT))
     # A goal's check says only that the goal is not reached yet.
-    if evidence.check and not evidence.check.passed and spec.kind != "goal":
+    if evidence.check and not evidence.check.passed and not spec.traits.pursues_goal:
         return Outcome("failed", "check_failed", explain("The check failed", evidence.check.output))
     return None
 
@@ -122,7 +122,9 @@ def probes_agree(evidence: Evidence) -> bool:
 
 
 def claims_complete(spec: RoutineSpec, evidence: Evidence) -> bool:
-    return spec.kind == "loop" and says_complete(evidence.result.text) and probes_agree(evidence)
+    return (
+        spec.traits.agent_may_end and says_complete(evidence.result.text) and probes_agree(evidence)
+    )
 
 
 def explain(what: str, output: str) -> str:

@@ -1,31 +1,57 @@
-"""The ways to describe a routine in Python. Each is the one routine with other defaults."""
+"""The declaration of each routine option, and the Python classes that take them."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
 from datetime import datetime, timedelta
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, get_args
 
 from wakeful.core.durations import Duration
-from wakeful.core.errors import UsageError
-from wakeful.routines.resolve import to_spec as to_spec
-from wakeful.routines.spec import Kind, NotifyOn, Silence
-from wakeful.routines.validation import FLAT_NAMES, check_option
+from wakeful.core.errors import UsageError, suggest
+from wakeful.core.options import (
+    DURATION,
+    LABEL,
+    NAME,
+    PATH,
+    SWITCH,
+    TEXT,
+    Frontend,
+    Function,
+    Option,
+    ValueType,
+    choice,
+    count,
+    list_of,
+)
+from wakeful.routines import values
+from wakeful.routines.spec import Silence
+from wakeful.routines.traits import KINDS, TRAITS, Kind, NotifyOn
 
-Function = Callable[..., Any]
 When = str | timedelta | datetime
 
-HEARTBEAT_PROMPT = "Check on what you look after, and tell me only what needs my attention."
+# The presets' positional arguments, by the names that they have everywhere else.
+POSITIONAL_NAMES = {"text": "prompt", "expr": "cron", "when": "at"}
 
-# Each of these sets a schedule, so it cannot stand beside the options listed with it.
-_RIVALS = {
-    "pace": ("every", "fixed_rate"),
-    "cron": ("every", "fixed_rate", "pace"),
-    "expr": ("every", "fixed_rate", "pace", "cron"),
-    "when": ("every", "fixed_rate", "pace", "cron"),
-}
+_FOR_GUESTS: tuple[Frontend, ...] = ("flag", "slash", "guest")
+_FLAG_ONLY: tuple[Frontend, ...] = ("flag",)  # a slash command's routine joins its conversation
+_INTERVALS = ("every", "fixed_rate")
+
+
+def option(type: ValueType, metavar: str, help: str, *, default: Any = None, **more: Any) -> Any:
+    """Return a dataclass field that declares an option. `more` goes to `Option`."""
+    declared = Option(type, metavar, help, default=default, **more)
+    return field(default=default, metadata={"option": declared})
+
+
+_routine = partial(option, group="Routine")
+_when = partial(option, group="When", frontends=_FOR_GUESTS)
+_gate = partial(option, group="Gates", once=True)
+_until = partial(option, group="Until")
+_budget = partial(option, group="Budgets", once=True, inherited=True)
+_reports = partial(option, group="Reports")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,106 +64,174 @@ class Preset:
 
     kind: ClassVar[Kind]
 
-    name: str | None = None
-    """Unique in the store. By default it is made from the prompt, the same each time."""
-    conversation: str | None = None
-    """A conversation to join, instead of one of its own."""
-    agent: str | None = None
-    """Which of the Runtime's named agents answers."""
-    scope: str | None = None
-    """On whose behalf it runs. Tools see it, and reports carry it."""
-    data: Mapping[str, Any] | None = None
-    """JSON for tools to read from their context. The model never sees it."""
-    say: str | None = None
-    """Text to deliver as it is, in place of a prompt. No model is called."""
+    name: str | None = _routine(
+        NAME, "NAME", "Its name. The same name again replaces its settings.", frontends=_FOR_GUESTS
+    )
+    conversation: str | None = _routine(
+        LABEL, "ID", "The conversation to go on in.", frontends=_FLAG_ONLY
+    )
+    agent: str | None = _routine(
+        LABEL, "NAME", "Which of the Runtime's named agents answers.", frontends=()
+    )
+    scope: str | None = _routine(
+        LABEL,
+        "SCOPE",
+        "On whose behalf it runs. Those of one scope share their memory.",
+        frontends=_FLAG_ONLY,
+    )
+    data: Mapping[str, Any] | None = _routine(
+        values.DATA,
+        "JSON",
+        "For tools to read from their context. The model never sees it.",
+        inherited=True,
+    )
+    say: str | None = _routine(
+        TEXT, "TEXT", "Deliver this text in place of a prompt. No agent runs.", excludes=("prompt",)
+    )
+    allow_actions: bool | None = _routine(
+        SWITCH, "", "Let a heartbeat use tools that write or act outside.", inherited=True
+    )
+    per_replica: bool = _routine(
+        SWITCH,
+        "",
+        "Fire on each named worker, not once across them all.",
+        default=False,
+        frontends=_FLAG_ONLY,
+    )
 
-    every: Duration | None = None
-    """The delay after each tick ends."""
-    fixed_rate: bool = False
-    """Count `every` from slot to slot, however long a tick takes."""
-    cron: str | None = None
-    """Five fields, or six with seconds first, or a name such as `@daily`."""
-    pace: tuple[Duration, Duration] | None = None
-    """Self-paced, between these delays: a minute and 15 minutes for a loop with no interval."""
-    tz: str | None = None
-    """The zone of its schedule, active hours and budgets. By default, the machine's."""
-    active: str | None = None
-    """The hours in which it may fire, such as `"08:00-22:00"`."""
-    grace: Duration | None = None
-    """How late a slot may still run. By default half the period, from 2 minutes to 2 hours."""
+    every: Duration | None = _when(
+        DURATION, "INTERVAL", "The delay after each tick: 30s, 5m, 1h30m."
+    )
+    fixed_rate: bool = _when(SWITCH, "", "Count the interval from slot to slot.", default=False)
+    cron: str | None = _when(
+        values.CRON,
+        "EXPR",
+        "Fire at these times: '0 9 * * Mon-Fri', @daily.",
+        excludes=(*_INTERVALS, "pace"),
+        once=True,
+    )
+    pace: tuple[Duration, Duration] | None = _when(
+        values.PACE,
+        "MIN,MAX",
+        "Pace itself between these delays. A loop with no interval takes 1m,15m.",
+        excludes=_INTERVALS,
+    )
+    tz: str | None = _when(
+        values.ZONE,
+        "ZONE",
+        "The zone of its times and budgets, such as Europe/Oslo. Default: the machine's.",
+    )
+    active: str | None = _when(
+        values.HOURS, "HH:MM-HH:MM", "Fire only in these hours, such as 08:00-22:00.", once=True
+    )
+    grace: Duration | None = _when(
+        DURATION,
+        "DURATION",
+        "How late a slot may still run. Default: half the period, from 2m to 2h.",
+    )
 
-    times: int | None = None
-    """It is done after this many ticks."""
-    count_failed: bool = True
-    """Whether failed ticks count toward `times`."""
-    until: str | None = None
-    """It is done when the judge finds this met."""
-    criteria: str | Sequence[str] = ()
-    """More that the judge must find met."""
-    until_cmd: str | Function | None = None
-    """It is done when this probe passes."""
-    max_ticks: int | None = None
-    """It pauses after this many ticks: with no `times`, 100 for a loop, 20 for a goal. 0 is off."""
-    max_failures: int | None = None
-    """It pauses after this many failed ticks in a row: 3 for a loop or a goal. 0 is off."""
+    precheck: str | Function | None = _gate(
+        values.PROBE, "COMMAND", "Before each tick: exit 0 runs it, exit 1 skips it."
+    )
+    watch: str | os.PathLike[str] | Function | None = _gate(
+        values.WATCH, "COMMAND", "Run only when its output changed. Also file:PATH or a URL."
+    )
+    checklist: str | os.PathLike[str] | None = _gate(
+        PATH, "FILE", "Add this file to each prompt. While it is empty, skip."
+    )
 
-    precheck: str | Function | None = None
-    """A probe before each tick: exit 0 runs it, and exit 1 skips it."""
-    watch: str | os.PathLike[str] | Function | None = None
-    """A probe, a path, `"file:PATH"` or a URL. A tick runs only when its output has changed."""
-    check: str | Function | None = None
-    """A probe that verifies each tick. After a failure the agent has one chance to repair."""
-    probe_timeout: Duration | None = None
-    """How long a probe may take: 5 minutes."""
-    checklist: str | os.PathLike[str] | None = None
-    """A file that joins each tick's prompt. While it lists nothing, ticks are skipped."""
-    allow_actions: bool | None = None
-    """Whether tools that write or act outside may run. Only a heartbeat says no by default."""
-    per_replica: bool = False
-    """Fire on each named worker, rather than once across them all."""
+    times: int | None = _until(
+        count(1), "N", "It is done after this many ticks.", frontends=_FOR_GUESTS
+    )
+    count_failed: bool = _until(
+        SWITCH, "", "Whether failed ticks count toward `times`. By default they do.", default=True
+    )
+    until: str | None = _until(
+        TEXT, "TEXT", "It is done when the judge finds this met.", frontends=_FOR_GUESTS, once=True
+    )
+    criteria: str | Sequence[str] = _until(
+        list_of(TEXT),
+        "TEXT",
+        "More that the judge must find met.",
+        default=(),
+        frontends=_FOR_GUESTS,
+    )
+    until_cmd: str | Function | None = _until(
+        values.PROBE, "COMMAND", "It is done when this exits 0.", once=True
+    )
+    check: str | Function | None = _until(
+        values.PROBE, "COMMAND", "Verify each tick. The agent gets one chance to repair.", once=True
+    )
+    probe_timeout: Duration | None = _until(
+        DURATION, "DURATION", "How long each probe may take. Default: 5m."
+    )
+    max_ticks: int | None = _until(
+        count(0), "N", "Pause after this many ticks (loop 100, goal 20). 0 is off."
+    )
+    max_failures: int | None = _until(
+        count(0), "N", "Pause after this many failures in a row (loop and goal 3). 0 is off."
+    )
 
-    cost_budget: str | float | None = None
-    """Dollars, such as `"2/day"`. Periods are hour, day and month; with none it is for life."""
-    token_budget: str | int | None = None
-    """Tokens, such as `"100k/day"`."""
-    tick_budget: str | int | None = None
-    """Ticks, such as `"48/day"`."""
-    shared_budget: str | None = None
-    """The name of a budget that it spends together with other routines."""
+    cost_budget: str | float | None = _budget(
+        values.budget("usd"),
+        "DOLLARS",
+        "Such as 2/day: per hour, day or month, or with no period for life.",
+    )
+    token_budget: str | int | None = _budget(values.budget("tokens"), "TOKENS", "Such as 100k/day.")
+    tick_budget: str | int | None = _budget(values.budget("ticks"), "TICKS", "Such as 48/day.")
+    shared_budget: str | None = _budget(LABEL, "NAME", "Also spend from the budget of this name.")
 
-    notify: str | Function | Sequence[str | Function] | None = None
-    """Where reports go: URLs or callables. None is the default destination; empty is nowhere."""
-    notify_on: NotifyOn | None = None
-    """Which results go out: `change` for loops and heartbeats, `end` for goals, else `always`."""
-    silence: Silence = "judge"
-    """What becomes of HEARTBEAT_OK beside a little text: ask the judge, stay quiet, or report."""
+    notify: str | Function | Sequence[str | Function] | None = _reports(
+        values.DESTINATIONS,
+        "URL",
+        "Send reports to a webhook or an Apprise URL.",
+        frontends=_FOR_GUESTS,
+        inherited=True,
+    )
+    notify_on: NotifyOn | None = _reports(
+        choice(get_args(NotifyOn)), "WHEN", "Which results go out: always, change, end or failure."
+    )
+    silence: Silence = _reports(
+        choice(get_args(Silence)),
+        "MODE",
+        "For HEARTBEAT_OK beside other text: judge, lenient or strict.",
+        default="judge",
+    )
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if (value := getattr(self, field.name)) is not field.default:
-                check_option(field.name, value)
-        if self.say is not None and self._written is not None:
-            raise UsageError("Give a prompt or `say`, not both: with `say` no agent runs.")
-        if not self.task:
-            raise UsageError("The prompt is missing: say what the agent should do.")
-        for option, rivals in _RIVALS.items():
-            if getattr(self, option, None) is not None:
-                self._refuse(rivals, option)
+        for each in fields(self):
+            if each.default is MISSING or getattr(self, each.name) is not each.default:
+                name = POSITIONAL_NAMES.get(each.name, each.name)
+                ROUTINE_OPTIONS[name].check(getattr(self, each.name))
+        check_options(self.kind, options_of(self))
 
-    @property
-    def task(self) -> str:
-        """What each tick is given, or what it says."""
-        return self.say or self._written or ""
 
-    @property
-    def _written(self) -> str | None:
-        return getattr(self, "prompt", None)
-
-    def _refuse(self, options: Sequence[str], rival: str) -> None:
-        for option in options:
-            if getattr(self, option) not in (None, False):
-                other = FLAT_NAMES.get(rival, rival)
-                raise UsageError(f"`{other}` and `{option}` both say when to fire. Give only one.")
+# Most frontends take these two by position, so they have no flags but in `edit`.
+_POSITIONAL = (
+    Option(
+        TEXT,
+        "TEXT",
+        "What the agent does at each tick.",
+        "Routine",
+        "prompt",
+        frontends=("guest",),
+        once=True,
+    ),
+    Option(
+        values.WHEN,
+        "WHEN",
+        "When it runs once: a delay such as 20m, a time such as 18:30, or an ISO time.",
+        "When",
+        "at",
+        frontends=("guest",),
+        excludes=(*_INTERVALS, "pace", "cron"),
+        once=True,
+    ),
+)
+ROUTINE_OPTIONS: dict[str, Option] = {
+    **{each.name: each for each in _POSITIONAL},
+    **{each.name: replace(each.metadata["option"], name=each.name) for each in fields(Preset)},
+}
 
 
 @dataclass(frozen=True)
@@ -148,7 +242,6 @@ class Loop(Preset):
     """
 
     kind = "loop"
-
     prompt: str | None = None
 
 
@@ -160,12 +253,7 @@ class Goal(Preset):
     """
 
     kind = "goal"
-
     text: str
-
-    @property
-    def _written(self) -> str | None:
-        return self.text
 
 
 @dataclass(frozen=True)
@@ -176,12 +264,7 @@ class Heartbeat(Preset):
     """
 
     kind = "heartbeat"
-
     prompt: str | None = None
-
-    @property
-    def task(self) -> str:
-        return super().task or HEARTBEAT_PROMPT
 
 
 @dataclass(frozen=True)
@@ -192,7 +275,6 @@ class Cron(Preset):
     """
 
     kind = "cron"
-
     expr: str
     prompt: str | None = None
 
@@ -205,16 +287,61 @@ class At(Preset):
     """
 
     kind = "at"
-
     when: When
     prompt: str | None = None
 
 
-@dataclass(frozen=True)
-class Job(Preset):
-    """One turn in the background, now or later."""
+def options_of(preset: Preset) -> dict[str, Any]:
+    """Return the options that a preset was given."""
+    given = {each.name: getattr(preset, each.name) for each in fields(preset)}
+    defaults = {each.name: each.default for each in fields(preset)}
+    return {name: value for name, value in given.items() if value is not defaults[name]}
 
-    kind = "job"
 
-    prompt: str | None = None
-    when: When = "now"
+def check_option(name: str, value: object) -> None:
+    """Raise a UsageError that names the routine option, unless the value is valid for it."""
+    ROUTINE_OPTIONS[name].check(value)
+
+
+def check_kind(kind: object) -> str:
+    """Return the kind, if a person can create it."""
+    if kind in KINDS:
+        return str(kind)
+    word = str(kind)[:60]
+    hint = suggest(word.lower(), KINDS) or f" It is one of {', '.join(KINDS)}."
+    raise UsageError(f"Bad `kind`: {word!r} is not a kind of routine.{hint}")
+
+
+def check_options(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the routine options under their usual names, or raise a UsageError.
+
+    An option that is None counts as not given.
+    """
+    traits = TRAITS[kind]
+    names = {name: name for name in ROUTINE_OPTIONS if name != "at" or traits.runs_once}
+    positional = "at" if traits.runs_once else traits.required
+    names |= {alias: name for alias, name in POSITIONAL_NAMES.items() if name == positional}
+    options: dict[str, Any] = {}
+    for key, value in given.items():
+        if key not in names:
+            word = str(key)[:60]
+            hint = suggest("every" if word == "interval" else word, names)
+            raise UsageError(f"Unknown option {word!r} for `{kind}`.{hint}")
+        if value is None:
+            continue
+        if (name := names[key]) in options:
+            raise UsageError(f"`{name}` is given twice. Give only one.")
+        options[name] = values.written_time(value) if name == "at" else value
+        check_option(name, options[name])
+
+    if traits.required and traits.required not in options:
+        raise UsageError(f"`{traits.required}` is missing: every {kind} needs it.")
+    if "say" in options and "prompt" in options:
+        raise UsageError("Give a prompt or `say`, not both: with `say` no agent runs.")
+    if not (options.keys() & {"say", "prompt"} or traits.prompt):
+        raise UsageError("The prompt is missing: say what the agent should do.")
+    for name in options:
+        for rival in ROUTINE_OPTIONS[name].excludes:
+            if options.get(rival, False) is not False:
+                raise UsageError(f"`{name}` and `{rival}` both say when to fire. Give only one.")
+    return options

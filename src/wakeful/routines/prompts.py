@@ -81,7 +81,7 @@ def repair_prompt(spec: RoutineSpec, *, brief: str, output: str, last_reply: str
 
 def condition(spec: RoutineSpec) -> str | None:
     """What the judge is asked about, if anything."""
-    main = spec.until or (spec.prompt if spec.kind == "goal" else None)
+    main = spec.until or (spec.prompt if spec.traits.pursues_goal else None)
     if not spec.criteria:
         return main
     criteria = "\n".join(f"- {criterion}" for criterion in spec.criteria)
@@ -136,14 +136,14 @@ def _aim(spec: RoutineSpec, task: str) -> str:
 
 
 def _guidance(spec: RoutineSpec) -> str:
-    if spec.kind == "goal":
+    if spec.traits.pursues_goal:
         return "Look at how things stand now, take the next steps, and say what is done and left."
-    if spec.kind == "loop":
+    if spec.traits.agent_may_end:
         return (
             "Look afresh, then say briefly what you found. Only if the task is finished for good "
             f"or no longer applies, add {COMPLETE} on a line of its own."
         )
-    if spec.kind in ("at", "job"):
+    if spec.traits.runs_once and not spec.is_follow_up:
         return "Do this now. Your reply is delivered as it is."
     return f"Look afresh, and do this now. If there is nothing to tell, reply {ALL_CLEAR} alone."
 

@@ -187,7 +187,7 @@ def _assumptions(spec: RoutineSpec, balances: Sequence[Balance], cost: Estimate)
     yield "A worker is always running, and each tick succeeds and takes no time."
     if spec.precheck or spec.watch or spec.checklist:
         yield "No precheck, watch or checklist skips a tick, so this is the most that would run."
-    if spec.kind == "loop" or spec.until_cmd or condition(spec):
+    if spec.traits.agent_may_end or spec.until_cmd or condition(spec):
         yield "The task is never found to be finished."
     if spec.schedule.mode == "paced":
         yield "Every reply differs from the last, so the pace stays at its fastest."
@@ -195,8 +195,8 @@ def _assumptions(spec: RoutineSpec, balances: Sequence[Balance], cost: Estimate)
         yield "Nothing else spends from the budgets that it shares."
     units = {each.budget.unit for each in balances}
     if "usd" in units and cost.usd is None:
-        yield "What a tick costs is unknown, so the cost budget may bite sooner than is shown."
+        yield "What a tick costs is unknown, so the cost budget may run out sooner than shown."
     if "tokens" in units and cost.tokens is None:
-        yield "A tick's tokens are unknown, so the token budget may bite sooner than is shown."
+        yield "A tick's tokens are unknown, so the token budget may run out sooner than shown."
     if not spec.say:
         yield "Follow-ups that the agent may book are not counted."

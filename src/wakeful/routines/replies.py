@@ -16,12 +16,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from wakeful.core.durations import read_duration
+from wakeful.core.markdown import marked_lines
 
 COMPLETE = "LOOP_COMPLETE"
 ALL_CLEAR = "HEARTBEAT_OK"
 
 _EMPHASIS = string.whitespace + "*_`.!。…"
-_FENCE = re.compile(r"\s*+(`{3,}+(?!.*`)|~{3,}+)")
 _LEADING = re.compile(r"[*_`]*+HEARTBEAT\\?_OK[*_`]*+(?!\w)[*_`.!:,;]*+(?: [-\u2013—] )?", re.I)
 _TRAILING = re.compile(r"(?<!\w)[*_`]*+HEARTBEAT\\?_OK[*_`.!]*+\Z", re.I)
 _LONGEST_ALL_CLEAR = 300
@@ -69,15 +69,8 @@ def is_marker(line: str, *markers: str) -> bool:
 
 def _lines(text: str) -> Iterator[tuple[str, bool]]:
     """Yield each line with its ending, and whether it is prose rather than fenced code."""
-    fence = ""
-    for line in text.splitlines(keepends=True):
-        yield line, not fence and not line.lstrip().startswith("```")
-        if not (found := _FENCE.match(line)):
-            continue
-        if not fence:
-            fence = found[1]
-        elif found[1].startswith(fence) and line.strip() == found[1]:
-            fence = ""
+    for line, is_fenced in marked_lines(text):
+        yield line, not is_fenced and not line.lstrip().startswith("```")
 
 
 def _without_lines(text: str, *markers: str) -> str:

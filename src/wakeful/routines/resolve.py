@@ -1,150 +1,143 @@
-"""From a preset to the settings that are stored: every default chosen, every path resolved."""
+"""From the options that a user gave to the options that are stored, and on to a `RoutineSpec`."""
 
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable, Mapping
+from dataclasses import replace as replace_field
+from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
-from wakeful.agents.spec import AgentSpec
+from wakeful.agents.spec import AGENT_OPTIONS, AgentSpec
 from wakeful.core.codec import encode
-from wakeful.core.durations import Duration, format_duration, to_seconds
+from wakeful.core.durations import format_duration
 from wakeful.core.errors import UsageError
-from wakeful.routines.budgets import parse_budget
-from wakeful.routines.cron import check_cron, slots
-from wakeful.routines.spec import Kind, NotifyOn, Probe, RoutineSpec, Schedule
+from wakeful.core.options import Function, Surroundings, exact_duration
+from wakeful.routines.budgets import Unit, parse_budget
+from wakeful.routines.cron import slots
+from wakeful.routines.presets import POSITIONAL_NAMES, ROUTINE_OPTIONS
+from wakeful.routines.spec import RoutineSpec, Schedule
 from wakeful.routines.times import check_zone, parse_instant, read_delay
-from wakeful.routines.validation import BUDGET_UNITS
+from wakeful.routines.traits import TRAITS
 
-if TYPE_CHECKING:
-    from wakeful.routines.presets import Function, Preset, When
+Options = dict[str, Any]
 
-FUNCTION_PREFIX = "python:"
-HEARTBEAT_INTERVAL = 1800.0
-DEFAULT_PACE = (60.0, 900.0)
+BUDGET_UNITS: dict[str, Unit] = {
+    "cost_budget": "usd",
+    "token_budget": "tokens",
+    "tick_budget": "ticks",
+}
+TIMING = {name for name, option in ROUTINE_OPTIONS.items() if option.group == "When"}
 
 _FIXED_RATE_INTERVAL = 180.0
-_PROBE_TIMEOUT = 300.0
-_MAX_TICKS: dict[Kind, int] = {"loop": 100, "goal": 20}
-_NOTIFY_ON: dict[Kind, NotifyOn] = {"loop": "change", "heartbeat": "change", "goal": "end"}
+# An option goes into the spec's field of the same name, unless `resolve` derives that field.
+_COPIED = (ROUTINE_OPTIONS.keys() & RoutineSpec.__struct_fields__) - {"agent", "say"}
+_INHERITED = [name for name, option in ROUTINE_OPTIONS.items() if option.inherited]
 
 
-def kind_defaults(kind: Kind, *, times: int | None, say: bool) -> dict[str, Any]:
-    """The settings that a preset chooses when its user does not."""
-    return {
-        "max_ticks": 0 if times else _MAX_TICKS.get(kind, 0),
-        "max_failures": 3 if kind in ("loop", "goal") else 0,
-        "allow_actions": kind != "heartbeat",
-        # Fixed text never changes, so `change` would deliver it only once a day.
-        "notify_on": "always" if say else _NOTIFY_ON.get(kind, "always"),
-    }
+def split_options(given: Mapping[str, Any]) -> tuple[Options, Options]:
+    """Return the routine's own options, and those of its agent."""
+    of_agent = {name: value for name, value in given.items() if name in AGENT_OPTIONS}
+    return {name: value for name, value in given.items() if name not in of_agent}, of_agent
 
 
-def to_spec(
-    preset: Preset,
+def change_options(kind: str, stored: Mapping[str, Any], changes: Mapping[str, Any]) -> Options:
+    """Return the options after an edit. None clears an option, and a value clears its rivals."""
+    changes = {POSITIONAL_NAMES.get(name, name): value for name, value in changes.items()}
+    chosen = {name for name, value in changes.items() if value} & ROUTINE_OPTIONS.keys()
+    rivals = {rival for name in chosen for rival in ROUTINE_OPTIONS[name].excludes}
+    rivals |= {name for name, option in ROUTINE_OPTIONS.items() if chosen & {*option.excludes}}
+    if TRAITS[kind].required == "cron" and ("cron" in rivals or changes.get("cron", True) is None):
+        raise UsageError(
+            f"{stored['name']} is a cron job. Give it another `cron`, or create a loop instead."
+        )
+    kept = {name: value for name, value in stored.items() if name == "at" or name not in rivals}
+    return {name: value for name, value in (kept | changes).items() if value is not None}
+
+
+def pin_options(
+    kind: str,
+    given: Mapping[str, Any],
+    where: Surroundings,
     *,
-    now: float,
-    zone: str,
     agent: AgentSpec,
-    directory: str,
-    min_interval: float,
-    default_notify: Sequence[str],
-    name_function: Callable[[Function], str],
-) -> tuple[RoutineSpec, list[str]]:
-    """The routine to store, and notes for its user. `zone` is the machine's."""
-    tz = check_zone(preset.tz or zone)
-    asked = _schedule(preset, now, tz)
-    schedule, notes = _no_faster_than(max(min_interval, 1.0), asked, now)
-    name = preset.name or _derived_name(preset, asked, agent, directory)
-    checklist = None if preset.checklist is None else _absolute(preset.checklist, directory)
-    if checklist and checklist not in agent.guarded:
-        agent = replace(agent, guarded=(*agent.guarded, checklist))
-    defaults = kind_defaults(preset.kind, times=preset.times, say=preset.say is not None)
-    chosen = {key: value for key in defaults if (value := getattr(preset, key)) is not None}
-    notify = _several(default_notify if preset.notify is None else preset.notify)
-    spec = RoutineSpec(
-        name=name,
-        kind=preset.kind,
-        prompt=preset.task,
-        schedule=schedule,
-        agent=agent,
-        conversation=preset.conversation or name,
-        scope=preset.scope,
-        data=json.loads(json.dumps(dict(preset.data or {}))),
-        say=preset.say is not None,
-        times=preset.times,
-        count_failed=preset.count_failed,
-        until=preset.until,
-        criteria=_several(preset.criteria),
-        until_cmd=_probe(preset.until_cmd, name_function),
-        precheck=_probe(preset.precheck, name_function),
-        watch=_watch(preset.watch, directory, name_function),
-        check=_probe(preset.check, name_function),
-        probe_timeout=to_seconds(preset.probe_timeout or _PROBE_TIMEOUT),
-        checklist=checklist,
-        budgets=tuple(
-            parse_budget(unit, limit, tz)
-            for option, unit in BUDGET_UNITS.items()
-            if (limit := getattr(preset, option)) is not None
-        ),
-        shared_budget=preset.shared_budget,
-        notify=tuple(dict.fromkeys(_destination(to, name_function) for to in notify)),
-        silence=preset.silence,
-        per_replica=preset.per_replica,
-        **(defaults | chosen),
-    )
-    return spec, notes
+    name_callable: Callable[[str, str, Function], str] = lambda *_: "",
+) -> Options:
+    """Return the stored form of checked options, with the name and the zone filled in.
+
+    `name_callable` is given the routine's name, the option's name and the callable.
+    """
+    where = replace_field(where, zone=check_zone(given.get("tz") or where.zone))
+    timing = {"tz": where.zone} | {
+        name: ROUTINE_OPTIONS[name].type.pin(given[name], where) for name in TIMING & given.keys()
+    }
+    name = given.get("name") or _derived_name(kind, given, _schedule(kind, timing), agent, where)
+    stored = {"name": name}
+    for key, option in ROUTINE_OPTIONS.items():
+        if key in timing:
+            stored[key] = timing[key]
+        elif key in given:
+            naming = replace_field(where, name_callable=partial(name_callable, name, key))
+            stored[key] = option.type.pin(given[key], naming)
+    return stored
 
 
-def _schedule(preset: Preset, now: float, tz: str) -> Schedule:
-    base = Schedule(mode="paced", tz=tz, active=preset.active, grace=_seconds(preset.grace))
-    if (when := getattr(preset, "when", None)) is not None:
-        return _once(base, when, now)
-    if expression := getattr(preset, "expr", preset.cron):
-        return replace(base, mode="cron", cron=check_cron(expression))
-    if preset.pace:
-        return replace(base, pace=tuple(map(to_seconds, preset.pace)))
-    every = _seconds(preset.every) or (HEARTBEAT_INTERVAL if preset.kind == "heartbeat" else None)
-    if preset.fixed_rate:
-        return replace(base, mode="rate", every=every or _FIXED_RATE_INTERVAL)
-    if every:
-        return replace(base, mode="delay", every=every)
-    return replace(base, mode="continuous") if preset.kind == "goal" else base
-
-
-def _once(base: Schedule, when: When, now: float) -> Schedule:
-    """A delay is stored as a delay, so that adding the routine again finds it identical."""
-    if isinstance(when, datetime):
-        return replace(base, mode="once", at=when.timestamp())
-    if isinstance(when, timedelta):
-        return replace(base, mode="once", every=when.total_seconds())
-    if (delay := read_delay(when)) is not None:
-        return replace(base, mode="once", every=delay)
-    return replace(base, mode="once", at=parse_instant(when, now=now, tz=base.tz))
-
-
-def _no_faster_than(least: float, schedule: Schedule, now: float) -> tuple[Schedule, list[str]]:
+def raise_to_minimum(kind: str, stored: Options, least: float, now: float) -> list[str]:
+    """Raise an interval in `stored` that is under the minimum. Returns notes for the user."""
+    least, schedule = max(least, 1.0), _schedule(kind, stored)
     minimum = f"the minimum interval of {format_duration(least)}"
     if schedule.mode in ("delay", "rate") and schedule.every and schedule.every < least:
-        note = f"{format_duration(schedule.every)} was raised to {minimum}."
-        return replace(schedule, every=least), [note]
+        stored["every"] = exact_duration(least)
+        return [f"{format_duration(schedule.every)} was raised to {minimum}."]
     if schedule.mode == "paced" and schedule.pace[0] < least:
-        note = f"The shortest delay, {format_duration(schedule.pace[0])}, was raised to {minimum}."
-        return replace(schedule, pace=(least, max(schedule.pace[1], least))), [note]
+        stored["pace"] = [exact_duration(least), exact_duration(max(schedule.pace[1], least))]
+        return [
+            f"The shortest delay, {format_duration(schedule.pace[0])}, was raised to {minimum}."
+        ]
     if schedule.cron and (gap := shortest_gap(schedule.cron, schedule.tz, now)) < least:
-        return schedule, [f"This fires as little as {format_duration(gap)} apart, under {minimum}."]
-    return schedule, []
+        return [f"This fires as little as {format_duration(gap)} apart, under {minimum}."]
+    return []
+
+
+def resolve(kind: str, stored: Mapping[str, Any], agent: AgentSpec) -> RoutineSpec:
+    """Return the spec that stored options describe, with the preset's defaults filled in."""
+    traits, say = TRAITS[kind], "say" in stored
+    fields: dict[str, Any] = {
+        "kind": kind,
+        "prompt": stored.get("say", traits.prompt),
+        "conversation": stored["name"],
+        "max_ticks": 0 if "times" in stored else traits.max_ticks,
+        "max_failures": traits.max_failures,
+        "allow_actions": traits.allow_actions,
+        # Fixed text never changes, so `change` would deliver it only once a day.
+        "notify_on": "always" if say else traits.notify_on,
+    }
+    fields |= {name: _resolved(stored, name) for name in _COPIED & stored.keys()}
+    if (checklist := stored.get("checklist")) and checklist not in agent.guarded:
+        agent = replace(agent, guarded=(*agent.guarded, checklist))
+    budgets = tuple(
+        parse_budget(unit, stored[name], stored["tz"])
+        for name, unit in BUDGET_UNITS.items()
+        if name in stored
+    )
+    schedule = _schedule(kind, stored)
+    return RoutineSpec(**fields, say=say, agent=agent, budgets=budgets, schedule=schedule)
+
+
+def inherited_fields(parent: RoutineSpec) -> dict[str, Any]:
+    """Return the fields that a follow-up takes from the routine that books it."""
+    names = {"budgets" if name in BUDGET_UNITS else name for name in _INHERITED}
+    return {name: getattr(parent, name) for name in (*names, "agent")}
 
 
 def shortest_gap(expression: str, tz: str, now: float) -> float:
+    """Return the least time between a cron expression's coming slots, over about a day."""
     cron = slots(expression, tz)
     coming = [cron.after(now)]
     while len(coming) < 2 or (len(coming) < 62 and coming[-1] - coming[0] < 86400):
@@ -152,57 +145,45 @@ def shortest_gap(expression: str, tz: str, now: float) -> float:
     return min(later - earlier for earlier, later in pairwise(coming))
 
 
-def _derived_name(preset: Preset, schedule: Schedule, agent: AgentSpec, directory: str) -> str:
+def _resolved(stored: Mapping[str, Any], name: str) -> Any:
+    return ROUTINE_OPTIONS[name].type.resolve(stored[name]) if name in stored else None
+
+
+def _schedule(kind: str, stored: Mapping[str, Any]) -> Schedule:
+    traits, tz = TRAITS[kind], stored["tz"]
+    base = Schedule(
+        mode="paced", tz=tz, active=stored.get("active"), grace=_resolved(stored, "grace")
+    )
+    if traits.runs_once:
+        when = stored.get("at", "now")
+        if (delay := read_delay(when)) is not None:
+            return replace(base, mode="once", every=delay)
+        return replace(base, mode="once", at=parse_instant(when, now=0, tz=tz))
+    if "cron" in stored:
+        return replace(base, mode="cron", cron=stored["cron"])
+    if "pace" in stored:
+        return replace(base, pace=_resolved(stored, "pace"))
+    every = _resolved(stored, "every") or traits.every
+    if stored.get("fixed_rate"):
+        return replace(base, mode="rate", every=every or _FIXED_RATE_INTERVAL)
+    if every:
+        return replace(base, mode="delay", every=every)
+    return replace(base, mode="continuous") if traits.pursues_goal else base
+
+
+def _derived_name(
+    kind: str, given: Mapping[str, Any], schedule: Schedule, agent: AgentSpec, where: Surroundings
+) -> str:
+    """Return a name that is the same whenever the same routine is added, in any release."""
+    written = given.get("say") or given.get("prompt") or ""
     # The machine's zone and the grace are left out: changing them makes no other routine.
-    timing = replace(schedule, tz=preset.tz or "", grace=None)
-    identity = [preset.kind, preset.task, timing, preset.scope, preset.conversation, directory]
+    timing = replace(schedule, tz=given.get("tz", ""), grace=None)
+    identity = [kind, written or TRAITS[kind].prompt, timing]
+    identity += [given.get("scope"), given.get("conversation"), where.folder]
     # The same words about another subject, or to another program, are another routine.
-    subjects = (preset.watch, preset.checklist, preset.agent, agent.exec, agent.acp)
+    subjects = (*map(given.get, ("watch", "checklist", "agent")), agent.exec, agent.acp)
     identity += [os.fspath(each) for each in subjects if isinstance(each, str | os.PathLike)]
     digest = hashlib.blake2b(encode(identity).encode(), digest_size=4).hexdigest()
-    opening = preset.task[:200] if preset.say or getattr(preset, "prompt", True) else ""
-    letters = unicodedata.normalize("NFKD", opening).encode("ascii", "ignore").decode()
+    letters = unicodedata.normalize("NFKD", written[:200]).encode("ascii", "ignore").decode()
     words = re.findall("[a-z0-9]+", letters.lower().replace("'", ""))
-    return f"{'-'.join(words[:3])[:24].rstrip('-') or preset.kind}-{digest}"
-
-
-def _seconds(span: Duration | None) -> float | None:
-    return None if span is None else to_seconds(span)
-
-
-def _several(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, list | tuple) else (value,)
-
-
-def _absolute(path: str | os.PathLike[str], directory: str) -> str:
-    return os.path.normpath(os.path.join(directory, os.path.expanduser(path)))
-
-
-def _destination(value: str | Function, name_function: Callable[[Function], str]) -> str:
-    return value.strip() if isinstance(value, str) else FUNCTION_PREFIX + name_function(value)
-
-
-def _probe(value: str | Function | None, name_function: Callable[[Function], str]) -> Probe | None:
-    if value is None:
-        return None
-    if not isinstance(value, str):
-        return Probe("function", name_function(value))
-    if value.startswith(FUNCTION_PREFIX):
-        return Probe("function", value.removeprefix(FUNCTION_PREFIX))
-    return Probe("command", value)
-
-
-def _watch(
-    value: str | os.PathLike[str] | Function | None,
-    directory: str,
-    name_function: Callable[[Function], str],
-) -> Probe | None:
-    if isinstance(value, os.PathLike):
-        return Probe("file", _absolute(value, directory))
-    if isinstance(value, str) and value.startswith("file:"):
-        return Probe("file", _absolute(re.sub("^file:(//(?=/))?", "", value), directory))
-    if isinstance(value, str) and re.match("https?://", value, re.IGNORECASE):
-        if not re.fullmatch(r"https?://[^\s/?#]\S*", value, re.IGNORECASE):
-            raise UsageError("Bad `watch`: a URL needs a host, and holds no spaces.")
-        return Probe("url", value)
-    return _probe(value, name_function)
+    return f"{'-'.join(words[:3])[:24].rstrip('-') or kind}-{digest}"

@@ -7,9 +7,11 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from wakeful.agents.spec import AgentSpec
+from wakeful.routines.traits import TRAITS, Kind, NotifyOn, Traits
 
-Kind = Literal["loop", "goal", "heartbeat", "cron", "at", "follow_up", "job"]
-NotifyOn = Literal["always", "change", "end", "failure"]
+CALLABLE_PREFIX = "python:"  # a probe or a destination that is a callable of the application
+FRONTEND_PREFIX = "door:"  # door:NAME:ADDRESS is a destination of the frontend with that name
+
 Silence = Literal["judge", "lenient", "strict"]
 
 
@@ -96,3 +98,24 @@ class RoutineSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     parent: str | None = None  # whose budgets it spends, and with which it is stopped
     depth: int = 0  # how many follow-ups led to this one
     origin: str | None = None  # the door that made it, such as `mcp`, or the file that declares it
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]
+
+    @property
+    def probes(self) -> list[Probe]:
+        return [each for each in (self.precheck, self.watch, self.check, self.until_cmd) if each]
+
+    @property
+    def callable_probes(self) -> list[str]:
+        """The keys of the probes that are callables of an application."""
+        return [probe.target for probe in self.probes if probe.kind == "function"]
+
+    @property
+    def runs_commands(self) -> bool:
+        return any(probe.kind == "command" for probe in self.probes)
+
+    @property
+    def is_follow_up(self) -> bool:
+        return self.traits.made_by == "agent"

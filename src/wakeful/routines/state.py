@@ -27,6 +27,7 @@ TickOutcome = Literal[
     "stopped",
     "interrupted",
 ]
+DAMAGED = "damaged"  # the reason of a routine whose row cannot be read
 PROVISIONAL = ("running", "waiting", "awaiting_approval")
 
 
@@ -160,7 +161,7 @@ class Evidence(Struct, kw_only=True):
     judge_error: str | None = None
     judge_failure: Failure | None = None  # if the error was that of its call
     all_clear: bool = False
-    evidence: tuple[str, ...] = ()
+    tool_results: tuple[str, ...] = ()
 
 
 class ReportDraft(Struct, frozen=True):

@@ -9,20 +9,13 @@ from typing import Any
 
 from wakeful.core.durations import read_duration
 from wakeful.core.errors import UsageError, suggest
+from wakeful.core.options import Option
 from wakeful.routines.cron import check_cron
+from wakeful.routines.presets import ROUTINE_OPTIONS
 from wakeful.routines.times import read_clock
 
-_SWITCHES = ("fixed-rate", "allow-actions", "per-replica")
-_COUNTS = ("times", "max-ticks", "max-failures")
-_COMMANDS = ("until-cmd", "check", "precheck", "watch")
-_PHRASES = ("until", "criteria", "say", "cron", *_COMMANDS)  # they run to the next flag
-_WORDS = (
-    *("name", "every", "tz", "active", "grace", "probe-timeout", "checklist", "scope"),
-    *("notify", "notify-on", "silence"),
-    *("cost-budget", "token-budget", "tick-budget", "shared-budget"),
-)
-_FLAGS = [f"--{name}" for name in (*_SWITCHES, *_COUNTS, *_PHRASES, *_WORDS)]
-_REPEATABLE = ("notify", "criteria")
+# Every flag is known here, so that one which a slash command cannot take gets a fitting refusal.
+_FLAGS = {each.flag: each for each in ROUTINE_OPTIONS.values() if "flag" in each.frontends}
 _MAX_FLAGS = 500
 
 # Only double quotes group words: an apostrophe is text.
@@ -96,19 +89,21 @@ def parse_routine(kind: str, text: str) -> dict[str, Any]:
 
 def _read_flags(text: str) -> tuple[dict[str, Any], str]:
     """The flags as options, and the text around them with its spacing kept."""
-    flags: list[tuple[str, int, int]] = []  # each one's name, start, and the start of its value
+    flags: list[
+        tuple[Option, int, int]
+    ] = []  # each one's option, start, and the start of its value
     tokens = ((token, found) for token in _TOKEN.finditer(text) if (found := _FLAG.match(token[0])))
     for count, (token, found) in enumerate(tokens):
         if count == _MAX_FLAGS:
             raise UsageError(f"There are over {_MAX_FLAGS} flags. Put text in double quotes.")
-        if _is_flag(found, in_phrase=bool(flags) and flags[-1][0] in _PHRASES):
-            flags.append((found[2], token.start(), token.start() + found.end()))
+        if _is_flag(found, in_phrase=bool(flags) and flags[-1][0].type.extent != "word"):
+            flags.append((_FLAGS[f"--{found[2]}"], token.start(), token.start() + found.end()))
     starts = [*(start for _, start, _ in flags), len(text)]
     options: dict[str, Any] = {}
     pieces = [text[: starts[0]]]
-    for (name, _, after), end in zip(flags, starts[1:], strict=True):
-        value, rest = _read_value(name, text[after:end], attached=text[after - 1] == "=")
-        _put(options, name.replace("-", "_"), value)
+    for (option, _, after), end in zip(flags, starts[1:], strict=True):
+        value, rest = _read_value(option, text[after:end], attached=text[after - 1] == "=")
+        _put(options, option.name, value)
         pieces.append(rest)
     return options, " ".join(filter(None, map(str.strip, pieces)))
 
@@ -124,32 +119,30 @@ def _is_flag(found: re.Match[str], *, in_phrase: bool) -> bool:
     return False
 
 
-def _read_value(name: str, text: str, *, attached: bool) -> tuple[Any, str]:
-    """A flag's value from the text up to the next flag, and what is left for the prompt."""
-    if name in _SWITCHES:
+def _read_value(option: Option, text: str, *, attached: bool) -> tuple[Any, str]:
+    """Return a flag's value from the text up to the next flag, and what is left for the prompt."""
+    if "slash" not in option.frontends:
+        raise UsageError(f"{option.flag} does not fit a routine that joins this conversation.")
+    if not option.metavar:
         if attached:
-            raise UsageError(f"--{name} takes no value.")
-        return True, text
+            raise UsageError(f"{option.flag} takes no value.")
+        return not option.default, text
     value, rest = _take_word(text)
     # Quotes end a phrase early, unless it is a command, which may begin with a quoted path.
-    if name in _COMMANDS or (name in _PHRASES and text.lstrip().startswith(value)):
+    extent = option.type.extent
+    if extent == "command" or (extent == "phrase" and text.lstrip().startswith(value)):
         value, rest = _unquoted(text), ""
     if not value:
-        raise UsageError(f"--{name} needs a value.")
-    if name not in _COUNTS:
-        return value, rest
-    if not re.fullmatch("[0-9]{1,10}", value) or (name == "times" and not int(value)):
-        least = "above 0" if name == "times" else "of 0 or more"
-        raise UsageError(f"--{name} needs a whole number {least}, not {value[:60]!r}.")
-    return int(value), rest
+        raise UsageError(f"{option.flag} needs a value.")
+    return option.parse(value), rest
 
 
 def _put(options: dict[str, Any], key: str, value: object) -> None:
-    if key in _REPEATABLE:
+    if ROUTINE_OPTIONS[key].type.repeatable:
         options.setdefault(key, []).append(value)
     elif value is not None:
         if key in options:
-            raise UsageError(f"--{key.replace('_', '-')} is given twice.")
+            raise UsageError(f"{ROUTINE_OPTIONS[key].flag} is given twice.")
         options[key] = value
 
 

@@ -15,13 +15,23 @@ from wakeful.core.backoff import backoff
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import ConflictError, UsageError
 from wakeful.core.text import clip, counted
-from wakeful.routines import counters, schedule
+from wakeful.routines import counters, notifications, schedule
 from wakeful.routines.budgets import Balance
 from wakeful.routines.notifications import missed, recovery, tell
 from wakeful.routines.outcomes import Outcome, claims_complete, messages, probes_agree, read_tick
 from wakeful.routines.prompts import condition
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.state import Change, Evidence, Routine, State, Status, Tick, Trouble
+from wakeful.routines.state import (
+    Change,
+    Evidence,
+    ReportDraft,
+    Routine,
+    State,
+    Status,
+    Tick,
+    ToolReport,
+    Trouble,
+)
 from wakeful.routines.times import local_time
 
 CHANGED = "routine_changed"  # why a tick was interrupted
@@ -121,7 +131,7 @@ def scheduled(routine: Routine, now: float) -> Tick:
     """The scheduled tick. Slots that passed meanwhile merge into the newest."""
     spec, state = routine.spec, routine.state
     due_at, merged = _later(state, state.next_at) or now, 0
-    if spec.schedule.mode != "delay" or _can_miss(spec):
+    if spec.schedule.mode != "delay" or spec.traits.can_miss:
         due_at, merged = schedule.latest_slot(spec.schedule, due_at, now)
     number = state.number + 1
     return Tick(routine=spec.name, number=number, due_at=due_at, started_at=now, slots=merged + 1)
@@ -132,7 +142,7 @@ def time_gate(routine: Routine, tick: Tick) -> Change | None:
     spec, now = routine.spec, tick.started_at
     if tick.fired:
         return None
-    if _can_miss(spec) and now - tick.due_at > schedule.grace(spec.schedule, tick.due_at):
+    if spec.traits.can_miss and now - tick.due_at > schedule.grace(spec.schedule, tick.due_at):
         return _miss(routine, tick)
     if not schedule.in_hours(spec.schedule, tick.due_at if spec.schedule.cron else now):
         opening = None if spec.schedule.cron else schedule.next_opening(spec.schedule, now)
@@ -156,7 +166,7 @@ def skip(
     until: float | None = None,
 ) -> Change:
     """A tick that runs nothing and counts toward no cap. `until` overrides the next slot."""
-    state = _noting(_take_slot(routine.state, tick), Outcome("skipped", reason, detail))
+    state = _with_reason(_take_slot(routine.state, tick), Outcome("skipped", reason, detail))
     if state.open_tick == tick.number:
         state = replace(state, open_tick=None, retry_at=None)
     due = until or _next_slot(replace(routine, state=state), tick, now)
@@ -195,11 +205,46 @@ def payloads_for(routine: Routine, tick: Tick) -> tuple[str, ...]:
 
 def park(routine: Routine, tick: Tick, outcome: Outcome, now: float, until: float | None) -> Change:
     """The tick waits without a worker: until a time, or else for an approval."""
-    state = _noting(replace(routine.state, retry_at=until), outcome)
+    state = _with_reason(replace(routine.state, retry_at=until), outcome)
     if until is None and routine.recurs and state.status in ("active", "paused"):
         state = replace(state, next_at=_later(state, _next_slot(routine, tick, now)))
     parked = replace(tick, outcome=outcome.kind, reason=outcome.reason, detail=outcome.detail)
     return Change(state, parked)
+
+
+def give_up(
+    routine: Routine,
+    tick: Tick,
+    now: float,
+    until: float | None,
+    *,
+    payloads: tuple[str, ...],
+    made_calls: bool,
+    reports: tuple[ToolReport, ...],
+) -> Change:
+    """End a parked tick as skipped. A new tick tries again at `until`, with the same payloads."""
+    skipped = skip(routine, tick, tick.reason or "waiting", now, detail=tick.detail, until=until)
+    state = skipped.state
+    state = replace(
+        state, payloads=payloads + state.payloads, half_done=state.half_done or made_calls
+    )
+    return Change(state, skipped.tick, tuple(ReportDraft("result", each.text) for each in reports))
+
+
+def merge_skip(change: Change, last: Tick | None) -> Change | None:
+    """Return a new skip counted into the last tick's row, if that is a skip just like it."""
+    tick = change.tick
+    if last is None or last.turn or (last.outcome, last.reason) != ("skipped", tick.reason):
+        return None
+    row = replace(last, slots=last.slots + tick.slots, ended_at=tick.ended_at, detail=tick.detail)
+    return Change(replace(change.state, number=last.number), row, change.reports)
+
+
+def overdue(routine: Routine, now: float) -> tuple[State, ReportDraft]:
+    """Return the notice that a routine is overdue, and the state in which it is not sent again."""
+    due = local_time(routine.slot_at or now, routine.spec.schedule.tz)
+    notice = notifications.overdue(routine.spec.name, f"it was due at {due}")
+    return replace(routine.state, alerted=True), notice
 
 
 def unpark(state: State) -> State:
@@ -242,13 +287,13 @@ def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Chan
     """The tick's outcome, the routine's next state, and what to tell a person."""
     spec = routine.spec
     outcome = read_tick(spec, evidence)
-    state = _noting(replace(routine.state, open_tick=None, retry_at=None), outcome)
+    state = _with_reason(replace(routine.state, open_tick=None, retry_at=None), outcome)
     tick = replace(tick, slots=tick.slots + _overlapped(routine, now))
     if outcome.succeeded or outcome.failed:
         state = counters.after_tick(spec, state, tick, outcome, evidence)
 
     if state.status == "active":  # a pause or a stop that came meanwhile wins
-        state = _go_on(Routine(spec, state), tick, outcome, evidence, now)
+        state = _next_state(Routine(spec, state), tick, outcome, evidence, now)
     elif state.status == "paused" and outcome.succeeded and spec.schedule.mode == "once":
         state = _ended(state, "done", "complete", "It has run.")  # or resuming would repeat it
     ended = state.status != routine.state.status
@@ -264,7 +309,7 @@ def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Chan
     return Change(state, done, tuple(reports))
 
 
-def _noting(state: State, outcome: Outcome) -> State:
+def _with_reason(state: State, outcome: Outcome) -> State:
     """An active routine's reason says what kept its last tick from succeeding."""
     if state.status != "active":
         return state
@@ -282,7 +327,9 @@ def _overlapped(routine: Routine, now: float) -> int:
     return later + (routine.slot_at > state.last_slot)
 
 
-def _go_on(routine: Routine, tick: Tick, outcome: Outcome, evidence: Evidence, now: float) -> State:
+def _next_state(
+    routine: Routine, tick: Tick, outcome: Outcome, evidence: Evidence, now: float
+) -> State:
     spec, state = routine.spec, routine.state
     if evidence.spent and outcome.reason == "budget":
         if spec.schedule.mode == "once" and evidence.result.calls:
@@ -298,7 +345,7 @@ def _go_on(routine: Routine, tick: Tick, outcome: Outcome, evidence: Evidence, n
         return _ended(state, "done", "complete", "It has run.")
     if due is None:
         return _ended(state, "done", outcome.kind, outcome.detail or "It was cancelled.")
-    if spec.kind == "goal" and evidence.verdict and evidence.verdict.verdict == "wait":
+    if spec.traits.pursues_goal and evidence.verdict and evidence.verdict.verdict == "wait":
         return wait(state, now, seconds=evidence.verdict.seconds, pid=evidence.verdict.pid)
     if spec.schedule.mode == "continuous" and outcome.failed:
         due += backoff(state.streak, first=2, longest=300)
@@ -327,7 +374,7 @@ def _ending(
         return "done", "max_iterations_reached", f"It has had its {counted(spec.times, 'tick')}."
     if state.judge_failures >= _PATIENCE:
         return "paused", "judge_unavailable", f"The judge keeps failing. {evidence.judge_error}"
-    if spec.kind == "goal" and state.repeats >= _PATIENCE:
+    if spec.traits.pursues_goal and state.repeats >= _PATIENCE:
         return "paused", "stalled", f"{_PATIENCE} turns gave the same reply and evidence."
     if 0 < spec.max_ticks <= state.used:
         return "paused", "max_ticks", f"It reached its cap of {counted(spec.max_ticks, 'tick')}."
@@ -357,13 +404,13 @@ def _miss(routine: Routine, tick: Tick) -> Change:
 
 
 def _first_due(spec: RoutineSpec, now: float) -> float | None:
-    may_be_late = spec.kind == "job" or spec.replica  # nobody is there to be refused
+    may_be_late = spec.traits.made_by == "program" or spec.replica  # nobody is there to be refused
     if spec.schedule.at is not None and spec.schedule.at < now and not may_be_late:
         when = local_time(spec.schedule.at, spec.schedule.tz)
         raise UsageError(f"{when} is in the past. It is now {local_time(now, spec.schedule.tz)}.")
     if spec.per_replica:
         return None
-    at_once = spec.kind in ("loop", "goal") and not spec.schedule.cron
+    at_once = spec.traits.starts_at_once and not spec.schedule.cron
     return schedule.first_due(spec.schedule, now, at_once=at_once)
 
 
@@ -398,11 +445,6 @@ def _take_slot(state: State, tick: Tick) -> State:
 
 def _later(state: State, due: float | None) -> float | None:
     return due if due is None or due > state.last_slot else state.last_slot + 0.001
-
-
-def _can_miss(spec: RoutineSpec) -> bool:
-    """The other presets run late rather than never."""
-    return spec.kind in ("heartbeat", "cron")
 
 
 def _renewed(state: State) -> State:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.routines.spec import Budget, RoutineSpec
+from wakeful.tools.base import ToolContext
 
-BUILT = "built"  # what a worker needs for an agent that is built from its stored spec
+
+class MemoryOwner(NamedTuple):
+    """Whose memory it is: a scope's, or that of a routine or conversation with no scope."""
+
+    namespace: Literal["scope", "unscoped"]
+    name: str
 
 
 class TurnContext(Struct, frozen=True, kw_only=True):
@@ -42,7 +48,7 @@ class TurnContext(Struct, frozen=True, kw_only=True):
             scope=spec.scope,
             data=spec.data,
             may_act=spec.allow_actions,
-            payer=spec.parent or (None if spec.kind == "follow_up" else spec.name),
+            payer=spec.parent or (None if spec.is_follow_up else spec.name),
             budgets=spec.budgets,
             shared_budget=spec.shared_budget,
             notify=spec.notify,
@@ -52,22 +58,18 @@ class TurnContext(Struct, frozen=True, kw_only=True):
         )
 
     @property
-    def memory_scope(self) -> str:
-        return self.scope or self.payer or self.conversation
+    def memory_owner(self) -> MemoryOwner:
+        if self.scope:
+            return MemoryOwner("scope", self.scope)
+        return MemoryOwner("unscoped", self.payer or self.conversation)
 
-
-def agent_needs(agent: AgentSpec) -> str:
-    if agent.given is not None:
-        return f"agent:{agent.given}"
-    return BUILT if agent.model or agent.exec or agent.acp else ""
-
-
-def routine_needs(spec: RoutineSpec) -> str:
-    """The code that a worker must have been given to run this routine. Empty: any worker can."""
-    probes = (spec.precheck, spec.watch, spec.check, spec.until_cmd)
-    functions = [probe.target for probe in probes if probe and probe.kind == "function"]
-    return on_replica(" ".join([agent_needs(spec.agent), *functions]), spec.replica)
-
-
-def on_replica(needs: str, replica: str | None) -> str:
-    return f"{needs} @{replica}" if replica else needs
+    @property
+    def for_tools(self) -> ToolContext:
+        """The part of it that tools and probes see."""
+        return ToolContext(
+            scope=self.scope,
+            data=self.data,
+            conversation=self.conversation,
+            routine=self.routine,
+            tick=self.tick,
+        )

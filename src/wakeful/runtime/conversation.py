@@ -9,20 +9,25 @@ from typing import TYPE_CHECKING, Any, cast
 from msgspec.structs import replace
 
 from wakeful.agents.base import TurnResult
+from wakeful.agents.config import check_effort
+from wakeful.agents.configure import pin_named
+from wakeful.agents.inputs import to_history, to_message, unknown_tool
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import new_id
 from wakeful.core.errors import UsageError
 from wakeful.core.events import Event, ModelSwitched, ToolsChanged, TurnEnded
 from wakeful.core.messages import Image, Message
-from wakeful.routines.turn_context import agent_needs
-from wakeful.routines.validation import check_option
+from wakeful.core.tasks import end_tasks
+from wakeful.routines.presets import check_option
+from wakeful.routines.requirements import agent_requirements
 from wakeful.runtime.control import commands, create
-from wakeful.runtime.services import end_tasks
-from wakeful.runtime.transactions import commit
+from wakeful.runtime.services import Services
+from wakeful.runtime.transactions import parking
 from wakeful.runtime.transactions.agenda import poke
 from wakeful.store import conversations, inbox, turns
 from wakeful.store.conversations import ConversationSettings
 from wakeful.store.query import Tx
+from wakeful.tools.function import as_tool
 
 if TYPE_CHECKING:
     from wakeful.agents.agent import Agent
@@ -65,12 +70,14 @@ class Conversation:
 
     async def run(self, text: str, *, images: Iterable[Image] = ()) -> TurnResult:
         """Send a message, and wait for the turn that answers it."""
-        return await self._see_through(await self._message(text, images))
+        return await self._queue_and_wait(await self._message(text, images))
 
     async def stream(self, text: str, *, images: Iterable[Image] = ()) -> AsyncIterator[Event]:
         """Like `run`, as events. The last is `turn_ended`. Leaving early does not end the turn."""
         item = await self._message(text, images)
-        async with self._services.event_bus.watch(self._services.store, self.id) as subscription:
+        async with self._services.event_bus.subscribe(
+            self._services.store, self.id
+        ) as subscription:
             await self._queue(item)
             waiting = asyncio.create_task(self._result(item))
             waiting.add_done_callback(lambda _: subscription.arrived.set())
@@ -112,16 +119,14 @@ class Conversation:
 
     async def replace(self, messages: Iterable[Message]) -> None:
         """Cancel, and make these the whole context."""
-        from wakeful.agents.inputs import to_history
-
         history = tuple(to_history(messages))
         item = inbox.Item(key=new_id("item"), kind="replacement", messages=history)
-        await self._see_through(item, first=lambda tx: cancel_in(tx, self.id))
+        await self._queue_and_wait(item, first=lambda tx: cancel_in(tx, self.id))
 
     async def compact(self) -> TurnResult:
         """Summarise the older messages now. The result's text is the summary."""
         agent = await self._answering()
-        return await self._see_through(
+        return await self._queue_and_wait(
             inbox.Item(key=new_id("item"), kind="compaction", agent=agent)
         )
 
@@ -132,23 +137,18 @@ class Conversation:
         if model is not None and not (isinstance(model, str) and model.strip()):
             raise UsageError(f"Name a model, like 'openai', not {model!r}.")
         config = await self._config("model")
-        spec = None if model is None else create.pin(self._services.settings, model)
+        spec = None if model is None else pin_named(self._services.settings, model)
         chosen = self._services.registry.model(spec) if spec else config.model
         window = config.context_window or chosen.context_window
         await self._set(ModelSwitched(chosen.name, window), model=spec)
 
     async def set_effort(self, effort: str | None) -> None:
         """None goes back to the agent's own."""
-        from wakeful.agents.config import check_effort
-
         await self._config("reasoning effort")
         await self._set(effort=check_effort(effort))
 
     async def update_tools(self, tools: Sequence[str | Tool | Callable[..., Any]] | None) -> None:
         """Offer these instead of the agent's own: their names, or functions of this process."""
-        from wakeful.agents.inputs import unknown_tool
-        from wakeful.tools.function import as_tool
-
         own = [tool.name for tool in (await self._config("tools")).tools]
         if tools is None:
             return await self._set(ToolsChanged(tuple(own)), tools=None)
@@ -207,15 +207,13 @@ class Conversation:
         if self._agent is None and len(self._services.registry.given) != 1:
             found = await self._services.store.read(lambda tx: conversations.get(tx, self.id))
             last = found.settings.agent if found else None
-            if last and self._services.registry.can(agent_needs(last)):
+            if last and self._services.registry.can(agent_requirements(last)):
                 return last
         return create.default_agent(self._services, self._agent)
 
     async def _message(
         self, text: str, images: Iterable[Image], key: str | None = None, deliver: bool = False
     ) -> inbox.Item:
-        from wakeful.agents.inputs import to_message
-
         key = new_id("item") if key is None else f"{self.id} {key}"
         message = replace(to_message(text, images), ids=(key,))
         agent = await self._answering()
@@ -229,12 +227,12 @@ class Conversation:
             if first:
                 first(tx)
             inbox.add(tx, self.id, item)
-            commit.make_way(tx, self.id)
+            parking.yield_to_message(tx, self.id)
             poke(tx, self.id)
 
         await self._services.store.write(write)
 
-    async def _see_through(
+    async def _queue_and_wait(
         self, item: inbox.Item, first: Callable[[Tx], None] | None = None
     ) -> TurnResult:
         await self._queue(item, first)
@@ -252,7 +250,11 @@ class Conversation:
         return await self._worker.until(self.id, look, drive=True)
 
 
-# For the doors inside this package. They are no part of the public surface.
+# For slash commands. They are no part of the public surface.
+
+
+def services_of(conversation: Conversation) -> Services:
+    return conversation._services
 
 
 async def agent_of(conversation: Conversation) -> AgentSpec:

@@ -70,7 +70,7 @@ class EventBus:
             subscription.offer(event)
 
     @asynccontextmanager
-    async def watch(
+    async def subscribe(
         self, store: Store, conversation: str | None, *, elsewhere: bool = True
     ) -> AsyncIterator[Subscription]:
         """Without `elsewhere`, only what this runtime does."""

@@ -12,16 +12,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
 from wakeful.core.errors import NotFoundError, StoreError, UsageError
+from wakeful.core.logs import log
+from wakeful.core.settings import Settings
 from wakeful.core.text import mask
 from wakeful.core.threads import in_thread
-from wakeful.routines.validation import check_option
-from wakeful.runtime.control import memory as memory_module
-from wakeful.runtime.services import Services, log
-from wakeful.store import feed, memory, outbox
-from wakeful.store.outbox import Report
+from wakeful.routines.budgets import account_for
+from wakeful.routines.presets import check_option, options_of
+from wakeful.routines.spec import RoutineSpec
+from wakeful.runtime.control import memory
+from wakeful.runtime.internal.api import Internal
+from wakeful.runtime.peers import live_workers
+from wakeful.runtime.services import Services
+from wakeful.runtime.views import DeadLetter
+from wakeful.store import feed, files, outbox
+from wakeful.store.copying import copy_store
 from wakeful.store.query import ALL_ROWS, Tx
 from wakeful.store.sqlite import Sqlite
 
@@ -29,26 +34,19 @@ if TYPE_CHECKING:
     from wakeful.core.durations import Duration
     from wakeful.routines.presets import Preset, When
     from wakeful.routines.rehearsal import Rehearsal
-    from wakeful.runtime.control.budgets import BudgetInfo, Limits, Spending
+    from wakeful.runtime.control.budgets import Limits
     from wakeful.runtime.diagnostics.doctor import Finding
     from wakeful.runtime.diagnostics.why import Why
+    from wakeful.runtime.views import BudgetInfo, Spending
     from wakeful.store.workers import WorkerInfo
 
 _UNTENDED = 86400.0  # a worker never leaves events this old
 _TIDYING = 2.0  # how long pruning may hold up a command's exit
 
 
-class DeadLetter(Struct, frozen=True, kw_only=True):
-    """A report that one of its destinations refused, or never took."""
-
-    id: str  # the report's, which `resend` takes
-    destination: str
-    error: str
-    attempts: int
-    report: Report
-
-
 class Operations(ABC):
+    internal: Internal
+
     @property
     @abstractmethod
     def _services(self) -> Services: ...
@@ -70,7 +68,7 @@ class Operations(ABC):
         A limit is like `"2/day"`, or a list such as `["2/day", "30/month"]`. It replaces the
         earlier ones of its unit, and what has been spent still counts.
         """
-        from wakeful.runtime.control.budgets import account_for, set_budget
+        from wakeful.runtime.control.budgets import set_budget
 
         account = account_for(scope, shared)
         return await set_budget(
@@ -78,7 +76,7 @@ class Operations(ABC):
         )
 
     async def clear_budget(self, *, scope: str | None = None, shared: str | None = None) -> None:
-        from wakeful.runtime.control.budgets import account_for, clear_budget
+        from wakeful.runtime.control.budgets import clear_budget
 
         await clear_budget(self._services, account_for(scope, shared))
 
@@ -108,11 +106,13 @@ class Operations(ABC):
 
         Nothing is called, sent or stored. From a `start`, it is walked as if new and due then.
         """
-        from wakeful.runtime.diagnostics.rehearsal import draft_spec, rehearse
-
-        services = self._services
-        what = routine if isinstance(routine, str) else await draft_spec(services, routine)
-        return await rehearse(services, what, start=start, span=span, cost_per_tick=cost_per_tick)
+        routines = self.internal.routines
+        what: str | RoutineSpec
+        if isinstance(routine, str):
+            what = routine
+        else:
+            what = (await routines.draft(routine.kind, options_of(routine))).spec
+        return await routines.rehearse(what, start=start, span=span, cost_per_tick=cost_per_tick)
 
     # Diagnosis
 
@@ -148,8 +148,6 @@ class Operations(ABC):
 
     async def workers(self) -> list[WorkerInfo]:
         """The workers that are alive, in any process."""
-        from wakeful.runtime.peers import live_workers
-
         return await self._services.store.read(
             lambda tx: live_workers(tx, self._services.settings.lease)
         )
@@ -195,32 +193,30 @@ class Operations(ABC):
     # Memory
 
     async def memory_scopes(self) -> list[str]:
-        """The scopes in which something is remembered."""
-        store = self._services.store
-        return await store.read(lambda tx: [s for s in memory.scopes(tx) if memory.get(tx, s)])
+        """Return the names of the scopes, routines and conversations that remember something."""
+        return await self._services.store.read(memory.owner_names)
 
     async def memory(self, scope: str) -> dict[str, list[str]]:
-        """The entries of each block. A routine with no scope remembers under its name."""
+        """Return the entries of each block. A routine with no scope remembers under its name."""
         check_option("scope", scope)
-        return await self._services.store.read(lambda tx: memory.get(tx, scope))
+        return await self._services.store.read(lambda tx: memory.blocks_of(tx, scope))
 
     async def remember(
         self, scope: str, text: str, *, block: str = "memory", replacing: str | None = None
     ) -> list[str]:
-        """Add an entry, or put it in place of the one that holds `replacing`. Gives the block."""
+        """Add an entry, or put it in place of the one that holds `replacing`. Returns the block."""
         return await self._change_memory(scope, block, old=replacing, new=text)
 
     async def forget(self, scope: str, text: str, *, block: str = "memory") -> list[str]:
-        """Remove the one entry that holds the text. Gives the block."""
+        """Remove the one entry that holds the text. Returns the block."""
         return await self._change_memory(scope, block, old=text, new=None)
 
     async def _change_memory(
         self, scope: str, block: str, *, old: str | None, new: str | None
     ) -> list[str]:
         check_option("scope", scope)
-        store = self._services.store
-        return await store.write(
-            lambda tx: memory_module.change(tx, scope, block, old=old, new=new)
+        return await self._services.store.write(
+            lambda tx: memory.change(tx, memory.owner_named(tx, scope), block, old=old, new=new)
         )
 
     # Upkeep
@@ -237,12 +233,15 @@ class Operations(ABC):
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy a SQLite store as it is at one instant, to a new file, while workers go on."""
-        from wakeful.store.files import copy
-
         backend = self._services.store.backend
         if not isinstance(backend, Sqlite):
             raise UsageError("The store is PostgreSQL: back it up with pg_dump --format=custom.")
-        await in_thread(lambda: copy(backend.path, Path(path).expanduser().absolute()))
+        await in_thread(lambda: files.copy(backend.path, Path(path).expanduser().absolute()))
+
+
+def copy_to_postgres(settings: Settings, url: str) -> dict[str, int]:
+    """Copy a SQLite store that nobody has open. Returns each table's count of rows."""
+    return copy_store(settings.db, url, lease=settings.lease)
 
 
 async def prune_if_untended(services: Services) -> None:

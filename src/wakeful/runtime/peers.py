@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from wakeful.routines.requirements import BUILT, agent_requirements
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.turn_context import BUILT, agent_needs
 from wakeful.store import workers
 from wakeful.store.query import Tx
 from wakeful.store.workers import WorkerInfo
@@ -21,7 +21,7 @@ def can_run(worker: WorkerInfo, spec: RoutineSpec) -> bool:
         return False
     if spec.replica not in (None, worker.name) or (spec.per_replica and not worker.name):
         return False
-    if agent_needs(spec.agent) == BUILT:
+    if agent_requirements(spec.agent).agent == BUILT:
         return not worker.agents
     return spec.agent.given in (None, *worker.agents)
 

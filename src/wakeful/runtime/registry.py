@@ -1,28 +1,34 @@
-"""The code that a worker has: the agents and callables it was given, and those it can build."""
+"""The code that a worker has: the agents and callables it was given, and the agents it builds."""
 
 from __future__ import annotations
 
 import inspect
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wakeful.agents.base import BaseAgent
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
-from wakeful.core.errors import UsageError, suggest
+from wakeful.core.errors import UsageError, WakefulError, suggest
+from wakeful.core.options import Function
+from wakeful.core.threads import in_thread
 from wakeful.models.base import Model, ModelSpec
-from wakeful.routines.turn_context import BUILT, agent_needs, on_replica
+from wakeful.routines.requirements import BUILT, Capabilities, Requirements
 
 if TYPE_CHECKING:
     from wakeful.tools.base import Tool
 
-Function = Callable[..., Any]
-
 DEFAULT = "default"
 _IDLE_AGENTS = 16  # kept connected, so that the next tick finds its MCP servers running
+
+
+class StillRunningError(WakefulError):
+    """A callable has not returned from a call that was given up on."""
 
 
 class Registry:
@@ -36,32 +42,62 @@ class Registry:
     ) -> None:
         self.given = dict(given)
         self.replica = replica
-        self.functions: dict[str, Function] = {}
+        self.callables: dict[str, Function] = {}
         self.tools: dict[str, dict[str, Tool]] = {}  # by the conversation that was handed them
         self._home, self._read_timeout = home, read_timeout
         self._built: dict[str, BaseAgent] = {}  # the most recently used comes last
         self._in_use: Counter[str] = Counter()
         self._models: dict[ModelSpec, Model] = {}
-        self._needs: set[str] = set()
-        self._frozen: frozenset[str] | None = None
-        self.offer("")
-        # An application's runtime leaves the command line's routines to the command line.
-        for needs in [agent_needs(AgentSpec(given=name)) for name in given] or [BUILT]:
-            self.offer(needs)
+        self._probe_sets = {""}
+        self._capabilities: Capabilities | None = None
+        self._in_threads: set[tuple[str, str]] = set()
 
     @property
-    def needs(self) -> frozenset[str]:
-        """The needs that this worker can meet."""
-        self._frozen = self._frozen or frozenset(self._needs)
-        return self._frozen
+    def capabilities(self) -> Capabilities:
+        # An application's runtime leaves the command line's routines to the command line.
+        self._capabilities = self._capabilities or Capabilities(
+            agents=frozenset(["", *([f"agent:{name}" for name in self.given] or [BUILT])]),
+            callables=frozenset(self._probe_sets),
+            replicas=frozenset(["", self.replica or ""]),
+        )
+        return self._capabilities
 
-    def can(self, needs: str) -> bool:
-        return needs in self._needs
+    def can(self, wanted: Requirements) -> bool:
+        return self.capabilities.meet(wanted)
 
-    def offer(self, needs: str) -> None:
-        if needs not in self._needs:
-            self._needs |= {needs, on_replica(needs, self.replica)}
-            self._frozen = None
+    def register(self, callables: Mapping[str, Function], probes: Sequence[str] = ()) -> None:
+        """Keep a routine's callables. `probes` are the keys of its probes that are callables.
+
+        Every subset of them is offered, since an edit in any process may clear one.
+        """
+        self.callables |= callables
+        known = [key for key in probes if key in self.callables]
+        subsets = {" ".join(keys) for n in range(len(known)) for keys in combinations(known, n + 1)}
+        if not subsets <= self._probe_sets:
+            self._probe_sets |= subsets
+            self._capabilities = None
+
+    async def call(self, key: str, argument: object, *, caller: str, always: bool = False) -> Any:
+        """Call an application's function, with the argument if it needs one or `always`.
+
+        A sync function gets a thread of its own. A thread cannot be ended, so while one hangs,
+        further calls for the same `caller` raise StillRunningError rather than add threads.
+        """
+        function = self.callables[key]
+        arguments = [argument] if always or _needs_an_argument(function) else []
+        if inspect.iscoroutinefunction(function):
+            return await function(*arguments)
+        if (call := (key, caller)) in self._in_threads:
+            raise StillRunningError(f"An earlier call of {key} has not returned.")
+        value = await in_thread(partial(self._call_in_thread, call, function, arguments))
+        return await value if inspect.isawaitable(value) else value
+
+    def _call_in_thread(self, call: tuple[str, str], function: Function, given: list[Any]) -> Any:
+        self._in_threads.add(call)
+        try:
+            return function(*given)
+        finally:
+            self._in_threads.discard(call)
 
     def given_name(self, name: str | None) -> str:
         """Which of the given agents a caller means."""
@@ -72,15 +108,6 @@ class Registry:
         if name is None:
             raise UsageError(f"Say which agent answers: {', '.join(self.given)}.")
         raise UsageError(f"The runtime has no agent named {name!r}.{suggest(name, self.given)}")
-
-    def function_name(self, function: Function, owner: str, *, taken: Collection[str]) -> str:
-        """The name under which any process that has this callable knows it."""
-        named = function if hasattr(function, "__qualname__") else type(function)
-        name = f"{named.__module__}:{named.__qualname__}"
-        if inspect.isfunction(function) and "<" not in name:
-            return name
-        # Closures, lambdas and methods share their names with others that behave differently.
-        return f"{name}@{owner}#{len(taken)}"
 
     def model(self, spec: ModelSpec) -> Model:
         from wakeful.models.resolve import open_model
@@ -118,3 +145,22 @@ class Registry:
             await each.aclose()
         for model in self._models.values():
             await model.aclose()
+
+
+def callable_key(function: Function, place: str) -> str:
+    """Return the key under which any process that has this callable knows it.
+
+    Closures, lambdas and methods share their names with others that behave differently, so their
+    keys also hold the `place` where they are used.
+    """
+    named = function if hasattr(function, "__qualname__") else type(function)
+    name = f"{named.__module__}:{named.__qualname__}"
+    return name if inspect.isfunction(function) and "<" not in name else f"{name}@{place}"
+
+
+def _needs_an_argument(function: Function) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return True
+    return False

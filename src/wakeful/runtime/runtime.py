@@ -7,7 +7,7 @@ import builtins
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from wakeful.agents.base import BaseAgent
@@ -17,14 +17,18 @@ from wakeful.core.codec import new_id
 from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import NotFoundError, UsageError
 from wakeful.core.events import Event
+from wakeful.core.logs import log
 from wakeful.core.messages import Message
-from wakeful.core.settings import Settings, load_settings
+from wakeful.core.settings import load_settings
+from wakeful.routines.presets import options_of
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
+from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.control import commands
 from wakeful.runtime.event_bus import EventBus
+from wakeful.runtime.internal.api import Internal
 from wakeful.runtime.operations import Operations, prune_if_untended
 from wakeful.runtime.registry import DEFAULT, Registry
-from wakeful.runtime.services import Services, log
+from wakeful.runtime.services import Services, Write
 from wakeful.runtime.views import (
     Approval,
     RoutineInfo,
@@ -41,10 +45,9 @@ from wakeful.store.store import Store
 if TYPE_CHECKING:
     from wakeful.models.base import Model
     from wakeful.routines.presets import Preset, When
-    from wakeful.runtime.control.create import Destination
     from wakeful.runtime.conversation import Conversation
-    from wakeful.runtime.worker.worker import Worker
 
+Destination = str | Callable[..., Any]
 AnyAgent = BaseAgent | Callable[..., Awaitable[Any]]
 
 _LETTING_GO = 2.0  # how long `remove` waits for a running tick to end in good order
@@ -80,26 +83,30 @@ class Runtime(Operations):
         self._settings = load_settings(db=location, judge_model=judge_name, **settings)
         self._given = _given(agent, judge_model or self._settings.judge_model)
         self._notify, self._name, self._clock = notify, name, clock or Clock()
-        self._open: Services | None = None
+        self.internal = Internal(self._settings, self._clock)
         self._has_written = False
 
     async def __aenter__(self) -> Self:
-        if self._open:
+        internal, settings, clock = self.internal, self._settings, self._clock
+        if internal._open:
             raise UsageError("This runtime is already open.")
-        worker, settings = new_id("worker", 6), self._settings
+        worker = new_id("worker", 6)
         event_bus = self._event_bus = EventBus(worker)
         registry = Registry(
-            self._given, home=settings.home, replica=self._name, silence=settings.model_timeout
+            self._given, home=settings.home, replica=self._name, read_timeout=settings.model_timeout
         )
-        store = Store(settings.db, self._clock, worker=worker, publish=self._committed)
-        self._open = Services(
-            worker, settings, self._clock, store, registry, event_bus, Traffic(self._clock)
+        store = Store(settings.db, clock, worker=worker, publish=self._committed)
+        services = internal._open = Services(
+            worker, settings, clock, store, registry, event_bus, Traffic(clock), _run_slash_command
         )
         self._has_written = False
         try:
             if self._notify is not None:
-                notify = self._destinations(self._notify, "runtime")
-                self._open = self._open.notifying(notify)
+                from wakeful.runtime.control.create import name_destinations
+
+                notify = name_destinations(services, _several(self._notify), "runtime")
+                internal._open = services.notifying(notify)
+                internal.settings = internal._open.settings
             await store.read(lambda tx: None)  # a store that cannot be opened says so now
         except BaseException:
             await self.__aexit__()
@@ -109,14 +116,13 @@ class Runtime(Operations):
     async def __aexit__(self, *_: object) -> None:
         services = self._services
         try:
-            if "_worker" in vars(self):
-                await self._worker.aclose()
+            if self.internal._started:
+                await self.internal._started.aclose()
             await services.registry.aclose()
             if self._has_written:  # one that only looked never writes
                 await prune_if_untended(services)
         finally:
-            vars(self).pop("_worker", None)
-            self._open = None
+            self.internal._started = self.internal._open = None
             await services.store.aclose()
 
     def _committed(self, event: Event) -> None:
@@ -125,15 +131,7 @@ class Runtime(Operations):
 
     @property
     def _services(self) -> Services:
-        if self._open is None:
-            raise UsageError("The runtime is not open. Use it as `async with Runtime(...)`.")
-        return self._open
-
-    @cached_property
-    def _worker(self) -> Worker:
-        from wakeful.runtime.worker.worker import Worker
-
-        return Worker(self._services)
+        return self.internal._services
 
     # Running
 
@@ -142,11 +140,11 @@ class Runtime(Operations):
 
         Cancelling it hands running work back at once.
         """
-        await self._worker.serve()
+        await self.internal.serve()
 
     def shutdown(self) -> None:
         """Have `serve` take no new work, let running turns finish for `drain`, and return."""
-        self._worker.shutdown()
+        self.internal._worker.shutdown()
 
     def conversation(
         self,
@@ -157,40 +155,30 @@ class Runtime(Operations):
         notify: Destination | Sequence[Destination] | None = None,
     ) -> Conversation:
         """The conversation with that id, which is stored once something is said in it."""
-        from wakeful.runtime.conversation import Conversation
-
-        to = self._services.settings.notify if notify is None else self._destinations(notify, id)
-        settings = {"notify": to} if to or notify is not None else {}
-        return Conversation(self._worker, id, agent=agent, scope=scope, settings=settings)
+        to = (self._services.settings.notify or None) if notify is None else _several(notify)
+        return self.internal.conversations.open(id, agent=agent, scope=scope, notify=to)
 
     def events(
         self, conversation: str | None = None
     ) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
         """Watch what happens from now on, in any process: `async with runtime.events() as e`."""
-        return self._services.event_bus.watch(self._services.store, conversation)
+        return self.internal.events(conversation)
 
     # Routines
 
     async def add(self, routine: Preset) -> RoutineInfo:
         """Store a routine. The same one again changes nothing, so this can run at each start."""
-        from wakeful.runtime.control.create import prepare
-
-        spec, notes = await prepare(self._services, routine)
-        for note in notes:
-            log.warning("%s: %s", spec.name, note)
-        stored, _ = await self._services.store.write(lambda tx: commands.put(tx, spec))
-        if "_worker" in vars(self):  # it may have been waiting for these very callables
-            self._worker.look_again()
-        return routine_info(stored)
+        drafted = await self.internal.routines.draft(routine.kind, options_of(routine))
+        for note in drafted.notes:
+            log.warning("%s: %s", drafted.spec.name, note)
+        return routine_info((await self.internal.routines.store(drafted, restart=False)).routine)
 
     async def edit(self, name: str, /, **changes: Any) -> RoutineInfo:
         """Change only these options. None clears one, and `conversation` moves the routine."""
-        from wakeful.runtime.control.create import edit
-
-        routine, notes = await edit(self._services, name, changes)
-        for note in notes:
+        edited = await self.internal.routines.edit(name, changes)
+        for note in edited.notes:
             log.warning("%s: %s", name, note)
-        return routine_info(routine)
+        return routine_info(edited.routine)
 
     async def enqueue(
         self,
@@ -205,12 +193,9 @@ class Runtime(Operations):
 
         A `key` that has been used before gives the job that it was used for.
         """
-        from wakeful.runtime.control.jobs import enqueue
-
-        job = await enqueue(self._services, prompt, when, key, deliver, options)
-        if "_worker" in vars(self):
-            self._worker.look_again()
-        return routine_info(job)
+        return routine_info(
+            await self.internal.routines.enqueue(prompt, when, key, deliver, options)
+        )
 
     async def result(self, name: str) -> TickInfo | None:
         """Wait until a job or routine is no longer active. Gives its last tick, if it had one."""
@@ -266,15 +251,15 @@ class Runtime(Operations):
 
     async def pause(self, name: str) -> RoutineInfo:
         """A tick that is running finishes, and no other starts."""
-        return await self._steer(lambda tx: commands.pause(tx, name))
+        return await self._change(lambda tx: commands.pause(tx, name))
 
     async def resume(self, name: str) -> RoutineInfo:
         """Renew the tick allowance and the failure count, and fire once."""
-        return await self._steer(lambda tx: commands.resume(tx, name))
+        return await self._change(lambda tx: commands.resume(tx, name))
 
     async def stop(self, name: str) -> RoutineInfo:
         """Interrupt it, and cancel its follow-ups. Its history stays."""
-        return await self._steer(lambda tx: commands.stop(tx, name))
+        return await self._change(lambda tx: commands.stop(tx, name))
 
     async def fire(
         self, name: str, *, payload: str | None = None, wait: bool = False
@@ -300,7 +285,7 @@ class Runtime(Operations):
         if (delay is None) == (pid is None) or (pid is not None and pid <= 0):
             raise UsageError("Give either a delay or the id of a process to wait for.")
         seconds = None if delay is None else to_seconds(delay)
-        return await self._steer(lambda tx: commands.wait(tx, name, seconds=seconds, pid=pid))
+        return await self._change(lambda tx: commands.wait(tx, name, seconds=seconds, pid=pid))
 
     async def push(self, name: str, text: str) -> int:
         """Add to a routine's backlog, and give its length. Each tick takes the oldest item."""
@@ -319,9 +304,8 @@ class Runtime(Operations):
 
     async def approvals(self, *, scope: str | None = None) -> builtins.list[Approval]:
         """The calls that wait for an answer, oldest first."""
-        pending, now = await self._services.store.read(approvals.pending), self._clock.now()
-        wanted = (each for each in pending if scope in (None, each.scope))
-        return [approval_info(each) for each in wanted if each.expires_at > now]
+        pending = await self._services.store.read(approvals.pending)
+        return [approval_info(each) for each in pending if scope in (None, each.scope)]
 
     async def approve(self, id: str, *, arguments: Mapping[str, Any] | None = None) -> None:
         """Let the call run, once. Edited `arguments` are checked against the policy again."""
@@ -340,7 +324,7 @@ class Runtime(Operations):
         find = partial(outbox.find_reports, limit=limit, routine=routine, scope=scope)
         return await self._services.store.read(find)
 
-    async def _steer(self, work: Callable[[Tx], Routine]) -> RoutineInfo:
+    async def _change(self, work: Callable[[Tx], Routine]) -> RoutineInfo:
         return routine_info(await self._services.store.write(work))
 
     async def _tick_found(
@@ -354,31 +338,21 @@ class Runtime(Operations):
 
         found: builtins.list[Tick] | str = (await self.get(name)).conversation
         while isinstance(found, str):
-            found = await self._worker.until(found, partial(look_in, found), drive=drive)
+            found = await self.internal._worker.until(found, partial(look_in, found), drive=drive)
         return tick_info(found[0]) if found else None
 
-    def _destinations(
-        self, given: Destination | Sequence[Destination], owner: str
-    ) -> tuple[str, ...]:
-        from wakeful.runtime.control.create import name_destinations
 
-        several = [given] if isinstance(given, str) or callable(given) else given
-        return name_destinations(self._services, several, owner)
+def _several(given: Destination | Sequence[Destination]) -> Sequence[Destination]:
+    return [given] if isinstance(given, str) or callable(given) else given
 
 
-def services_of(runtime: Runtime) -> Services:
-    """For the doors inside this package. It is no part of the public surface."""
-    return runtime._services
+async def _run_slash_command(
+    services: Services, context: TurnContext, text: str, write: Write | None
+) -> str | None:
+    """Hand ticks the slash commands, which lie above them. Few routines ever need them loaded."""
+    from wakeful.runtime.slash.ticks import run_in_tick
 
-
-def settings_of(runtime: Runtime) -> Settings:
-    """Likewise, and known before the runtime is open."""
-    return runtime._settings
-
-
-def worker_of(runtime: Runtime) -> Worker:
-    """Likewise."""
-    return runtime._worker
+    return await run_in_tick(services, context, text, write)
 
 
 def _given(

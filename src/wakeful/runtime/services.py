@@ -4,24 +4,42 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-import functools
-import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from wakeful.agents.traffic import Traffic
 from wakeful.core.clock import Clock
 from wakeful.core.errors import StoreError
+from wakeful.core.logs import log
 from wakeful.core.settings import Settings
+from wakeful.routines.state import Routine
+from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.event_bus import EventBus
 from wakeful.runtime.registry import Registry
+from wakeful.store import routines
+from wakeful.store.query import Tx
 from wakeful.store.store import Store
 
-log = logging.getLogger("wakeful")
-
 _STORE_RETRY = 1.0
+_PAGE = 1000
+
+
+T = TypeVar("T")
+
+
+class Write(Protocol):
+    """Runs `work` in a write transaction: the store's own, or one that a lease fences."""
+
+    def __call__(self, work: Callable[[Tx], T], /) -> Awaitable[T]: ...
+
+
+# Runs the slash command that is a tick's prompt, and returns its reply; or None if the prompt is
+# no command. Given no `Write`, it only checks that a tick may run the command.
+SlashRunner = Callable[["Services", TurnContext, str, Write | None], Awaitable[str | None]]
 
 
 @dataclass(frozen=True)
@@ -33,21 +51,11 @@ class Services:
     registry: Registry
     event_bus: EventBus
     traffic: Traffic
+    run_slash_command: SlashRunner
 
     def notifying(self, destinations: tuple[str, ...]) -> Services:
         """With other default destinations."""
         return dataclasses.replace(self, settings=replace(self.settings, notify=destinations))
-
-
-@functools.cache
-def machine_zone() -> str:
-    from tzlocal import get_localzone_name
-
-    try:
-        return get_localzone_name() or "UTC"
-    except (LookupError, ValueError) as error:
-        log.warning("The machine's time zone is unknown (%s), so UTC is used.", error)
-        return "UTC"
 
 
 async def repeat(step: Callable[[], Awaitable[object]]) -> None:
@@ -64,10 +72,11 @@ async def repeat(step: Callable[[], Awaitable[object]]) -> None:
             await asyncio.sleep(_STORE_RETRY)
 
 
-async def end_tasks(*tasks: asyncio.Task[object]) -> None:
-    """Cancel tasks and wait for them. What one of them died of is logged."""
-    for task in tasks:
-        task.cancel()
-    for result in await asyncio.gather(*tasks, return_exceptions=True):
-        if isinstance(result, Exception):
-            log.error("A background task failed.", exc_info=result)
+async def live_routines(services: Services, *, scope: str | None = None) -> AsyncIterator[Routine]:
+    """Yield the routines that are active or paused, reading a page at a time."""
+    find = partial(routines.find, limit=_PAGE, live=True, scope=scope)
+    page = await services.store.read(find)
+    while page:
+        for routine in page:
+            yield routine
+        page = await services.store.read(partial(find, after=page[-1].spec.name))

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from datetime import datetime
-from typing import Any
+from datetime import date, datetime
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.clock import to_datetime
 from wakeful.core.durations import format_duration
+from wakeful.core.options import Function
 from wakeful.core.text import clip, mask
-from wakeful.routines.budgets import format_budget
+from wakeful.routines.budgets import Unit, format_amount, format_budget
 from wakeful.routines.prompts import condition
 from wakeful.routines.schedule import cadence
+from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine, Tick
+from wakeful.routines.times import local_time
 from wakeful.store.approvals import StoredApproval
+from wakeful.store.outbox import Report as Report
+from wakeful.store.outbox import WaitingCall as WaitingCall
+from wakeful.store.workers import WorkerInfo as WorkerInfo
+from wakeful.tools.policy import Verdict
+
+SEND_TIMEOUT = 10.0  # for one attempt to deliver a report
 
 
 class RoutineInfo(Struct, frozen=True, kw_only=True):
@@ -83,6 +92,137 @@ class Approval(Struct, frozen=True, kw_only=True):
     scope: str | None
     asked_at: datetime
     expires_at: datetime
+
+
+class ConversationStatus(Struct, kw_only=True):
+    conversation: str
+    agent: str = ""  # the model, or else the program or callable
+    effort: str | None = None
+    window: int | None = None  # None for an outside agent
+    context: int  # tokens that the next request would hold
+    tokens: int
+    cost_usd: float | None
+    working: bool  # a turn is running, or is about to
+    waiting: int  # messages that no turn has taken yet
+    routines: list[RoutineInfo]  # the active and the paused
+    approvals: list[Approval]
+
+    def summary(self) -> str:
+        parts = [f"{self.agent} ({self.effort})" if self.effort else self.agent]
+        if self.window:
+            parts.append(f"context {self.context / self.window:.0%} of {_short(self.window)}")
+        if self.cost_usd is None:
+            parts.append(f"{_short(self.tokens)} tokens")
+        else:
+            parts.append(format_amount("usd", self.cost_usd))
+        return " · ".join(parts)
+
+
+class ConversationInfo(Struct):
+    id: str
+    scope: str | None
+    running: bool
+    used_at: datetime
+
+
+class Activity(NamedTuple):
+    """What is going on in a conversation, for a command that waits in the foreground."""
+
+    routine: Routine | None  # the one that was asked about; None once it is removed
+    follow_ups: list[Routine]  # its own that are still to run
+    approvals: list[Approval]
+    unsent: int  # reports that this process could send
+    leased_elsewhere: bool
+    running_here: bool  # this process is running a tick of that routine
+
+
+class Rights(NamedTuple):
+    """What a routine's agent may do."""
+
+    tools: dict[str, Verdict]
+    warning: str | None = None  # if that amounts to all of the user's rights
+
+    def by_verdict(self) -> list[tuple[str, str]]:
+        """Return a label for each verdict, with the names of its tools, which may be none."""
+        labels = {"allow": "will run", "ask": "will ask", "deny": "withheld"}
+        return [
+            (label, ", ".join(sorted(name for name in self.tools if self.tools[name] == verdict)))
+            for verdict, label in labels.items()
+        ]
+
+
+class Details(NamedTuple):
+    routine: Routine
+    options: dict[str, Any]  # its own and its agent's, in their stored form
+    backlog: int
+
+
+class BudgetInfo(Struct, frozen=True, kw_only=True):
+    """One limit, and how much of it has gone in the present period."""
+
+    account: str  # global, scope:NAME, shared:NAME or routine:NAME
+    budget: str  # as people write it
+    unit: Unit
+    limit: float
+    period: str | None
+    tz: str
+    spent: float
+    reserved: float  # by calls that are under way
+    resets_at: datetime | None
+
+
+class DaySpend(Struct, frozen=True, kw_only=True):
+    day: date
+    routine: str | None  # None for people's own turns; a follow-up counts for what booked it
+    ticks: int
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float | None  # None if any of it has no known price
+    known_usd: float  # the part that has one
+    estimated: bool  # some call reported no usage
+
+
+class Spending(Struct, frozen=True, kw_only=True):
+    since: date
+    tz: str
+    scope: str | None
+    days: list[DaySpend]
+    cost_usd: float | None
+    known_usd: float
+    budgets: list[BudgetInfo]
+
+
+class DeadLetter(Struct, frozen=True, kw_only=True):
+    """A report that one of its destinations refused, or never took."""
+
+    id: str  # the report's, which `resend` takes
+    destination: str
+    error: str
+    attempts: int
+    report: Report
+
+
+class Draft(NamedTuple):
+    """A routine that has been checked, and is not stored yet."""
+
+    spec: RoutineSpec
+    options: dict[str, Any]  # the routine options that were given, in their stored form
+    notes: list[str]  # for its creator
+    callables: dict[str, Function]  # by key
+
+
+class Stored(NamedTuple):
+    routine: Routine
+    change: Literal["created", "replaced", "unchanged"]
+
+
+class Edited(NamedTuple):
+    """A routine after an edit, with all of its options before and after."""
+
+    routine: Routine
+    before: dict[str, Any]
+    after: dict[str, Any]
+    notes: list[str]
 
 
 def routine_info(routine: Routine) -> RoutineInfo:
@@ -171,3 +311,19 @@ def approval_info(approval: StoredApproval) -> Approval:
         asked_at=to_datetime(approval.asked_at),
         expires_at=to_datetime(approval.expires_at),
     )
+
+
+def describe_next(routine: Routine, tz: str, now: float) -> str:
+    """Return a routine's name and next time, for a model to read."""
+    if (at := routine.state.next_at) is None:
+        return f"{routine.spec.name}, {routine.state.status}"
+    utc = to_datetime(at).strftime("%Y-%m-%dT%H:%M:%SZ")
+    delay = format_duration(at - now, parts=2)
+    return f"{routine.spec.name}, at {local_time(at, tz)} ({utc}), in {delay}"
+
+
+def _short(count: int) -> str:
+    for size, unit in ((10**6, "M"), (10**3, "k")):
+        if count >= size:
+            return f"{round(count / size, 1 if count < 10 * size else 0):g}{unit}"
+    return str(count)

@@ -35,11 +35,17 @@ _a = approvals.c
 _ADD, _SAVE = insert_into(approvals), update_of(approvals, "status", "body")
 _GET = Query(lambda: select(_a.body).where(_a.id == bindparam("id")))
 _OF_TURN = Query(lambda: select(_a.body).where(_a.turn == bindparam("turn")))
-_PENDING = Query(lambda: select(_a.body).where(_a.status == "pending").order_by(_a.asked_at, _a.id))
+_PENDING = Query(
+    lambda: (
+        select(_a.body)
+        .where(_a.status == "pending", _a.expires_at > bindparam("now"))
+        .order_by(_a.asked_at, _a.id)
+    )
+)
 
 
 def add(tx: Tx, approval: StoredApproval) -> None:
-    columns = {name: getattr(approval, name) for name in _a.keys() if name != "body"}  # noqa: SIM118
+    columns = {each.name: getattr(approval, each.name) for each in _a if each is not _a.body}
     tx.run(_ADD, **columns, body=encode(approval))
 
 
@@ -57,4 +63,5 @@ def of_turn(tx: Tx, turn: str) -> list[StoredApproval]:
 
 
 def pending(tx: Tx) -> list[StoredApproval]:
-    return [_decode(body) for (body,) in tx.all(_PENDING)]
+    """Return the approvals that can still be answered, oldest first."""
+    return [_decode(body) for (body,) in tx.all(_PENDING, now=tx.now)]

@@ -1,4 +1,4 @@
-"""The little in which one database differs from another."""
+"""The interface that each database implements."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Dialect
 
-from wakeful.core.errors import StoreError, UsageError
+from wakeful.core.errors import StoreError
 from wakeful.store.query import Tx
 
 Heard = Callable[[Collection[str] | None], None]  # given the topics, or None for all of them
@@ -65,20 +65,3 @@ class Backend(ABC):
 
     @abstractmethod
     def explain(self, error: Exception) -> StoreError: ...
-
-
-def is_postgres(location: str) -> bool:
-    return location.startswith(("postgresql:", "postgresql+psycopg:", "postgres:"))
-
-
-def backend_for(location: str) -> Backend:
-    if not is_postgres(location):
-        from wakeful.store.sqlite import Sqlite
-
-        return Sqlite(location)
-    try:
-        from wakeful.store.postgres import Postgres
-    except ImportError as error:
-        fix = "pip install 'wakeful[postgres]'"
-        raise UsageError(f"A PostgreSQL store needs the postgres extra. Run: {fix}") from error
-    return Postgres(location)

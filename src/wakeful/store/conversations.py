@@ -13,8 +13,9 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
 from wakeful.core.errors import ConflictError, LeaseLostError
 from wakeful.models.base import ModelSpec
+from wakeful.routines.requirements import Capabilities, Requirements
 from wakeful.store.query import Query, Tx, insert_into, update_of
-from wakeful.store.tables import approvals, conversations, entries, inbox, literal, turns
+from wakeful.store.tables import conversations, literal
 
 WAKES = "wakes"  # the topic for drivers
 STEERING = "steering"  # the topic for lease holders
@@ -42,7 +43,9 @@ class Conversation(NamedTuple):
     stored_settings: str
     used_at: float
     wake_at: float | None
-    needs: str
+    needs_agent: str
+    needs_callables: str
+    needs_replica: str
     poked: int
     owner: str | None
     epoch: int
@@ -54,6 +57,10 @@ class Conversation(NamedTuple):
     @property
     def settings(self) -> ConversationSettings:
         return msgspec.json.decode(self.stored_settings, type=ConversationSettings)
+
+    @property
+    def requirements(self) -> Requirements:
+        return Requirements(self.needs_agent, self.needs_callables, self.needs_replica)
 
     def is_leased(self, tx: Tx) -> bool:
         return self.owner is not None and (self.lease_until or 0) > tx.lease_now
@@ -68,16 +75,20 @@ class Claim(NamedTuple):
 _c = conversations.c
 _THIS = _c.id == bindparam("id")
 _HELD = (_THIS, _c.owner == bindparam("holder"), _c.epoch == bindparam("held_epoch"))
+_NEEDS = [f"needs_{name}" for name in Requirements._fields]
 _ADD = insert_into(conversations)
 _GET = Query(lambda: select(conversations).where(_THIS))
 _RECENT = Query(lambda: select(conversations).order_by(_c.used_at.desc()).limit(bindparam("limit")))
 _SET_SCOPE = update_of(conversations, "scope")
 _SET_SETTINGS = update_of(conversations, "settings", "used_at")
-_SET_WAKE = update_of(conversations, "wake_at", "needs", "poked")
+_SET_WAKE = update_of(conversations, "wake_at", *_NEEDS, "poked")
 _SET_CANCEL = update_of(conversations, "cancel")
-_CLAIM = update_of(conversations, "owner", "epoch", "lease_until", "wake_at", "needs", "working_on")
+_CLAIM = update_of(conversations, "owner", "epoch", "lease_until", "wake_at", *_NEEDS, "working_on")
 _FREE = update_of(conversations, "owner", "lease_until", "working_on", "cancel")
 _SIGNAL = Query(lambda: update(conversations).where(_THIS).values(revision=_c.revision + 1))
+_SIGNAL_LEASED = Query(
+    lambda: update(conversations).where(_c.owner.is_not(None)).values(revision=_c.revision + 1)
+)
 _FENCE = Query(lambda: select(_c.revision).where(*_HELD))
 _RENEW = Query(
     lambda: (
@@ -99,13 +110,7 @@ _TOLD = Query(
         .values(poked=literal(0))
     )
 )
-_REMOVE = [
-    Query(lambda: delete(conversations).where(_THIS)),
-    *(
-        Query(lambda t=table: delete(t).where(t.c.conversation == bindparam("id")))  # type: ignore[misc]
-        for table in (turns, entries, inbox, approvals)
-    ),
-]
+_REMOVE = Query(lambda: delete(conversations).where(_THIS))
 
 
 def get(tx: Tx, conversation: str) -> Conversation | None:
@@ -122,7 +127,19 @@ def ensure(tx: Tx, conversation: str, scope: str | None) -> Conversation:
     found = get(tx, conversation)
     if found is None:
         found = Conversation(
-            conversation, scope, "{}", tx.now, None, "", 0, None, 0, None, None, None, 0
+            conversation,
+            scope,
+            "{}",
+            tx.now,
+            None,
+            *Requirements(),
+            0,
+            None,
+            0,
+            None,
+            None,
+            None,
+            0,
         )
         values: dict[str, Any] = dict(zip(_c.keys(), found, strict=True))
         tx.run(_ADD, **values)
@@ -140,16 +157,18 @@ def save_settings(tx: Tx, conversation: str, settings: ConversationSettings) -> 
 
 
 def remove(tx: Tx, conversation: str) -> None:
-    for query in _REMOVE:
-        tx.run(query, id=conversation)
+    """Delete a conversation that has no routines. All that was said in it goes with it."""
+    tx.run(_REMOVE, id=conversation)
     tx.topics.add(STEERING)
 
 
 # Waking
 
 
-def set_wake(tx: Tx, conversation: str, wake_at: float | None, needs: str, *, poke: bool) -> None:
-    tx.run(_SET_WAKE, id=conversation, wake_at=wake_at, needs=needs, poked=int(poke))
+def set_wake(
+    tx: Tx, conversation: str, wake_at: float | None, needs: Requirements, *, poke: bool
+) -> None:
+    tx.run(_SET_WAKE, id=conversation, wake_at=wake_at, poked=int(poke), **_columns(needs))
     tx.topics |= {WAKES, topic_of(conversation)}
 
 
@@ -157,13 +176,13 @@ def topic_of(conversation: str) -> str:
     return f"conversation:{conversation}"
 
 
-def due(tx: Tx, needs: frozenset[str], limit: int, *, by: float, only: Only = None) -> list[str]:
+def due(tx: Tx, can: Capabilities, limit: int, *, by: float, only: Only = None) -> list[str]:
     """The conversations that are due by that time and need no more than this, longest first."""
-    return [row[0] for row in tx.all(_due_query(needs, only), by=by, limit=limit)]
+    return [row[0] for row in tx.all(_due_query(can, only), by=by, limit=limit)]
 
 
 @lru_cache(maxsize=8)
-def _due_query(needs: frozenset[str], only: Only) -> Query:
+def _due_query(can: Capabilities, only: Only) -> Query:
     kinds: dict[Only, list[ColumnElement[bool]]] = {
         None: [],
         "declined": [_c.poked == _DECLINED],
@@ -172,7 +191,11 @@ def _due_query(needs: frozenset[str], only: Only) -> Query:
     return Query(
         lambda: (
             select(_c.id)
-            .where(_c.wake_at <= bindparam("by"), _c.needs.in_(sorted(needs)), *kinds[only])
+            .where(
+                _c.wake_at <= bindparam("by"),
+                *(_c[name].in_(sorted(offered)) for name, offered in zip(_NEEDS, can, strict=True)),
+                *kinds[only],
+            )
             .order_by(_c.wake_at)
             .limit(bindparam("limit"))
         )
@@ -209,7 +232,13 @@ def mark_declined(tx: Tx, conversation: str) -> None:
 
 
 def claim(
-    tx: Tx, found: Conversation, owner: str, seconds: float, *, needs: str, routine: str | None
+    tx: Tx,
+    found: Conversation,
+    owner: str,
+    seconds: float,
+    *,
+    needs: Requirements,
+    routine: str | None,
 ) -> Claim:
     taken = Claim(found.id, owner, found.epoch + 1)
     tx.run(
@@ -219,8 +248,8 @@ def claim(
         epoch=taken.epoch,
         lease_until=tx.lease_now + seconds,
         wake_at=tx.now + seconds,
-        needs=needs,
         working_on=routine,
+        **_columns(needs),
     )
     tx.topics.add(WAKES)
     return taken
@@ -256,6 +285,22 @@ def signal(tx: Tx, conversation: str) -> None:
     tx.topics.add(STEERING)
 
 
+def signal_leased(tx: Tx) -> None:
+    """Have every lease holder look at its conversation again."""
+    tx.run(_SIGNAL_LEASED)
+    tx.topics.add(STEERING)
+
+
+def cancel_reason(tx: Tx, conversation: str) -> str | None:
+    """Return why a person has asked the lease holder to cancel, if one has."""
+    found = get(tx, conversation)
+    return found.cancel if found else None
+
+
 def ask_to_cancel(tx: Tx, conversation: str, reason: str) -> None:
     tx.run(_SET_CANCEL, id=conversation, cancel=reason)
     signal(tx, conversation)
+
+
+def _columns(needs: Requirements) -> dict[str, str]:
+    return dict(zip(_NEEDS, needs, strict=True))

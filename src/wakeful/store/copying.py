@@ -10,12 +10,13 @@ from typing import Any
 from sqlalchemy import Table
 
 from wakeful.core.errors import ConflictError, NotFoundError, StoreError, UsageError
-from wakeful.store.backend import Backend, backend_for, is_postgres
+from wakeful.store.backend import Backend
+from wakeful.store.location import backend_for, is_postgres
 from wakeful.store.tables import alembic_version, metadata
 
 _TABLES = [table for table in metadata.tables.values() if table is not alembic_version]
 _ALIVE = """
-    SELECT id FROM workers WHERE seen_at >= :now - :lease
+    SELECT id FROM workers WHERE checked_in_at >= :now - :lease
     UNION SELECT owner FROM conversations WHERE lease_until > :now
 """
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 from sqlalchemy import bindparam, delete, select
 
 from wakeful.store.query import Query, Tx, insert_into, update_of
-from wakeful.store.tables import marks
+from wakeful.store.tables import expiring_keys
 
-_ADD, _MOVE = insert_into(marks), update_of(marks)
+_ADD, _MOVE = insert_into(expiring_keys), update_of(expiring_keys)
 _UNTIL = Query(
-    lambda: select(marks.c.until).where(
-        marks.c.key == bindparam("key"), marks.c.until > bindparam("now")
+    lambda: select(expiring_keys.c.until).where(
+        expiring_keys.c.key == bindparam("key"), expiring_keys.c.until > bindparam("now")
     )
 )
-_FORGET = Query(lambda: delete(marks).where(marks.c.key.like(bindparam("pattern"), escape="/")))
+_FORGET = Query(
+    lambda: delete(expiring_keys).where(expiring_keys.c.key.like(bindparam("pattern"), escape="/"))
+)
 
 
 def until(tx: Tx, key: str) -> float | None:

@@ -9,14 +9,13 @@ from msgspec.json import Decoder
 from sqlalchemy import ColumnElement, Double, bindparam, cast, delete, func, select, true, update
 
 from wakeful.core.codec import encode
-from wakeful.routines.budgets import Balance, window
+from wakeful.routines.budgets import GLOBAL, Balance, window
 from wakeful.routines.spec import Budget
 from wakeful.routines.turn_context import TurnContext
 from wakeful.store.query import Query, Tx, insert_into, update_of
 from wakeful.store.tables import budgets, conversations, literal, spend, tallies
 
 TOPIC = "ledger"
-GLOBAL = "global"  # the other accounts are routine:NAME, scope:NAME and shared:NAME
 
 _KINDS = ("routine", "scope", "shared")
 _UNITS = ("usd", "tokens", "ticks")

@@ -45,7 +45,7 @@ class Send(NamedTuple):
     destination: str
     status: str
     attempts: int
-    next_at: float
+    due_at: float
     queued_at: float
     error: str | None
     report: Report
@@ -54,9 +54,9 @@ class Send(NamedTuple):
 _decode = Decoder(Report).decode
 _o, _r = outbox.c, reports.c
 _ADD_REPORT, _ADD_SEND = insert_into(reports), insert_into(outbox)
-_SAVE = update_of(outbox, "status", "attempts", "next_at", "queued_at", "error")
+_SAVE = update_of(outbox, "status", "attempts", "due_at", "queued_at", "error")
 _HEADS = Query(
-    lambda: select(_o.id, _o.destination, _o.next_at).where(
+    lambda: select(_o.id, _o.destination, _o.due_at).where(
         _o.id.in_(select(func.min(_o.id)).where(_o.status == "pending").group_by(_o.destination))
     )
 )
@@ -81,7 +81,7 @@ def add(tx: Tx, report: Report, destinations: Iterable[str]) -> None:
     keys = {"conversation": report.conversation, "routine": report.routine, "scope": report.scope}
     tx.run(_ADD_REPORT, key=report.id, at=tx.now, body=encode(report), **keys)
     for destination in destinations:
-        fresh = {"status": "pending", "attempts": 0, "next_at": tx.now, "queued_at": tx.now}
+        fresh = {"status": "pending", "attempts": 0, "due_at": tx.now, "queued_at": tx.now}
         tx.run(_ADD_SEND, report=report.id, destination=destination, error=None, **fresh)
         tx.topics.add(TOPIC)
 

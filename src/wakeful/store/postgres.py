@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import selectors
 import socket
 import threading
@@ -21,6 +20,7 @@ from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
 from wakeful.core.codec import encode, new_id
 from wakeful.core.errors import StoreError, UsageError
+from wakeful.core.logs import log
 from wakeful.store import schema
 from wakeful.store.backend import Backend, Heard
 from wakeful.store.query import Query, Tx
@@ -208,7 +208,7 @@ class _Listener:
                     self._listen(connection)
             except psycopg.Error as error:
                 # Whoever listens reads next, and so meets the error where it can be raised.
-                logging.getLogger("wakeful").debug("Not listening to the store: %s", _cause(error))
+                log.debug("Not listening to the store: %s", _cause(error))
                 self._heard(None)
                 self._closing.wait(_LISTEN_AGAIN)
 

@@ -25,6 +25,7 @@ from sqlalchemy import (
 from sqlalchemy.sql.elements import ClauseElement
 
 from wakeful.core.codec import encode
+from wakeful.store import routines
 from wakeful.store import tables as t
 from wakeful.store.query import Query, Row, Tx, insert_into
 from wakeful.store.tables import literal
@@ -130,14 +131,6 @@ def finished(then: Callable[[Tx, Row, Cutoffs], None]) -> Rule:
     )
 
 
-def _delete_by(column: ColumnElement[str]) -> Query:
-    return Query(lambda: delete(column.table).where(column == bindparam("name")))
-
-
-_OF_ROUTINE = [
-    _delete_by(column)
-    for column in (t.routines.c.name, t.ticks.c.routine, t.backlog.c.routine, t.baselines.c.routine)
-]
 _IDLE_CONVERSATION = Query(
     lambda: delete(t.conversations).where(
         t.conversations.c.id == bindparam("name"),
@@ -147,15 +140,12 @@ _IDLE_CONVERSATION = Query(
         ~exists().where(t.entries.c.conversation == bindparam("name"), ~_old(t.entries.c.at)),
     )
 )
-_ENTRIES = _delete_by(t.entries.c.conversation)
 
 
 def remove_finished(tx: Tx, name: str, cutoffs: Cutoffs) -> None:
-    """With its own conversation, unless that is still used. Other rules take what is left."""
-    for query in _OF_ROUTINE:
-        tx.run(query, name=name)
-    if tx.run(_IDLE_CONVERSATION, name=name, history=cutoffs.history):
-        tx.run(_ENTRIES, name=name)
+    """Delete a finished routine, and its own conversation unless that is still used."""
+    routines.remove(tx, name)
+    tx.run(_IDLE_CONVERSATION, name=name, history=cutoffs.history)
 
 
 # Spend is folded, never dropped: a lifetime budget may be set, or first checked, at any time.
@@ -225,10 +215,7 @@ def _lapsed_tally() -> Where:
 
 
 # In this order, since a later rule takes what an earlier one has left without an owner.
-REPORTS = (
-    _deleting(t.reports, lambda: _old(t.reports.c.at) & ~_is_unsent()),
-    _deleting(t.outbox, lambda: ~exists().where(t.reports.c.key == t.outbox.c.report)),
-)
+REPORTS = (_deleting(t.reports, lambda: _old(t.reports.c.at) & ~_is_unsent()),)
 HISTORY = (
     _deleting(t.ticks, _superseded_tick),
     _deleting(t.turns, lambda: _old(t.turns.c.ended_at)),
@@ -252,7 +239,9 @@ HISTORY = (
 )
 LAPSED = (
     _deleting(t.tallies, _lapsed_tally),
-    _deleting(t.marks, lambda: _old(t.marks.c.until, "now")),
-    _deleting(t.workers, lambda: _old(t.workers.c.seen_at, "workers")),
+    _deleting(t.expiring_keys, lambda: _old(t.expiring_keys.c.until, "now")),
+    _deleting(t.quotas, lambda: _old(t.quotas.c.until, "now")),
+    _deleting(t.spent_budgets, lambda: _old(t.spent_budgets.c.ends_at, "now")),
+    _deleting(t.workers, lambda: _old(t.workers.c.checked_in_at, "workers")),
     _deleting(t.events, lambda: _old(t.events.c.at, "events")),
 )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -15,12 +17,12 @@ from wakeful.core.errors import NotFoundError, suggest
 from wakeful.routines.cron import check_cron
 from wakeful.routines.schedule import next_opening
 from wakeful.routines.spec import RoutineSpec, Schedule
+from wakeful.routines.state import DAMAGED as DAMAGED
 from wakeful.routines.state import Routine, State
 from wakeful.routines.times import check_zone
 from wakeful.store.query import ALL_ROWS, Query, Row, Tx, insert_into, update_of
-from wakeful.store.tables import backlog, baselines, literal, routines, ticks, turns
+from wakeful.store.tables import backlog, baselines, literal, routines
 
-DAMAGED = "damaged"
 EVERY_REPLICA = "*"
 LIVE = ("active", "paused")
 
@@ -39,8 +41,8 @@ _THIS = _r.name == bindparam("name")
 _GET = Query(lambda: _rows().where(_THIS))
 _NAMES = Query(lambda: select(_r.name).limit(1000))
 _ADD, _REPLACE = insert_into(routines), update_of(routines)
-_SET_STATE = update_of(routines, "status", "due_at", "overdue_at", "state")
-_SET_ASIDE = update_of(routines, "status", "due_at", "overdue_at")
+_SET_STATE = update_of(routines, "status", "due_at", "deadline", "state")
+_SET_ASIDE = update_of(routines, "status", "due_at", "deadline")
 _FIRST_DUE = Query(
     lambda: (
         _rows()
@@ -56,27 +58,21 @@ _FIRST_DUE = Query(
 _OVERDUE = Query(
     lambda: (
         _rows()
-        .add_columns(_r.overdue_at)
+        .add_columns(_r.deadline)
         .where(
-            _r.overdue_at.between(bindparam("since"), bindparam("now")),
-            (_r.overdue_at > bindparam("since")) | (_r.name > bindparam("after")),
+            _r.deadline.between(bindparam("since"), bindparam("now")),
+            (_r.deadline > bindparam("since")) | (_r.name > bindparam("after")),
         )
-        .order_by(_r.overdue_at, _r.name)  # by name alone, it would read every routine
+        .order_by(_r.deadline, _r.name)  # by name alone, it would read every routine
         .limit(bindparam("limit"))
     )
 )
-_NEXT_OVERDUE = Query(
-    lambda: select(func.min(_r.overdue_at)).where(_r.overdue_at > bindparam("now"))
-)
+_NEXT_OVERDUE = Query(lambda: select(func.min(_r.deadline)).where(_r.deadline > bindparam("now")))
 _REPLICATED = Query(lambda: _rows().where(_r.replica.is_not(None), _r.status.in_(LIVE)))
 _COUNTS = Query(lambda: select(_r.status, func.count()).group_by(_r.status))
-_REMOVE = [
-    Query(lambda: delete(routines).where(_THIS)),
-    *(
-        Query(lambda t=table: delete(t).where(t.c.routine == bindparam("name")))  # type: ignore[misc]
-        for table in (ticks, turns, backlog, baselines)
-    ),
-]
+_REMOVE = Query(lambda: delete(routines).where(_THIS))
+_OPTIONS = Query(lambda: select(_r.options).where(_THIS))
+_SET_OPTIONS = update_of(routines, "options")
 
 
 def get(tx: Tx, name: str) -> Routine | None:
@@ -141,7 +137,7 @@ def count_by_status(tx: Tx) -> dict[str, int]:
     return dict(tx.all(_COUNTS))
 
 
-def put(tx: Tx, routine: Routine) -> None:
+def put(tx: Tx, routine: Routine, given: Mapping[str, Any] | None) -> None:
     spec = routine.spec
     tx.put(
         _REPLACE,
@@ -153,6 +149,7 @@ def put(tx: Tx, routine: Routine) -> None:
         origin=spec.origin,
         replica=EVERY_REPLICA if spec.per_replica else spec.replica,
         spec=encode(spec),
+        options=None if given is None else encode(given),
         **_state_columns(routine),
     )
 
@@ -163,12 +160,22 @@ def save_state(tx: Tx, routine: Routine) -> None:
 
 def set_aside(tx: Tx, name: str) -> None:
     """Keep a damaged routine from waking, and leave its row for a person to mend."""
-    tx.run(_SET_ASIDE, name=name, status="paused", due_at=None, overdue_at=None)
+    tx.run(_SET_ASIDE, name=name, status="paused", due_at=None, deadline=None)
 
 
 def remove(tx: Tx, name: str) -> None:
-    for query in _REMOVE:
-        tx.run(query, name=name)
+    """Delete a routine. Its ticks, turns, backlog and baseline go with it."""
+    tx.run(_REMOVE, name=name)
+
+
+def options(tx: Tx, name: str) -> dict[str, Any] | None:
+    """Return the routine options that its user gave, in their stored form."""
+    body = tx.value(_OPTIONS, name=name)
+    return None if body is None else dict(json.loads(body))
+
+
+def save_options(tx: Tx, name: str, given: Mapping[str, Any]) -> None:
+    tx.run(_SET_OPTIONS, name=name, options=encode(given))
 
 
 def _state_columns(routine: Routine) -> dict[str, Any]:
@@ -176,7 +183,7 @@ def _state_columns(routine: Routine) -> dict[str, Any]:
         "name": routine.spec.name,
         "status": routine.state.status,
         "due_at": routine.due_at,
-        "overdue_at": routine.overdue_at,
+        "deadline": routine.overdue_at,
         "state": encode(routine.state),
     }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sqlalchemy import ColumnElement, bindparam, delete, select
 
 from wakeful.store.query import Query, Tx
-from wakeful.store.tables import conversations, outbox, reports
+from wakeful.store.tables import conversations, reports
 
 
 def _conversations() -> ColumnElement[bool]:
@@ -19,12 +19,8 @@ def _reports() -> ColumnElement[bool]:
 
 
 _CONVERSATIONS = Query(lambda: select(conversations.c.id).where(_conversations()))
-_FORGET_REPORTS = (
-    Query(
-        lambda: delete(outbox).where(outbox.c.report.in_(select(reports.c.key).where(_reports())))
-    ),
-    Query(lambda: delete(reports).where(_reports())),
-)
+_ANY = Query(lambda: select(conversations.c.id).where(_conversations()).limit(1))
+_FORGET_REPORTS = Query(lambda: delete(reports).where(_reports()))
 
 
 def conversations_of(tx: Tx, scope: str) -> list[str]:
@@ -32,6 +28,10 @@ def conversations_of(tx: Tx, scope: str) -> list[str]:
 
 
 def forget_reports(tx: Tx, scope: str) -> None:
-    """Those that are not sent yet included."""
-    for query in _FORGET_REPORTS:
-        tx.run(query, scope=scope)
+    """Delete the scope's reports, those that are not sent yet included."""
+    tx.run(_FORGET_REPORTS, scope=scope)
+
+
+def exists(tx: Tx, scope: str) -> bool:
+    """Return whether any conversation has this scope."""
+    return tx.first(_ANY, scope=scope) is not None

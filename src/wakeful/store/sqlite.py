@@ -14,8 +14,9 @@ from sqlalchemy import NullPool, create_engine
 from sqlalchemy.dialects import sqlite
 
 from wakeful.core.errors import StoreError, UsageError
+from wakeful.core.logs import log
 from wakeful.core.text import mask
-from wakeful.store import schema
+from wakeful.store import files, schema
 from wakeful.store.backend import Backend
 from wakeful.store.query import Tx
 from wakeful.store.tables import REVISION
@@ -57,6 +58,7 @@ class Sqlite(Backend):
         if self.path.stat().st_size == 0:
             raise self._damaged("the file is empty")
         connection = self._open(self.path)
+        connection.execute("PRAGMA foreign_keys=ON")  # a migration's own connection has them off
         connection.file, self._has_existed = self._file(), True
         try:
             if (revision := self._revision(connection)) != REVISION:
@@ -141,7 +143,25 @@ class Sqlite(Backend):
         )
         with engine.begin() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
-            schema.upgrade(connection)
+            # Read again under the lock, since another process may have been quicker.
+            revision = connection.exec_driver_sql(
+                "SELECT version_num FROM alembic_version"
+            ).scalar()
+            if revision != REVISION:
+                self._back_up(str(revision))
+                schema.upgrade(connection)
+
+    def _back_up(self, revision: str) -> None:
+        """Copy the store as it is before a migration, so that the old release can go on with it."""
+        target = self.path.with_name(f"{self.path.name}.{revision}.bak")
+        draft = target.with_name(f"{target.name}.new")
+        draft.unlink(missing_ok=True)
+        try:
+            files.copy(self.path, draft)
+        except UsageError as error:
+            raise StoreError(f"The store was not upgraded, for lack of a backup. {error}") from None
+        draft.replace(target)
+        log.warning("Upgrading the store's format. It is backed up to %s.", target)
 
 
 def empty_store() -> sqlite3.Connection:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, TypeVar
 
 from wakeful.core.clock import Clock, PendingIO
 from wakeful.core.events import Emit
-from wakeful.store.backend import backend_for
+from wakeful.core.threads import in_thread
+from wakeful.store.location import backend_for
 from wakeful.store.query import Tx
 from wakeful.store.threads import ConnectionThread, Job, Reader, Writer
 
@@ -66,11 +67,21 @@ class Store:
             if not listeners:
                 del self._listeners[topic]
 
+    async def wait_for(self, look: Callable[[Tx], T | None], *topics: str) -> T:
+        """Return what `look` finds, reading again after each commit on one of the topics."""
+        changed = asyncio.Event()
+        with ExitStack() as listening:
+            for topic in topics:
+                listening.enter_context(self.listen(topic, changed))
+            while (found := await self.read(look)) is None:
+                await changed.wait()
+                changed.clear()
+        return found
+
     async def aclose(self) -> None:
         self._open.discard(self)
         self._stop_listening = self._stop_listening or (lambda: None)  # too late to start
-        with PendingIO():
-            await asyncio.to_thread(self._close)
+        await in_thread(self._close)
 
     def _close(self) -> None:
         self._reader.close()
@@ -87,7 +98,7 @@ class Store:
             return await future
 
     def _from_thread(self, jobs: list[Job]) -> None:
-        self._soon(self._settle, jobs)
+        self._soon(self._deliver, jobs)
 
     def _heard(self, topics: Collection[str] | None = None) -> None:
         """From any thread: another store object has committed."""
@@ -97,7 +108,7 @@ class Store:
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(callback, *arguments)
 
-    def _settle(self, jobs: list[Job]) -> None:
+    def _deliver(self, jobs: list[Job]) -> None:
         topics: set[str] = set()
         for job in jobs:
             if job.tx and not job.error:

@@ -9,9 +9,11 @@ from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    CheckConstraint,
     Column,
     ColumnElement,
     Double,
+    ForeignKeyConstraint,
     Index,
     Integer,
     MetaData,
@@ -20,7 +22,7 @@ from sqlalchemy import (
     literal_column,
 )
 
-REVISION = "0001"  # the newest migration
+REVISION = "0002"  # the newest migration
 
 metadata = MetaData()
 
@@ -45,6 +47,15 @@ def _required(name: str, kind: Any = _TEXT) -> Column[Any]:
     return Column(name, kind, nullable=False)
 
 
+def _refers(table: str, column: str, target: str, *, cascade: bool = True) -> ForeignKeyConstraint:
+    on_delete = "CASCADE" if cascade else None
+    return ForeignKeyConstraint([column], [target], name=f"{table}_{column}", ondelete=on_delete)
+
+
+def _statuses(table: str, *statuses: str) -> CheckConstraint:
+    return CheckConstraint(f"status IN {statuses!r}", name=f"{table}_status")
+
+
 def _index(
     name: str, *columns: Column[Any], where: ColumnElement[bool] | None = None, unique: bool = False
 ) -> None:
@@ -61,7 +72,10 @@ conversations = Table(
     _required("used_at", Double),
     # All that a driver looks at. Under a lease, `wake_at` is when the lease would lapse.
     Column("wake_at", Double),
-    _required("needs"),
+    # What a worker must have to take the next piece of work: see `routines.requirements`.
+    _required("needs_agent"),
+    _required("needs_callables"),
+    _required("needs_replica"),
     # 1: `wake_at` moved, and a remote driver has not been told. 2: the worker it chose declined.
     _required("poked", Integer),
     Column("owner", _TEXT),
@@ -71,10 +85,12 @@ conversations = Table(
     Column("working_on", _TEXT),
     Column("cancel", _TEXT),
     _required("revision", BigInteger),
+    CheckConstraint("(owner IS NULL) = (lease_until IS NULL)", name="a_lease_has_an_end"),
 )
 _c = conversations.c
 _index("conversations_by_wake", _c.wake_at, where=_c.wake_at.is_not(None))
 _index("conversations_by_owner", _c.owner, where=_c.owner.is_not(None))
+_index("conversations_by_scope", _c.scope, where=_c.scope.is_not(None))
 _index("conversations_poked", _c.id, where=_c.poked == literal(1))
 
 routines = Table(
@@ -89,20 +105,36 @@ routines = Table(
     Column("replica", _TEXT),  # "*" for a routine that has a child on each replica
     _required("status"),
     Column("due_at", Double),
-    Column("overdue_at", Double),
+    Column("deadline", Double),  # it is overdue if it has not succeeded by then
     _required("spec"),
     _required("state"),
+    Column("options", _TEXT),  # what the user gave; none for a follow-up or a replica's child
+    _statuses("routines", "active", "paused", "done", "stopped"),
+    _refers("routines", "conversation", "conversations.id", cascade=False),
 )
 _r = routines.c
 _index("routines_by_conversation", _r.conversation, _r.due_at)
 _index("routines_by_scope", _r.scope, where=_r.scope.is_not(None))
 _index("routines_by_parent", _r.parent, where=_r.parent.is_not(None))
 _index("routines_by_replica", _r.replica, where=_r.replica.is_not(None))
-_index("routines_by_overdue", _r.overdue_at, where=_r.overdue_at.is_not(None))
+_index("routines_by_overdue", _r.deadline, where=_r.deadline.is_not(None))
 
-baselines = Table("baselines", metadata, _key("routine"), _required("body"))
+baselines = Table(
+    "baselines",
+    metadata,
+    _key("routine"),
+    _required("body"),
+    _refers("baselines", "routine", "routines.name"),
+)
 
-backlog = Table("backlog", metadata, _serial(), _required("routine"), _required("body"))
+backlog = Table(
+    "backlog",
+    metadata,
+    _serial(),
+    _required("routine"),
+    _required("body"),
+    _refers("backlog", "routine", "routines.name"),
+)
 _index("backlog_by_routine", backlog.c.routine, backlog.c.id)
 
 ticks = Table(
@@ -114,6 +146,7 @@ ticks = Table(
     _required("outcome"),
     Column("ended_at", Double),
     _required("body"),
+    _refers("ticks", "routine", "routines.name"),
 )
 _index("one_tick_per_slot", ticks.c.routine, ticks.c.slot, unique=True)
 
@@ -127,6 +160,11 @@ turns = Table(
     Column("checkpoint", _TEXT),
     _required("recoveries", Integer),  # since it last made progress
     _required("body"),
+    Column("parked", _TEXT),  # what it waits for, without a worker
+    Column("resume_at", Double),  # when that wait ends by itself
+    CheckConstraint("parked IS NULL OR ended_at IS NULL", name="only_an_open_turn_is_parked"),
+    _refers("turns", "conversation", "conversations.id"),
+    _refers("turns", "routine", "routines.name"),
 )
 _index("turns_by_conversation", turns.c.conversation)
 _index("turns_by_routine", turns.c.routine, where=turns.c.routine.is_not(None))
@@ -141,6 +179,7 @@ entries = Table(
     _required("in_context", Integer),
     _required("at", Double),
     _required("body"),
+    _refers("entries", "conversation", "conversations.id"),
 )
 _e = entries.c
 _index("entries_in_context", _e.conversation, _e.id, where=_e.in_context == literal(1))
@@ -156,7 +195,9 @@ inbox = Table(
     Column("turn", _TEXT),  # the turn that took it; empty if none ever will
     _required("at", Double),
     _required("body"),
+    _refers("inbox", "conversation", "conversations.id"),
 )
+_index("inbox_by_conversation", inbox.c.conversation)
 _index("inbox_by_key", inbox.c.key, unique=True)
 _index("inbox_waiting", inbox.c.conversation, inbox.c.id, where=inbox.c.turn.is_(None))
 
@@ -170,7 +211,11 @@ approvals = Table(
     _required("status"),
     _required("asked_at", Double),
     _required("body"),
+    _required("expires_at", Double),
+    _statuses("approvals", "pending", "approved", "rejected", "expired", "void"),
+    _refers("approvals", "conversation", "conversations.id"),
 )
+_index("approvals_by_conversation", approvals.c.conversation)
 _index("approvals_by_turn", approvals.c.turn)
 _index("approvals_by_status", approvals.c.status)
 
@@ -194,11 +239,13 @@ outbox = Table(
     _serial(),
     _required("report"),
     _required("destination"),
-    _required("status"),  # pending, sent, dead or discarded
+    _required("status"),
     _required("attempts", Integer),
-    _required("next_at", Double),
+    _required("due_at", Double),
     _required("queued_at", Double),
     Column("error", _TEXT),
+    _statuses("outbox", "pending", "sent", "dead", "discarded"),
+    _refers("outbox", "report", "reports.key"),
 )
 _index("outbox_by_status", outbox.c.status, outbox.c.destination, outbox.c.id)
 _index("outbox_by_report", outbox.c.report)
@@ -216,11 +263,12 @@ spend = Table(
     Column("routine", _TEXT),
     Column("scope", _TEXT),
     Column("shared", _TEXT),
-    _required("status"),  # reserved, settled or estimated
+    _required("status"),
     Column("usd", Double),
     _required("input_tokens", BigInteger),
     _required("output_tokens", BigInteger),
     _required("ticks", Integer),
+    _statuses("spend", "reserved", "settled", "estimated"),
 )
 _index("spend_by_time", spend.c.at)
 _index("spend_by_turn", spend.c.turn)
@@ -238,10 +286,26 @@ tallies = Table(
     _required("ticks", Double),
 )
 
-# Facts that hold for a while: a provider's quota is used up, a notice has been sent.
-marks = Table("marks", metadata, _key("key"), _required("until", Double))
+# Things that must happen only once for a while: a notice was sent, a webhook was taken.
+expiring_keys = Table("expiring_keys", metadata, _key("key"), _required("until", Double))
 
-memory = Table("memory", metadata, _key("scope"), _key("block"), _required("body"))
+# Provider accounts that take no calls until a time.
+quotas = Table("quotas", metadata, _key("account"), _required("until", Double))
+
+# Budgets that have money left, but too little for one call of that payer.
+spent_budgets = Table(
+    "spent_budgets",
+    metadata,
+    _key("account"),
+    _key("budget"),
+    Column("starts_at", Double, primary_key=True),
+    _key("payer"),
+    _required("ends_at", Double),
+)
+
+memory = Table(
+    "memories", metadata, _key("namespace"), _key("owner"), _key("block"), _required("body")
+)
 
 events = Table(
     "events",
@@ -253,6 +317,17 @@ events = Table(
     sqlite_autoincrement=True,  # readers keep ids, so pruning must not free one
 )
 
-workers = Table("workers", metadata, _key("id"), _required("seen_at", Double), _required("body"))
+workers = Table(
+    "workers",
+    metadata,
+    _key("id"),
+    _required("checked_in_at", Double),
+    _required("body"),
+    # Only 0.1.0 writes this column, so a worker of that release is shown the constraint's name.
+    Column("seen_at", Double),
+    CheckConstraint(
+        "seen_at IS NULL", name="upgrade this worker: the store needs Wakeful 0.2 or later"
+    ),
+)
 
 alembic_version = Table("alembic_version", metadata, _key("version_num"))

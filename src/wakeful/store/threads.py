@@ -64,7 +64,7 @@ class ConnectionThread(ABC):
     def run(self, jobs: list[Job]) -> None:
         """Fill in each job's value or error. What this raises becomes the error of them all."""
 
-    def idle(self) -> None:  # noqa: B027  (only the writer has chores)
+    def idle(self) -> None:  # noqa: B027  (only the writer has idle work)
         """Called between batches, and every `poll` seconds."""
 
     def _serve(self) -> None:

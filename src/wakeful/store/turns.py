@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.json import Decoder
+from msgspec.structs import replace
 from sqlalchemy import bindparam, select, update
 
 from wakeful.agents.base import TurnResult
@@ -14,7 +15,7 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
 from wakeful.core.messages import Message, in_request_order
 from wakeful.routines.state import Evidence, ToolReport, Trouble
-from wakeful.store.query import Query, Tx, insert_into, update_of
+from wakeful.store.query import Query, Row, Tx, insert_into, update_of
 from wakeful.store.tables import entries, literal, turns
 
 
@@ -56,11 +57,11 @@ class OpenTurn(NamedTuple):
 _turn = Decoder(StoredTurn).decode
 _message: Decoder[Message] = Decoder(Message)
 _t, _e = turns.c, entries.c
-_ADD, _SAVE = insert_into(turns), update_of(turns, "body")
-_END = update_of(turns, "body", "ended_at", "checkpoint")
-_GET = Query(lambda: select(_t.body).where(_t.id == bindparam("id")))
+_ADD, _SAVE = insert_into(turns), update_of(turns, "body", "parked", "resume_at")
+_END = update_of(turns, "body", "parked", "resume_at", "ended_at", "checkpoint")
+_GET = Query(lambda: select(_t.body, _t.parked, _t.resume_at).where(_t.id == bindparam("id")))
 _OPEN = Query(
-    lambda: select(_t.body, _t.checkpoint, _t.recoveries).where(
+    lambda: select(_t.body, _t.parked, _t.resume_at, _t.checkpoint, _t.recoveries).where(
         _t.conversation == bindparam("conversation"), _t.ended_at.is_(None)
     )
 )
@@ -87,25 +88,25 @@ _LEAVE_OUT = Query(lambda: update(entries).where(_OF_TURN).values(in_context=0))
 
 
 def add(tx: Tx, turn: StoredTurn) -> None:
-    keys = {"id": turn.id, "conversation": turn.conversation, "routine": turn.routine}
-    tx.run(_ADD, **keys, ended_at=None, checkpoint=None, recoveries=0, body=encode(turn))
+    keys = {"conversation": turn.conversation, "routine": turn.routine}
+    tx.run(_ADD, **keys, ended_at=None, checkpoint=None, recoveries=0, **_columns(turn))
 
 
 def save(tx: Tx, turn: StoredTurn) -> None:
     if turn.ended_at is None:
-        tx.run(_SAVE, id=turn.id, body=encode(turn))
+        tx.run(_SAVE, **_columns(turn))
     else:
-        tx.run(_END, id=turn.id, body=encode(turn), ended_at=turn.ended_at, checkpoint=None)
+        tx.run(_END, **_columns(turn), ended_at=turn.ended_at, checkpoint=None)
 
 
 def get(tx: Tx, turn: str) -> StoredTurn | None:
-    body = tx.value(_GET, id=turn)
-    return None if body is None else _turn(body)
+    row = tx.first(_GET, id=turn)
+    return _load(row) if row else None
 
 
 def unfinished(tx: Tx, conversation: str) -> OpenTurn | None:
     row = tx.first(_OPEN, conversation=conversation)
-    return OpenTurn(_turn(row[0]), row[1], row[2]) if row else None
+    return OpenTurn(_load(row), row[3], row[4]) if row else None
 
 
 def set_checkpoint(tx: Tx, turn: str, checkpoint: str | None, *, progress: bool) -> None:
@@ -149,3 +150,12 @@ def history(tx: Tx, conversation: str, limit: int) -> list[Message]:
     """The newest of all that was said, whether or not it is still in the context."""
     rows = tx.all(_HISTORY, of=conversation, limit=limit)
     return in_request_order(_message.decode(body) for (body,) in reversed(rows))
+
+
+def _columns(turn: StoredTurn) -> dict[str, object]:
+    body = encode(replace(turn, parked=None, resume_at=None))
+    return {"id": turn.id, "body": body, "parked": turn.parked, "resume_at": turn.resume_at}
+
+
+def _load(row: Row) -> StoredTurn:
+    return replace(_turn(row[0]), parked=row[1], resume_at=row[2])

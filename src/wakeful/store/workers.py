@@ -29,12 +29,14 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
 _decode = Decoder(WorkerInfo).decode
 _w = workers.c
 _ADD, _SAVE = insert_into(workers), update_of(workers)
-_SINCE = Query(lambda: select(_w.body).where(_w.seen_at >= bindparam("since")).order_by(_w.id))
+_SINCE = Query(
+    lambda: select(_w.body).where(_w.checked_in_at >= bindparam("since")).order_by(_w.id)
+)
 _LEAVE = Query(lambda: delete(workers).where(_w.id == bindparam("id")))
 
 
 def check_in(tx: Tx, worker: WorkerInfo, seen_at: float) -> None:
-    tx.put(_SAVE, _ADD, id=worker.id, seen_at=seen_at, body=encode(worker))
+    tx.put(_SAVE, _ADD, id=worker.id, checked_in_at=seen_at, seen_at=None, body=encode(worker))
 
 
 def seen_since(tx: Tx, since: float) -> list[WorkerInfo]:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from wakeful.core.process import CANNOT_RUN, child_environment, run_command
+from wakeful.core.process import CANNOT_RUN
 from wakeful.core.threads import in_thread
 from wakeful.core.workspace import Workspace
 from wakeful.tools import file_tools
@@ -137,12 +137,7 @@ async def _shell(workspace: Workspace, arguments: dict[str, Any], context: ToolC
     tick = context.conversation or "turn"
     if context.routine:
         tick = f"{context.routine}#{context.tick}" if context.tick else context.routine
-    result = await run_command(
-        arguments["command"],
-        cwd=workspace.path,
-        env=child_environment(workspace, tick=tick),
-        timeout=_SHELL_SECONDS,
-    )
+    result = await workspace.run(arguments["command"], tick=tick, timeout=_SHELL_SECONDS)
     streams = (result.stdout.rstrip(), result.stderr.rstrip())
     output = "\n".join(filter(None, streams)) or "(No output.)"
     if result.status is None:

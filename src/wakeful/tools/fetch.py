@@ -19,7 +19,6 @@ from wakeful.core.proxies import proxy_for, through
 from wakeful.core.text import clip, mask
 from wakeful.core.threads import in_thread
 from wakeful.tools.base import Reach, ToolError
-from wakeful.tools.html_text import html_to_text
 from wakeful.tools.patterns import names_a_host, url_is
 
 _LARGEST_BODY = 1_000_000
@@ -165,7 +164,7 @@ async def _page(response: aiohttp.ClientResponse, url: URL) -> str:
     if "\0" in body:
         raise ToolError(f"The answer is not text: it is {response.content_type}.")
     if "html" in response.content_type:
-        text = await in_thread(lambda: html_to_text(body, str(url)))
+        text = await in_thread(lambda: _visible_text(body, str(url)))
     if not response.content.at_eof():
         text += "\n[Cut off after 1 MB.]"
     if response.status >= 400:
@@ -182,3 +181,14 @@ async def _body(response: aiohttp.ClientResponse) -> str:
         return data.decode(response.charset or "utf-8-sig", "replace")
     except LookupError:
         return data.decode(errors="replace")
+
+
+def _visible_text(html: str, url: str) -> str:
+    """Return a page's words and links, without the markup that would fill a model's window."""
+    from inscriptis import Inscriptis, ParserConfig
+    from lxml.html import HTMLParser, document_fromstring  # type: ignore[import-untyped]
+
+    parser = HTMLParser(encoding="utf-8")
+    page = document_fromstring(f"<html>{html}".encode(), parser)
+    page.make_links_absolute(url, handle_failures="ignore")
+    return str(Inscriptis(page, ParserConfig(display_links=True)).get_text()).strip()

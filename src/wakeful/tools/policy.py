@@ -40,7 +40,9 @@ class Policy:
         for rule in self._read_only:
             if not rule.names_tools:
                 raise UsageError(f"A read-only rule must name tools, which {rule.name!r} does not.")
-        groups = (_parse(allow) + self._read_only, _parse(ask), _parse(deny))
+        allowing = _parse(allow) + self._read_only
+        self.allowing = [str(rule) for rule in allowing]
+        groups = (allowing, _parse(ask), _parse(deny))
         self._rules = sorted(
             (
                 (rule, verdict)
@@ -65,7 +67,7 @@ class Policy:
             return Decision("ask", reason, only_reads)
         return Decision(verdict, f"{tool.name} {_WORDING[verdict]} by {source}", only_reads)
 
-    def standing(self, tool: Tool) -> Verdict:
+    def usual_verdict(self, tool: Tool) -> Verdict:
         """The answer before the arguments are known. "deny" means that no call could run."""
         rules = [(rule, verdict) for rule, verdict in self._rules if rule.concerns(tool)]
         usual = next((verdict for rule, verdict in rules if not rule.pattern), self._default)
@@ -111,17 +113,17 @@ def reach(policies: Sequence[Policy], tool: Tool, arguments: Mapping[str, Any]) 
     return lambda further: not any(rule.covers(tool, further, in_doubt=True) for rule in fences)
 
 
-def standing(policies: Sequence[Policy], tool: Tool, *, may_act: bool) -> Verdict:
+def usual_verdict(policies: Sequence[Policy], tool: Tool, *, may_act: bool) -> Verdict:
     """The strictest standing. A tool whose standing is "deny" is withheld from the model."""
     policies = policies or _OPEN
-    verdict = max((policy.standing(tool) for policy in policies), key=_strictness)
+    verdict = max((policy.usual_verdict(tool) for policy in policies), key=_strictness)
     if may_act or verdict == "deny" or tool.effect in _HARMLESS:
         return verdict
     if not any(policy._vouches(tool) for policy in policies):
         return "deny"
     # Only the calls that are vouched for are left, and the policy that vouches allows those.
     others = [policy for policy in policies if not policy._vouches(tool)]
-    return standing(others, tool, may_act=True)
+    return usual_verdict(others, tool, may_act=True)
 
 
 def command_line_policy(

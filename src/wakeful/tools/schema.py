@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from functools import lru_cache
+from typing import Any, Literal
 
 import msgspec
 
-from wakeful.core.errors import suggest
+from wakeful.core.codec import encode
 from wakeful.tools.base import Effect, Tool, ToolContext, ToolError, ToolOutput
 
 _TYPES: dict[str, Any] = {
@@ -39,28 +40,15 @@ class SchemaTool(Tool):
         self._run = run
 
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
-        return ToolOutput(await self._run(self._checked(arguments), context))
-
-    def _checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        known = self.parameters.get("properties", {})
         # Models write null for an argument that they mean to leave out.
         given = {name: value for name, value in arguments.items() if value is not None}
-        problems = [
-            f"{name} is required."
-            for name in self.parameters.get("required", ())
-            if name not in given
-        ]
-        for name, value in given.items():
-            if name not in known:
-                problems.append(f"There is no argument {name!r}.{suggest(name, known)}")
-                continue
-            try:
-                given[name] = _converted(value, known[name])
-            except ValueError as error:
-                problems.append(f"{name} must be {error}.")
-        if problems:
-            raise bad_arguments(self, problems)
-        return given
+        try:
+            checked = msgspec.convert(given, _struct(encode(self.parameters)), strict=False)
+        except msgspec.ValidationError as error:
+            raise bad_arguments(self, [f"{error}."]) from None
+        return ToolOutput(
+            await self._run({name: getattr(checked, name) for name in given}, context)
+        )
 
 
 def object_schema(required: Mapping[str, Any], **optional: Any) -> dict[str, Any]:
@@ -74,13 +62,12 @@ def bad_arguments(tool: Tool, problems: list[str]) -> ToolError:
     return ToolError(f"Bad arguments for {tool.name}: {' '.join(problems[:10])} It takes: {names}.")
 
 
-def _converted(value: Any, schema: Mapping[str, Any]) -> Any:
-    kind = schema.get("type")
-    if isinstance(kind, str) and kind in _TYPES:
-        try:
-            value = msgspec.convert(value, _TYPES[kind], strict=False)  # takes "5" for 5
-        except msgspec.ValidationError:
-            raise ValueError(f"of type {kind}") from None
-    if "enum" in schema and value not in schema["enum"]:
-        raise ValueError(f"one of {', '.join(map(str, schema['enum']))}")
-    return value
+@lru_cache(maxsize=64)
+def _struct(schema_json: str) -> type[msgspec.Struct]:
+    """Return a type that checks the names, types and choices at the top level of a schema."""
+    schema = msgspec.json.decode(schema_json)
+    fields: list[Any] = []
+    for name, each in schema.get("properties", {}).items():
+        kind = Literal[*each["enum"]] if "enum" in each else _TYPES.get(each.get("type"), Any)
+        fields.append((name, kind) if name in schema.get("required", ()) else (name, kind, None))
+    return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)

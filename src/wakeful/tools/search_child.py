@@ -1,6 +1,5 @@
 """The child process of `search_files`. It imports only the standard library, to start quickly."""
 
-import codecs
 import json
 import re
 import sys
@@ -16,10 +15,10 @@ def _matches(pattern: re.Pattern[str], name: str) -> Iterator[str]:
     try:
         with open(name, "rb") as file:
             start = file.read(4096)
-        wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        if b"\0" in start and not wide:
+        encoding = json.detect_encoding(start)
+        if "\0" in start.decode(encoding, "replace"):
             return
-        with open(name, encoding="utf-16" if wide else "utf-8-sig", errors="replace") as text:
+        with open(name, encoding=encoding, errors="replace") as text:
             number = 1
             while line := text.readline(_LONGEST_LINE):
                 if match := pattern.search(line):

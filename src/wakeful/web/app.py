@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from wakeful.runtime.runtime import Runtime, settings_of
+from wakeful.runtime.runtime import Runtime
 from wakeful.web import hooks, login, monitoring, pages
 from wakeful.web.api import conversations, events, operations, routines
 from wakeful.web.api.document import describe
@@ -32,7 +32,9 @@ def create_app(runtime: Runtime, *, token: str | None = None, hosts: Iterable[st
         hosts: The names that it answers to, besides `localhost` and IP addresses.
     """
     names = host_names([hosts] if isinstance(hosts, str) else hosts)
-    site = Site(runtime, load_token(settings_of(runtime)) if token is None else Token(token), names)
+    site = Site(
+        runtime, load_token(runtime.internal.settings) if token is None else Token(token), names
+    )
     app = FastAPI(docs_url=None, redoc_url=None)  # theirs load scripts from other hosts
     app.state.site = site
     for each in (*_APIS, hooks, monitoring, login, pages):

@@ -8,15 +8,10 @@ from fastapi import APIRouter, HTTPException, Request
 from msgspec import Struct
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from wakeful.core.errors import ConflictError
-from wakeful.runtime.control import commands
-from wakeful.store import expiring_keys, routines
-from wakeful.store.query import Tx
+from wakeful.core.errors import NotFoundError
 from wakeful.web.site import Here, Site, root_of
 
 router = APIRouter(tags=["Webhooks"])
-
-_REMEMBERED = 7 * 86400  # longer than senders go on retrying
 
 
 class WebhookInfo(Struct):
@@ -47,14 +42,8 @@ async def receive_webhook(request: Request, site: Here, name: str) -> dict[str, 
     message = blake2b(request.headers["webhook-id"].encode(), digest_size=16).hexdigest()
     payload = body.decode(errors="replace").replace("\0", "\ufffd")
 
-    def fire(tx: Tx) -> bool:
-        if (routine := routines.get(tx, name)) is None:
-            raise refusal
-        if not expiring_keys.put(tx, f"webhook {name} {message}", tx.now + _REMEMBERED):
-            return False
-        if routine.state.status != "active":  # only a person overrides a pause
-            raise ConflictError(f"{name} is {routine.state.status}, so it was not fired.")
-        commands.fire(tx, name, payload)
-        return True
-
-    return {"fired": await site.services.store.write(fire)}
+    try:
+        fired = await site.runtime.internal.routines.fire_once(name, payload, message_id=message)
+    except NotFoundError:
+        raise refusal from None
+    return {"fired": fired}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import get_args
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
@@ -12,13 +11,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from wakeful.core.errors import StoreError
-from wakeful.routines.spec import Budget
-from wakeful.routines.state import Status
-from wakeful.runtime.peers import live_workers
-from wakeful.runtime.services import log, machine_zone
-from wakeful.runtime.worker.maintenance import overdue
-from wakeful.store import approvals, ledger, outbox, routines
-from wakeful.store.query import Tx
+from wakeful.core.logs import log
+from wakeful.runtime.diagnostics.metrics import Metrics
 from wakeful.web.site import Here
 
 router = APIRouter(tags=["Monitoring"])
@@ -29,18 +23,11 @@ router = APIRouter(tags=["Monitoring"])
 async def check_health(site: Here) -> JSONResponse:
     """200, or 503 with `no_worker`, `overdue` or `store` in `problems`. It needs no token."""
     try:
-        problems = await site.read(lambda tx: _problems(tx, site.services.settings.lease))
+        problems = await site.runtime.internal.monitoring.problems()
     except StoreError as error:
         log.error("%s", error)  # it may name the store, which is nobody else's business
         problems = ["store"]
     return JSONResponse({"ok": not problems, "problems": problems}, 503 if problems else 200)
-
-
-def _problems(tx: Tx, lease: float) -> list[str]:
-    # A foreground command drives only its own conversation, so it does not count.
-    driving = [each for each in live_workers(tx, lease) if each.conversation is None]
-    holds = {"no_worker": not driving, "overdue": bool(overdue(tx, limit=1))}
-    return [problem for problem in holds if holds[problem]]
 
 
 @router.get(
@@ -51,7 +38,7 @@ def _problems(tx: Tx, lease: float) -> list[str]:
 )
 async def show_metrics(site: Here) -> Response:
     """Gauges in Prometheus's text format."""
-    gauges = await site.read(lambda tx: _Gauges(list(_gauges(tx, site.services.settings.lease))))
+    gauges = _Gauges(list(_gauges(await site.runtime.internal.monitoring.metrics())))
     text = generate_latest(gauges) + generate_latest(REGISTRY)
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
@@ -64,35 +51,30 @@ class _Gauges(Collector):
         return self._metrics
 
 
-def _gauges(tx: Tx, lease: float) -> Iterator[Metric]:
-    """No label is a routine's name, since there may be thousands."""
-    workers = live_workers(tx, lease)
-    statuses = dict.fromkeys(get_args(Status), 0) | routines.count_by_status(tx)
-    waiting = sum(each.expires_at > tx.now for each in approvals.pending(tx))
-    yield _by("routines", "Routines.", "status", statuses)
-    yield _one("routines_overdue", "Routines that should have succeeded by now.", len(overdue(tx)))
-    yield _one("workers", "Workers that are alive.", len(workers))
-    yield _one("turns_running", "Turns that they are running.", sum(w.running for w in workers))
-    yield _one("approvals_waiting", "Calls that wait for an answer.", waiting)
+def _gauges(found: Metrics) -> Iterator[Metric]:
+    """Yield the gauges. No label is a routine's name, since there may be thousands."""
+    yield _by("routines", "Routines.", "status", found.routines)
+    yield _one("routines_overdue", "Routines that should have succeeded by now.", found.overdue)
+    yield _one("workers", "Workers that are alive.", found.workers)
+    yield _one("turns_running", "Turns that they are running.", found.turns_running)
+    yield _one("approvals_waiting", "Calls that wait for an answer.", found.approvals_waiting)
     yield _by(
-        "reports_unsent", "Reports yet to reach a destination.", "status", outbox.unsent_counts(tx)
+        "reports_unsent", "Reports yet to reach a destination.", "status", found.reports_unsent
     )
-    today = {
-        unit: ledger.balance(tx, ledger.GLOBAL, Budget(unit, 0, "day", machine_zone())).spent
-        for unit in ("usd", "tokens", "ticks")
-    }
     yield _by(
-        "spent_today", "Since midnight on the server. Unknown prices add none.", "unit", today
+        "spent_today",
+        "Since midnight on the server. Unknown prices add none.",
+        "unit",
+        found.spent_today,
     )
     shares = GaugeMetricFamily(
         "wakeful_budget_used_ratio",
         "The share that has gone of each global, scope or shared budget.",
         labels=["account", "unit", "period"],
     )
-    for account, limits in ledger.all_budgets(tx).items():
-        for budget in limits:
-            spent = ledger.balance(tx, account, budget).spent
-            shares.add_metric([account, budget.unit, budget.period or "life"], spent / budget.limit)
+    for each in found.budgets:
+        labels = [each.account, each.budget.unit, each.budget.period or "life"]
+        shares.add_metric(labels, each.spent / each.budget.limit)
     yield shares
 
 

@@ -7,10 +7,9 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from wakeful.routines.validation import check_option
-from wakeful.runtime.diagnostics import dashboard
-from wakeful.runtime.services import machine_zone
-from wakeful.runtime.slash.dispatch import COMMANDS
+from wakeful.core.clock import machine_zone
+from wakeful.routines.presets import check_option
+from wakeful.runtime.slash.syntax import COMMANDS
 from wakeful.runtime.views import Approval
 from wakeful.web.hooks import webhook_info
 from wakeful.web.rendering import render
@@ -40,9 +39,9 @@ class _Frame(NamedTuple):
 
 async def _frame(site: Site, following: str | None = None, **events: str) -> _Frame:
     """Taken before the page's own reads, so that no change falls between them and the events."""
-    after = await site.read(lambda tx: dashboard.feed_position(tx, following))
+    after = await site.runtime.internal.monitoring.feed_position(following)
     return _Frame(
-        site.services.clock.now(), after, urlencode(events), await site.runtime.approvals()
+        site.runtime.internal.clock.now(), after, urlencode(events), await site.runtime.approvals()
     )
 
 
@@ -54,8 +53,8 @@ async def overview(
     status: Literal["", "active", "paused", "done", "stopped"] = "",
     page: Annotated[int, Query(ge=1, le=10**6)] = 1,
 ) -> Response:
-    frame, lease = await _frame(site, types=_OF_ROUTINES), site.services.settings.lease
-    view = await site.read(lambda tx: dashboard.overview(tx, q.strip(), status, page, lease))
+    frame = await _frame(site, types=_OF_ROUTINES)
+    view = await site.runtime.internal.monitoring.overview(q.strip(), status, page)
     asked: dict[str, Any] = {"q": q, "chosen": status, "page": page}
     problems = await site.runtime.health()
     return render(request, "overview.html", frame=frame, view=view, problems=problems, **asked)
@@ -81,7 +80,7 @@ async def _routine_page(
     request: Request, site: Site, name: str, number: int | None, before: int | None
 ) -> Response:
     frame = await _frame(site, (await site.runtime.get(name)).conversation, routine=name)
-    view = await site.read(lambda tx: dashboard.routine(tx, name, number, before))
+    view = await site.runtime.internal.monitoring.routine(name, number, before)
     return render(
         request,
         "routine.html",
@@ -105,7 +104,7 @@ async def approvals(request: Request, site: Here) -> Response:
 
 @router.get("/new")
 async def create(request: Request, site: Here) -> Response:
-    agents, model = list(site.services.registry.given), site.services.settings.model
+    agents, model = site.runtime.internal.agent_names, site.runtime.internal.settings.model
     frame = await _frame(site)
     return render(
         request, "create.html", frame=frame, agents=agents, model=model, zone=machine_zone()
@@ -122,7 +121,7 @@ async def chat(
         request,
         "chat.html",
         frame=frame,
-        view=await site.read(lambda tx: dashboard.chat(tx, conversation)),
+        view=await site.runtime.internal.monitoring.chat(conversation),
         conversation=conversation,
         approvals=[each for each in frame.approvals if each.conversation == conversation],
         commands=COMMANDS,

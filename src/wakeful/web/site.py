@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Request
 
-from wakeful.runtime.runtime import Runtime, services_of
-from wakeful.runtime.services import Services, end_tasks
-from wakeful.store.query import Tx
+from wakeful.core.tasks import first_of
+from wakeful.runtime.runtime import Runtime
 from wakeful.web.token import Token
 
 T = TypeVar("T")
@@ -24,23 +23,14 @@ class Site:
     hosts: frozenset[str]  # the names that it answers to, besides localhost and IP addresses
     closing: asyncio.Event = field(default_factory=asyncio.Event)
 
-    @property
-    def services(self) -> Services:
-        return services_of(self.runtime)
-
-    async def read(self, work: Callable[[Tx], T]) -> T:
-        return await self.services.store.read(work)
-
     async def until_closing(self, work: Coroutine[Any, Any, T]) -> T:
-        """Wait for something that may take long, without holding up the server's exit."""
-        task, closing = asyncio.create_task(work), asyncio.create_task(self.closing.wait())
-        try:
-            await asyncio.wait([task, closing], return_when="FIRST_COMPLETED")
-            if task.done():
-                return task.result()
-            raise HTTPException(503, "The server is stopping. The work is stored, and will go on.")
-        finally:
-            await end_tasks(*(each for each in (task, closing) if not each.done()))
+        """Await work that may take long. If the server stops first, answer 503."""
+        result: T = await first_of(work, self._refuse_when_closing())
+        return result
+
+    async def _refuse_when_closing(self) -> None:
+        await self.closing.wait()
+        raise HTTPException(503, "The server is stopping. The work is stored, and will go on.")
 
 
 async def _site(request: Request) -> Site:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import importlib
 
 from wakeful.agents.external.base import OutsideTurn
 from wakeful.agents.external.program import ProgramAgent
 from wakeful.core.clock import PendingIO
+from wakeful.core.threads import in_thread
 from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model
 from wakeful.tools.policy import Policy
@@ -30,10 +30,10 @@ class AcpAgent(ProgramAgent):
         super().__init__(command, workspace, judge_model, timeout=timeout)
         self.policy = policy
 
-    async def converse(self, prompt: str, env: dict[str, str], turn: OutsideTurn) -> None:
+    async def converse(self, prompt: str, tick: str, turn: OutsideTurn) -> None:
         with PendingIO():
             # The SDK takes long enough to import to hold up every other turn.
-            await asyncio.to_thread(importlib.import_module, _SESSION_MODULE)
+            await in_thread(lambda: importlib.import_module(_SESSION_MODULE))
             from wakeful.agents.external.acp_session import run_session
 
-            await run_session(self.command, self.workspace.path, env, prompt, self.policy, turn)
+            await run_session(self.command, self.workspace, tick, prompt, self.policy, turn)

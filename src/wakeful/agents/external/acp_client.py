@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import shlex
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from wakeful.core.events import (
     ToolStarted,
     ToolSucceeded,
 )
+from wakeful.core.logs import log
 from wakeful.core.messages import AssistantMessage, ToolCall, ToolResult
 from wakeful.core.text import clip, printable
 from wakeful.tools.policy import Policy, decide
@@ -112,9 +112,7 @@ class TurnClient:
         if objection is None and "allow_once" not in offered:
             objection = "The agent offered no way to allow this call alone."
         if objection is not None:
-            logging.getLogger("wakeful").warning(
-                "ACP call of %s: %s", call.tool.name, printable(objection)
-            )
+            log.warning("ACP call of %s: %s", call.tool.name, printable(objection))
             self._end(call, objection, failed=True)
         choice = offered.get("reject_once" if objection is not None else "allow_once")
         if choice is None:
@@ -139,7 +137,7 @@ class TurnClient:
         decisions = [decide([self._policy], call.tool, view, may_act=may_act) for view in views]
         reasons = {decision.verdict: decision.reason for decision in decisions}
         argument, unnamed = call.tool.argument, ""
-        could_run = may_act and self._policy.standing(call.tool) != "deny"
+        could_run = may_act and self._policy.usual_verdict(call.tool) != "deny"
         if could_run and argument and argument not in call.arguments:
             unnamed = f" The agent did not name the {argument}, so no pattern can be checked."
         if "deny" in reasons:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
 from typing import cast
 
 import acp
@@ -16,7 +15,7 @@ from wakeful.agents.external.quota import DEFAULT_WAIT
 from wakeful.core.codec import well_formed
 from wakeful.core.errors import Failure
 from wakeful.core.messages import Usage
-from wakeful.core.process import guarded
+from wakeful.core.workspace import Workspace
 from wakeful.tools.policy import Policy
 
 _AUTH_REQUIRED = acp.RequestError.auth_required().code
@@ -26,11 +25,12 @@ _EXIT_WAIT = 2.0
 
 
 async def run_session(
-    command: str, cwd: str, env: Mapping[str, str], prompt: str, policy: Policy, turn: OutsideTurn
+    command: str, workspace: Workspace, tick: str, prompt: str, policy: Policy, turn: OutsideTurn
 ) -> None:
+    cwd = workspace.path
     client = TurnClient(turn, policy, cwd)
     stderr = bytearray()
-    async with guarded(command, cwd=cwd, env=env) as process:
+    async with workspace.start(command, tick=tick, keep_secrets=True) as process:
         assert process.stderr
         reading = asyncio.create_task(_keep_tail(process.stderr, stderr))
         # Only what the client implements is offered: the agent uses its own files and terminals.

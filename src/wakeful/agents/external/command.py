@@ -12,7 +12,6 @@ from wakeful.agents.external.base import OutsideTurn
 from wakeful.agents.external.output import Denial, read_output
 from wakeful.agents.external.program import TAIL, ProgramAgent, excerpt, program_failure
 from wakeful.core.errors import Failure
-from wakeful.core.process import run_command
 from wakeful.core.text import clip
 
 _EDITING_TOOLS = ("Edit", "MultiEdit", "NotebookEdit", "Write")
@@ -22,9 +21,11 @@ _DENIALS_LISTED = 5
 class CommandAgent(ProgramAgent):
     """A coding agent's command line, or a script with no model at all."""
 
-    async def converse(self, prompt: str, env: dict[str, str], turn: OutsideTurn) -> None:
+    async def converse(self, prompt: str, tick: str, turn: OutsideTurn) -> None:
         directory = self.workspace.path
-        done = await run_command(self.command, cwd=directory, env=env, timeout=None, stdin=prompt)
+        done = await self.workspace.run(
+            self.command, tick=tick, timeout=None, stdin=prompt, keep_secrets=True
+        )
         output = read_output(done.stdout)
         turn.record(usage=output.usage, cost_usd=output.cost_usd)
         denied = _describe(output.denials)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import errno
 import inspect
-import logging
 import math
 import socket
 from collections.abc import Awaitable, Callable
@@ -14,6 +13,7 @@ from msgspec import Struct
 
 from wakeful.agents.external.base import OutsideAgent, OutsideTurn
 from wakeful.core.errors import Failure, UsageError, describe_error
+from wakeful.core.logs import log
 from wakeful.core.messages import Usage
 from wakeful.models.base import Model
 from wakeful.tools.base import ToolContext
@@ -77,7 +77,7 @@ class FunctionAgent(OutsideAgent):
                 raise
             return turn.fail(Failure("error", "The agent awaited something that was cancelled."))
         except (Exception, SystemExit) as error:  # sys.exit() would end every other routine too
-            logging.getLogger("wakeful").debug("The agent's function raised.", exc_info=True)
+            log.debug("The agent's function raised.", exc_info=True)
             unreachable = _is_unreachable(error)
             return turn.fail(
                 Failure("unreachable" if unreachable else "error", describe_error(error))

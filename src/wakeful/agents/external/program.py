@@ -9,7 +9,7 @@ from abc import abstractmethod
 from wakeful.agents.external.base import OutsideAgent, OutsideTurn
 from wakeful.agents.external.quota import DEFAULT_WAIT, needs_login, quota_wait
 from wakeful.core.errors import Failure, UsageError
-from wakeful.core.process import CANNOT_RUN, child_environment
+from wakeful.core.process import CANNOT_RUN
 from wakeful.core.text import mask, printable
 from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model
@@ -55,11 +55,10 @@ class ProgramAgent(OutsideAgent):
     async def answer(self, prompt: str, turn: OutsideTurn) -> None:
         context = turn.setup.context
         tick = f"{context.routine or context.conversation or 'turn'}:{context.tick or 0}"
-        env = child_environment(self.workspace, tick=tick, keep_secrets=True)
-        await self.converse(prompt, env, turn)
+        await self.converse(prompt, tick, turn)
 
     @abstractmethod
-    async def converse(self, prompt: str, env: dict[str, str], turn: OutsideTurn) -> None:
+    async def converse(self, prompt: str, tick: str, turn: OutsideTurn) -> None:
         """Start the program, give it the prompt, and end its whole process tree."""
 
 

@@ -9,10 +9,11 @@ import signal
 import sys
 from typing import Annotated
 
+from wakeful.agents.configure import configure_agent, require_keys
 from wakeful.agents.spec import AgentSpec
-from wakeful.cli.chat.session import Session
-from wakeful.cli.live import catching_signals, first_of
-from wakeful.cli.options import AGENT, CONVERSATION, Flags, agent_spec, require_keys
+from wakeful.cli.chat.session import Chat, Session
+from wakeful.cli.live import catching_signals
+from wakeful.cli.options import AGENT, CONVERSATION, Flags
 from wakeful.cli.output import (
     FINISHED,
     INTERRUPTED,
@@ -26,16 +27,13 @@ from wakeful.cli.output import (
 )
 from wakeful.core.codec import new_id
 from wakeful.core.errors import UsageError
+from wakeful.core.tasks import first_of
 from wakeful.core.threads import in_thread
-from wakeful.routines.validation import check_option
-from wakeful.runtime.conversation import Conversation
+from wakeful.routines.presets import check_option
 from wakeful.runtime.event_bus import Subscription
-from wakeful.runtime.runtime import Runtime, services_of, worker_of
-from wakeful.runtime.slash.dispatch import Caller
-from wakeful.runtime.slash.status import ConversationStatus
+from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.slash.syntax import read_command
-from wakeful.runtime.views import status_line
-from wakeful.store import conversations
+from wakeful.runtime.views import ConversationStatus, status_line
 
 _LONGEST_LINE = 2**20
 _LAST_COMMANDS = 5.0  # seconds; /compact may be waiting behind a long turn
@@ -48,62 +46,61 @@ async def chat(flags: Annotated[Flags, CONVERSATION, AGENT]) -> int:
     input, it answers line by line.
     """
     async with open_runtime() as runtime:
-        services, caller = services_of(runtime), await _enter(runtime, flags)
-        name, signals, stop = caller.conversation.id, list[int](), asyncio.Event()
+        opened = await _enter(runtime, flags)
+        name, signals, stop = opened.conversation.id, list[int](), asyncio.Event()
         talk = _on_a_terminal if is_terminal(sys.stdin) and is_terminal(sys.stdout) else _by_lines
-        standing, codes = await caller.standing(), list[int]()
+        status, codes = await opened.status(), list[int]()
 
         def on_signal(number: signal.Signals) -> None:
             signals.append(number)
             stop.set()
 
         async def converse() -> None:
-            async with services.event_bus.watch(services.store, name) as events:
-                codes.append(await talk(caller, events, standing))
+            async with runtime.internal.events(name) as events:
+                codes.append(await talk(opened, events, status))
 
         with catching_signals(on_signal):
             await first_of(converse(), stop.wait())
-        await _take_leave(caller)
+        await _say_what_is_left(opened)
     return codes[0] if codes else INTERRUPTED if signal.SIGINT in signals else FINISHED
 
 
-async def _enter(runtime: Runtime, flags: Flags) -> Caller:
-    """An earlier conversation goes on with its agent, changed only by the flags that are given."""
-    services, name = (
-        services_of(runtime),
+async def _enter(runtime: Runtime, flags: Flags) -> Chat:
+    """Open the conversation. An earlier one keeps its agent, but for the flags that are given."""
+    internal, name = (
+        runtime.internal,
         flags.get("conversation", new_id("chat", 3).replace("_", "-")),
     )
     check_option("conversation", name)
-    found = await services.store.read(lambda tx: conversations.get(tx, name))
-    earlier = found.settings if found else conversations.ConversationSettings()
-    base = earlier.agent if earlier.agent and earlier.agent.given is None else None
-    agent = agent_spec(flags, services.settings, base=base)
+    earlier = await internal.conversations.settings(name)
+    base = earlier.agent if earlier and earlier.agent and not earlier.agent.given else AgentSpec()
+    agent = configure_agent(base, AGENT.among(flags), internal.settings)
     require_keys(agent)
-    notify = (
-        {"notify": services.settings.notify}
-        if services.settings.notify and not earlier.notify
-        else {}
-    )
-    conversation = Conversation(worker_of(runtime), name, agent=agent, settings=notify)
-    if agent.model and earlier.model and "model" in flags:  # a flag outranks an earlier /model
+    notify = None if earlier and earlier.notify else internal.settings.notify or None
+    conversation = internal.conversations.open(name, agent=agent, notify=notify)
+    if agent.model and earlier and earlier.model and "model" in flags:  # a flag outranks /model
         await conversation.switch_model(None)
-    if agent.model and earlier.effort and "effort" in flags:
+    if agent.model and earlier and earlier.effort and "effort" in flags:
         await conversation.set_effort(None)
-    return Caller(runtime, conversation)
+    return Chat(runtime, conversation)
 
 
-async def _serve(caller: Caller) -> None:
-    await worker_of(caller.runtime).serve(caller.conversation.id)
+async def _serve(opened: Chat) -> None:
+    await opened.runtime.internal.serve(opened.conversation.id)
 
 
-async def _on_a_terminal(caller: Caller, events: Subscription, standing: ConversationStatus) -> int:
+async def _on_a_terminal(opened: Chat, events: Subscription, status: ConversationStatus) -> int:
     from wakeful.cli.chat.screen import Screen  # a pipe needs neither prompt_toolkit nor rich
 
-    services, lines, commands = caller.services, asyncio.Queue[str](), set[asyncio.Task[None]]()
-    screen = Screen(
-        services.settings.home, services.clock, lambda: session.standing, lines.put_nowait
+    internal, lines, commands = (
+        opened.runtime.internal,
+        asyncio.Queue[str](),
+        set[asyncio.Task[None]](),
     )
-    session = Session(caller, screen, events, standing)
+    screen = Screen(
+        internal.settings.home, internal.clock, lambda: session.status, lines.put_nowait
+    )
+    session = Session(opened, screen, events, status)
 
     async def handle_lines() -> None:
         # Each has a task, so that a message or a /cancel does not wait for the turn before it.
@@ -122,9 +119,11 @@ async def _on_a_terminal(caller: Caller, events: Subscription, standing: Convers
         if commands:
             await asyncio.wait(commands, timeout=_LAST_COMMANDS)
 
-    screen.note(_greeting(caller.conversation.id, await caller.answering()))
+    screen.note(
+        _greeting(opened.conversation.id, await internal.conversations.agent(opened.conversation))
+    )
     await session.recall()
-    await first_of(until_the_person_leaves(), session.follow(), handle_lines(), _serve(caller))
+    await first_of(until_the_person_leaves(), session.follow(), handle_lines(), _serve(opened))
     return FINISHED
 
 
@@ -138,17 +137,17 @@ def _greeting(name: str, agent: AgentSpec) -> str:
     return "\n".join(lines)
 
 
-async def _by_lines(caller: Caller, events: Subscription, standing: ConversationStatus) -> int:
-    session = Session(caller, _Plain(), events, standing)
+async def _by_lines(opened: Chat, events: Subscription, status: ConversationStatus) -> int:
+    session = Session(opened, _Plain(), events, status)
 
     async def handle_lines() -> None:
         while line := await in_thread(_read_line):
             if line.strip():
                 await session.handle(line.strip())
-                await session.settle()
+                await session.finish_due_work()
 
-    await first_of(handle_lines(), session.follow(), _serve(caller))
-    return session.code or (PAUSED if session.standing.approvals else FINISHED)
+    await first_of(handle_lines(), session.follow(), _serve(opened))
+    return session.code or (PAUSED if session.status.approvals else FINISHED)
 
 
 def _read_line() -> str:
@@ -188,17 +187,17 @@ class _Plain:
         """There is no status line to bring up to date."""
 
 
-async def _take_leave(caller: Caller) -> None:
-    services, name = caller.services, caller.conversation.id
-    if await services.store.read(lambda tx: conversations.get(tx, name)) is None:
+async def _say_what_is_left(opened: Chat) -> None:
+    internal, name = opened.runtime.internal, opened.conversation.id
+    if await internal.conversations.settings(name) is None:
         return
-    standing = await caller.standing()
+    status = await opened.status()
     note(f"To come back: wakeful chat -c {shlex.quote(name)}")
-    if standing.working:
+    if status.working:
         note("A turn is unfinished. It goes on when you come back, or under a worker.")
-    for each in standing.approvals:
+    for each in status.approvals:
         note(f"{each.tool} awaits approval: wakeful approve {each.id}, or wakeful reject {each.id}")
-    for routine in standing.routines:
-        note(f"Still here: {routine.kind} {status_line(routine, services.clock.now())}")
-    if any(routine.status == "active" for routine in standing.routines):
-        await warn_if_no_worker(caller.runtime)
+    for routine in status.routines:
+        note(f"Still here: {routine.kind} {status_line(routine, internal.clock.now())}")
+    if any(routine.status == "active" for routine in status.routines):
+        await warn_if_no_worker(opened.runtime)

@@ -11,10 +11,10 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from wakeful.core.errors import describe_error
+from wakeful.core.logs import log
 from wakeful.models.profiles import EFFORTS
-from wakeful.runtime.services import log
-from wakeful.runtime.slash.status import ConversationStatus
 from wakeful.runtime.slash.syntax import COMMANDS, KINDS, SINGLE, VERBS
+from wakeful.runtime.views import ConversationStatus
 
 _VERBS = tuple(dict.fromkeys(VERBS.values()))
 
@@ -41,8 +41,8 @@ class _History(FileHistory):
 
 
 class SlashCompleter(Completer):
-    def __init__(self, standing: Callable[[], ConversationStatus]) -> None:
-        self._standing = standing
+    def __init__(self, status: Callable[[], ConversationStatus]) -> None:
+        self._current = status
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
         text = document.text_before_cursor
@@ -58,19 +58,19 @@ class SlashCompleter(Completer):
                 yield Completion(choice, -len(word), display_meta=about)
 
     def _choices(self, before: list[str]) -> Iterable[str]:
-        standing = self._standing()
+        status = self._current()
         match before:
             case [] | ["help"]:
                 return COMMANDS
             case ["effort"]:
                 return (*EFFORTS, "default")
             case ["approve" | "reject"]:
-                return (*(each.id for each in standing.approvals), "all")
+                return (*(each.id for each in status.approvals), "all")
             case ["goal"]:
                 return (*_VERBS, "also", "wait")
             case [name] if name in KINDS:
                 return _VERBS
             case [name, verb] if name in KINDS and name not in SINGLE and verb in VERBS:
                 kind = KINDS[name]
-                return (*(r.name for r in standing.routines if kind in (None, r.kind)), "all")
+                return (*(r.name for r in status.routines if kind in (None, r.kind)), "all")
         return ()

@@ -12,26 +12,23 @@ from rich.markdown import Markdown
 from rich.segment import Segment, Segments
 from rich.theme import Theme
 
+from wakeful.core.markdown import marked_lines
 from wakeful.core.text import printable
 
 # With HTML on, rich would drop `<name>` from a reply without a trace.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 _THEME = Theme({"markdown.code": "cyan"})  # rich's own has a black background
-_FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})(.*)")
 _BEGINS_A_BLOCK = re.compile(r"(?![-*+] |[0-9]+[.)] )\S")  # a list goes on across blank lines
 
 
 def finished_length(text: str) -> int:
     """How much of a text that is still growing will look the same whatever follows."""
     length = position = 0
-    fence, after_blank = "", False
-    for line in text.split("\n")[:-1]:
-        if after_blank and not fence and _BEGINS_A_BLOCK.match(line):
+    after_blank = False
+    for line, is_fenced in marked_lines(text[: text.rfind("\n") + 1]):
+        if after_blank and not is_fenced and _BEGINS_A_BLOCK.match(line):
             length = position
-        if found := _FENCE.match(line):
-            closes = fence and found[1].startswith(fence) and not found[2].strip()
-            fence = "" if closes else fence or found[1]
-        after_blank, position = not line.strip(), position + len(line) + 1
+        after_blank, position = not line.strip(), position + len(line)
     return length
 
 

@@ -46,8 +46,8 @@ from wakeful.core.clock import Clock
 from wakeful.core.durations import format_duration
 from wakeful.core.text import printable
 from wakeful.routines.replies import ALL_CLEAR, COMPLETE, is_marker
-from wakeful.runtime.slash.status import ConversationStatus
-from wakeful.runtime.views import RoutineInfo
+from wakeful.routines.traits import TRAITS
+from wakeful.runtime.views import ConversationStatus, RoutineInfo
 
 _STYLE = Style.from_dict(
     {
@@ -71,16 +71,16 @@ class Screen:
         self,
         home: Path,
         clock: Clock,
-        standing: Callable[[], ConversationStatus],
+        status: Callable[[], ConversationStatus],
         submit: Callable[[str], None],
     ) -> None:
-        self._clock, self._standing, self._submit = clock, standing, submit
+        self._clock, self._current, self._submit = clock, status, submit
         self._draft = ""
         self._question: str | None = None  # the approval that was on show when this line was begun
         self._is_blank = True
         self._buffer = Buffer(
             history=open_history(home),
-            completer=SlashCompleter(standing),
+            completer=SlashCompleter(status),
             complete_while_typing=True,
             on_text_changed=self._note_question,
         )
@@ -172,17 +172,17 @@ class Screen:
 
     def _prompt(self) -> StyleAndTextTuples:
         if asked := self._asked():
-            tool = next(each.tool for each in self._standing().approvals if each.id == asked)
+            tool = next(each.tool for each in self._current().approvals if each.id == asked)
             return [("class:question", f"Allow {one_line(tool, 40)}? y/n > ")]
         return [("class:prompt", "> ")]
 
     def _status(self) -> StyleAndTextTuples:
-        standing, now = self._standing(), self._clock.now()
-        state = "working (Esc cancels) · " if standing.working else ""
-        if standing.working and standing.waiting:
-            state += f"{standing.waiting} waiting · "
-        soonest = sorted(standing.routines, key=lambda each: _urgency(each, now))
-        parts = [standing.summary(), *(_countdown(each, now) for each in soonest[:1])]
+        status, now = self._current(), self._clock.now()
+        state = "working (Esc cancels) · " if status.working else ""
+        if status.working and status.waiting:
+            state += f"{status.waiting} waiting · "
+        soonest = sorted(status.routines, key=lambda each: _urgency(each, now))
+        parts = [status.summary(), *(_countdown(each, now) for each in soonest[:1])]
         parts += [f"+{len(soonest) - 1}"] if len(soonest) > 1 else []
         text = one_line(" · ".join(parts))
         # On a narrow terminal the model's name gives way first, and the countdown stays.
@@ -194,7 +194,7 @@ class Screen:
 
     def _asked(self) -> str | None:
         """The approval that `y` would answer. A line begun before the question answers nothing."""
-        waiting = [each.id for each in self._standing().approvals]
+        waiting = [each.id for each in self._current().approvals]
         if self._is_blank:
             return waiting[0] if waiting else None
         return self._question if self._question in waiting else None
@@ -214,8 +214,8 @@ class Screen:
             self._submit(line)
 
     def _interrupt(self, _: KeyPressEvent) -> None:
-        standing = self._standing()
-        if standing.working or standing.approvals:
+        status = self._current()
+        if status.working or status.approvals:
             self._submit("/cancel")
         elif self._buffer.text:
             self._buffer.reset()
@@ -226,7 +226,7 @@ class Screen:
     def _escape(self, event: KeyPressEvent) -> None:
         if self._buffer.complete_state:
             self._buffer.cancel_completion()
-        elif self._standing().working:
+        elif self._current().working:
             self._interrupt(event)
 
     def _keys(self) -> KeyBindings:
@@ -272,7 +272,7 @@ def _urgency(routine: RoutineInfo, now: float) -> tuple[bool, bool, float]:
 
 
 def _countdown(routine: RoutineInfo, now: float) -> str:
-    kind = {"follow_up": "follow-up", "at": "reminder"}.get(routine.kind, routine.kind)
+    kind = TRAITS[routine.kind].noun
     if routine.running or routine.status != "active" or routine.next_at is None:
         return f"{kind} {'running' if routine.running else routine.status}"
     left = math.ceil(routine.next_at.timestamp() - now)

@@ -1,20 +1,20 @@
-"""A person in a conversation: their lines go in, and its events and standing come out."""
+"""A person in a conversation: their lines go in, and its events and status come out."""
 
 from __future__ import annotations
 
 import asyncio
+from typing import NamedTuple
 
 from wakeful.cli.chat.transcript import Transcript, View
 from wakeful.cli.output import BAD_USAGE, FAILED, FINISHED, PAUSED
 from wakeful.core import events as ev
 from wakeful.core.errors import UsageError, WakefulError
 from wakeful.core.text import mask
+from wakeful.runtime.conversation import Conversation
 from wakeful.runtime.event_bus import Subscription
-from wakeful.runtime.runtime import worker_of
-from wakeful.runtime.slash.dispatch import CANCELLED, Caller, dispatch
-from wakeful.runtime.slash.status import ConversationStatus
-from wakeful.store import conversations, routines
-from wakeful.store.query import Tx
+from wakeful.runtime.runtime import Runtime
+from wakeful.runtime.slash.syntax import CANCELLED
+from wakeful.runtime.views import ConversationStatus
 
 _RECALLED = 20  # messages
 # After these the status line is out of date.
@@ -25,27 +25,36 @@ _MOVING = (
 _CODES = {"failed": FAILED, "stopped": PAUSED}
 
 
+class Chat(NamedTuple):
+    runtime: Runtime
+    conversation: Conversation
+
+    async def status(self) -> ConversationStatus:
+        return await self.runtime.internal.conversations.status(self.conversation)
+
+
 class Session:
     def __init__(
-        self, caller: Caller, view: View, events: Subscription, standing: ConversationStatus
+        self, chat: Chat, view: View, events: Subscription, status: ConversationStatus
     ) -> None:
-        self.standing = standing
+        self.status = status
         self.code = FINISHED  # of the first thing that went wrong
         self.changed = asyncio.Event()
-        self._caller, self._view, self._events = caller, view, events
+        self._chat, self._view, self._events = chat, view, events
+        self._conversations = chat.runtime.internal.conversations
         self._transcript = Transcript(view)
         self._asked: set[str] = set()
         self._showing = asyncio.Lock()
 
     async def recall(self) -> None:
-        self._transcript.recall(await self._caller.conversation.history(_RECALLED))
+        self._transcript.recall(await self._chat.conversation.history(_RECALLED))
 
     async def handle(self, line: str) -> None:
         """Run a command, or send a message and wait for its turn, which the events show."""
         try:
-            reply = await dispatch(self._caller, line)
+            reply = await self._conversations.command(self._chat.conversation, line)
             if reply is None:
-                await self._caller.conversation.run(line)
+                await self._chat.conversation.run(line)
             elif news := reply.removeprefix(CANCELLED).lstrip():  # the turn's end says that much
                 self._view.result(news)
         except WakefulError as error:
@@ -55,11 +64,8 @@ class Session:
         self._events.arrived.set()
 
     async def follow(self) -> None:
-        store, topic = (
-            self._caller.services.store,
-            conversations.topic_of(self.standing.conversation),
-        )
-        with store.listen(topic, self.changed), store.listen(topic, self._events.arrived):
+        listen, name = self._conversations.listen, self.status.conversation
+        with listen(name, self.changed), listen(name, self._events.arrived):
             self.changed.set()
             while True:
                 await self.catch_up()
@@ -71,26 +77,17 @@ class Session:
             await self._show_events()
             while self.changed.is_set():
                 self.changed.clear()
-                standing = await self._caller.standing()
+                status = await self._chat.status()
                 await self._show_events()  # a question comes after the text that led to it
-                for approval in standing.approvals:
+                for approval in status.approvals:
                     if approval.id not in self._asked:
                         self._transcript.ask(approval)
-                self.standing, self._asked = standing, {each.id for each in standing.approvals}
+                self.status, self._asked = status, {each.id for each in status.approvals}
                 self._view.refresh()
 
-    async def settle(self) -> None:
+    async def finish_due_work(self) -> None:
         """Wait until nothing runs or is due, and show what happened."""
-        name, registry = self.standing.conversation, self._caller.services.registry
-
-        def is_idle(tx: Tx) -> bool | None:
-            found = conversations.get(tx, name)
-            if found is None or found.wake_at is None:
-                return True
-            is_due = found.wake_at <= tx.now and registry.can(found.needs)
-            return None if found.owner or is_due else True
-
-        await worker_of(self._caller.runtime).until(name, is_idle, drive=True)
+        await self._conversations.finish_due_work(self.status.conversation)
         self.changed.set()
         self._events.stale.set()
         await self.catch_up()
@@ -100,12 +97,12 @@ class Session:
             if isinstance(event, _MOVING):
                 self.changed.set()
             if isinstance(event, ev.TickStarted):
-                self._transcript.begin_tick(event, await self._kind_of(event.routine or ""))
+                self._transcript.begin_tick(event, await self._is_shown_live(event.routine or ""))
                 continue
             if isinstance(event, ev.TurnEnded) and event.routine is None:
                 self.code = self.code or _CODES.get(event.outcome, FINISHED)
             self._transcript.show(event)
 
-    async def _kind_of(self, name: str) -> str | None:
-        routine = await self._caller.services.store.read(lambda tx: routines.get(tx, name))
-        return routine.spec.kind if routine else None
+    async def _is_shown_live(self, name: str) -> bool:
+        routine = await self._chat.runtime.internal.routines.find(name)
+        return bool(routine and routine.spec.traits.shown_live)

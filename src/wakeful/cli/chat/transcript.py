@@ -60,9 +60,9 @@ class Transcript:
             elif isinstance(message, AssistantMessage) and (text := without_markers(message.text)):
                 self._view.reply(clip(text, _RECALLED))
 
-    def begin_tick(self, tick: ev.TickStarted, kind: str | None) -> None:
+    def begin_tick(self, tick: ev.TickStarted, is_live: bool) -> None:
         self._has_spoken, self._answer = False, ""
-        self._shown_live = tick.routine if kind in ("loop", "goal") else None
+        self._shown_live = tick.routine if is_live else None
         if self._shown_live and not tick.resumed:
             self._heading(tick)
 

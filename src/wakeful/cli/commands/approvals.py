@@ -12,7 +12,7 @@ from wakeful.cli.options import AsJson, OfScope
 from wakeful.cli.output import note, open_runtime, show, show_json, warn_if_no_worker
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import UsageError
-from wakeful.runtime.runtime import Runtime, services_of
+from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.views import Approval
 
 Id = Annotated[str, Argument(metavar="ID", help="As `wakeful approvals` lists it.")]
@@ -21,7 +21,7 @@ Id = Annotated[str, Argument(metavar="ID", help="As `wakeful approvals` lists it
 async def approvals(as_json: AsJson = False, scope: OfScope = None) -> None:
     """List the calls that wait for approval, oldest first."""
     async with open_runtime(looking=True) as runtime:
-        waiting, now = await runtime.approvals(scope=scope), services_of(runtime).clock.now()
+        waiting, now = await runtime.approvals(scope=scope), runtime.internal.clock.now()
     if as_json:
         show_json(waiting)
         return

@@ -10,9 +10,9 @@ import typer
 from wakeful.cli.options import AsJson, OfScope
 from wakeful.cli.output import note, open_runtime, show, show_json, show_table
 from wakeful.core.text import counted
-from wakeful.routines.budgets import describe_account, format_amount
+from wakeful.routines.budgets import account_for, describe_account, format_amount
 from wakeful.routines.times import local_time
-from wakeful.runtime.control.budgets import BudgetInfo, Spending, account_for
+from wakeful.runtime.views import BudgetInfo, Spending
 
 Scope = Annotated[str | None, typer.Option("--scope", metavar="SCOPE", help="This scope's.")]
 Shared = Annotated[

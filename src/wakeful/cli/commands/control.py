@@ -9,17 +9,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from wakeful.cli.approval_prompt import say_how_to_answer
 from wakeful.cli.inputs import read_prompt
+from wakeful.cli.live import send_reports, showing
 from wakeful.cli.options import Name
 from wakeful.cli.output import FAILED, FINISHED, PAUSED, note, open_runtime, show, warn_if_no_worker
+from wakeful.cli.render import Renderer
 from wakeful.core.events import Event
 from wakeful.core.text import counted
-from wakeful.runtime.runtime import Runtime, services_of
+from wakeful.routines.replies import without_markers
+from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.views import RoutineInfo
 
 
 @asynccontextmanager
-async def _steering(name: str) -> AsyncIterator[tuple[Runtime, RoutineInfo]]:
+async def _opened(name: str) -> AsyncIterator[tuple[Runtime, RoutineInfo]]:
     """It reads first, so that a wrong name makes no store."""
     async with open_runtime() as runtime:
         yield runtime, await runtime.get(name)
@@ -27,14 +31,14 @@ async def _steering(name: str) -> AsyncIterator[tuple[Runtime, RoutineInfo]]:
 
 async def pause(name: Name) -> None:
     """Start no more ticks until `wakeful resume`. A tick that is running finishes."""
-    async with _steering(name) as (runtime, _):
+    async with _opened(name) as (runtime, _):
         running = (await runtime.pause(name)).running
     show(f"{name} is paused.{' The tick that has begun may finish.' if running else ''}")
 
 
 async def resume(name: Name) -> None:
     """Set a paused routine going: it fires once now, with a fresh tick cap and failure count."""
-    async with _steering(name) as (runtime, before):
+    async with _opened(name) as (runtime, before):
         await runtime.resume(name)
         show(f"{name} is {'already active' if before.status == 'active' else 'resumed'}.")
         await warn_if_no_worker(runtime, before.conversation)
@@ -42,7 +46,7 @@ async def resume(name: Name) -> None:
 
 async def stop(name: Name) -> None:
     """End a routine now, whatever it is doing, and cancel its follow-ups. Its history stays."""
-    async with _steering(name) as (runtime, _):
+    async with _opened(name) as (runtime, _):
         is_done = (await runtime.stop(name)).status == "done"
     show(f"{name} is {'already done, and has no follow-ups left' if is_done else 'stopped'}.")
 
@@ -54,7 +58,7 @@ async def fire(
     ] = False,
 ) -> int:
     """Run a tick now, whatever its precheck and watch say."""
-    async with _steering(name) as (runtime, routine):
+    async with _opened(name) as (runtime, routine):
         if wait:
             return await _fire_and_wait(runtime, routine)
         await runtime.fire(name)
@@ -73,30 +77,25 @@ def push(name: Name, words: Annotated[list[str] | None, Argument(metavar="TEXT")
 
 async def remove(name: Name) -> None:
     """Stop a routine and delete it, with its history and its follow-ups."""
-    async with _steering(name) as (runtime, _):
+    async with _opened(name) as (runtime, _):
         await runtime.remove(name)
     show(f"{name} is removed.")
 
 
 async def _push(name: str, text: str) -> None:
-    async with _steering(name) as (runtime, _):
+    async with _opened(name) as (runtime, _):
         size = await runtime.push(name, text)
     show(f"The backlog of {name} holds {counted(size, 'item')}.")
 
 
 async def _fire_and_wait(runtime: Runtime, routine: RoutineInfo) -> int:
-    from wakeful.cli.approval_prompt import say_how_to_answer
-    from wakeful.cli.live import send_reports, showing
-    from wakeful.cli.render import Renderer
-    from wakeful.routines.replies import without_markers
-
-    services, screen = services_of(runtime), Renderer()
+    screen = Renderer()
 
     def show_its_own(event: Event) -> None:
         if event.routine == routine.name:
             screen.show(event)
 
-    async with services.event_bus.watch(services.store, routine.conversation) as events:
+    async with runtime.internal.events(routine.conversation) as events:
         tick = await showing(events, show_its_own, runtime.fire(routine.name, wait=True))
     if tick and tick.reason in ("repeat", "notify_on"):  # it was not sent, but it was asked for
         screen.answer(without_markers(tick.text))

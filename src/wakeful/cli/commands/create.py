@@ -8,43 +8,27 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from wakeful.agents.spec import AgentSpec
+from wakeful.agents.configure import require_keys
 from wakeful.cli.approval_prompt import can_ask
+from wakeful.cli.commands.rehearse import show_rehearsal
 from wakeful.cli.echo import echo, warn_of_detaching, warn_of_unheard_asks
 from wakeful.cli.foreground import in_foreground
 from wakeful.cli.inputs import read_prompt
-from wakeful.cli.options import (
-    AGENT,
-    CONVERSATION,
-    REHEARSAL,
-    ROUTINE,
-    Flag,
-    FlagGroup,
-    Flags,
-    agent_spec,
-    require_keys,
-    routine_options,
-)
+from wakeful.cli.options import AGENT, REHEARSAL, ROUTINE, FlagGroup, Flags, flag
 from wakeful.cli.output import FINISHED, is_terminal, note, open_runtime, show, warn_if_no_worker
 from wakeful.core.errors import UsageError
-from wakeful.routines import transitions
-from wakeful.routines.options import from_options
-from wakeful.routines.presets import Preset
-from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.presets import check_options
 from wakeful.routines.state import Routine
 from wakeful.routines.syntax import split_interval
-from wakeful.runtime.control import commands, create
-from wakeful.runtime.control.create import Prepared
-from wakeful.runtime.control.rights import rights_of
-from wakeful.runtime.runtime import Runtime, services_of
-from wakeful.runtime.services import Services
+from wakeful.runtime.runtime import Runtime
+from wakeful.runtime.views import Details, Draft
 
 _HOW = FlagGroup(
-    Flag("--detach", "Only store it, for `wakeful worker` to run.", "switch"),
-    Flag("--dry-run", "Only rehearse it: show when it would fire, and store nothing.", "switch"),
+    flag("--detach", "Only store it, for `wakeful worker` to run."),
+    flag("--dry-run", "Only rehearse it: show when it would fire, and store nothing."),
 )
 
-AllFlags = Annotated[Flags, _HOW, CONVERSATION, AGENT, ROUTINE, REHEARSAL]
+AllFlags = Annotated[Flags, _HOW, AGENT, ROUTINE, REHEARSAL]
 Prompt = Annotated[list[str] | None, Argument(metavar="PROMPT")]
 
 
@@ -115,62 +99,46 @@ def _interval_and_prompt(words: list[str] | None) -> dict[str, str | None]:
 
 
 def _start(kind: str, flags: Flags, **written: str | None) -> int:
-    options: dict[str, Any] = routine_options(flags)
+    options: dict[str, Any] = ROUTINE.among(flags)
     for name, value in written.items():
         if value is not None and options.setdefault(name, value) != value:
             raise UsageError(f"{value!r} and --{name} both say when to fire. Give only one.")
-    return asyncio.run(_create(from_options(kind, options), flags))
+    return asyncio.run(_create(kind, check_options(kind, options), flags))
 
 
-async def _create(preset: Preset, flags: Flags) -> int:
+async def _create(kind: str, options: dict[str, Any], flags: Flags) -> int:
     is_rehearsal = "dry_run" in flags
     if REHEARSAL.among(flags) and not is_rehearsal:
         raise UsageError("--from, --for, --cost-per-tick and --json go only with --dry-run.")
+    of_agent, notes = AGENT.among(flags), []
+    if "say" in options and of_agent:
+        idle = ", ".join(each.flag for each in AGENT.only(*of_agent).options)
+        of_agent, notes = {}, [f"With --say no agent runs, so this has no effect: {idle}."]
+
     async with open_runtime(looking=is_rehearsal) as runtime:
-        services = services_of(runtime)
-        spec, notes = await _prepare(services, preset, flags)
+        drafted = await runtime.internal.routines.draft(kind, options | of_agent)
+        drafted.notes[:0] = notes
+        runtime.internal.routines.preview(drafted)  # refuses a past time before any store is made
         if is_rehearsal:
-            return await _rehearse(services, spec, notes, flags)
-        require_keys(spec.agent)
-        return await _store_and_run(runtime, spec, notes, detach="detach" in flags)
+            for each in drafted.notes:
+                note(f"Note: {each}", "yellow")
+            await show_rehearsal(runtime, drafted.spec, flags)
+            note("This was a rehearsal. Nothing was stored.")
+            return FINISHED
+        require_keys(drafted.spec.agent)
+        return await _store_and_run(runtime, drafted, detach="detach" in flags)
 
 
-async def _prepare(services: Services, preset: Preset, flags: Flags) -> Prepared:
-    notes = []
-    if preset.say is None:
-        asks_judge = bool(preset.until or preset.criteria)
-        judged = not preset.until_cmd if preset.kind == "goal" else asks_judge
-        agent = agent_spec(flags, services.settings, judged=judged)
-    else:
-        agent = AgentSpec()
-        if idle := [f"--{name.replace('_', '-')}" for name in AGENT.among(flags)]:
-            notes.append(f"With --say no agent runs, so this has no effect: {', '.join(idle)}.")
-    spec, more = await create.prepare(services, preset, agent=agent)
-    transitions.create(spec, services.clock.now())  # refuses a past time before any store is made
-    return Prepared(spec, notes + more)
-
-
-async def _rehearse(services: Services, spec: RoutineSpec, notes: list[str], flags: Flags) -> int:
-    from wakeful.cli.commands.rehearse import show_rehearsal
-
-    for each in notes:
-        note(f"Note: {each}", "yellow")
-    await show_rehearsal(services, spec, flags)
-    note("This was a rehearsal. Nothing was stored.")
-    return FINISHED
-
-
-async def _store_and_run(
-    runtime: Runtime, spec: RoutineSpec, notes: list[str], *, detach: bool
-) -> int:
-    services = services_of(runtime)
-    rights = await rights_of(services, spec)
+async def _store_and_run(runtime: Runtime, drafted: Draft, *, detach: bool) -> int:
+    routines, spec, notes = runtime.internal.routines, drafted.spec, drafted.notes
+    rights = await routines.rights(spec)
     if spec.per_replica:  # it never fires itself, so there is nothing to drive here
         notes, detach = [*notes, "It runs on each worker that has a --name."], True
 
     async def store() -> Routine:
-        routine, put = await services.store.write(lambda tx: commands.put(tx, spec, restart=True))
-        echo(routine, put, rights, notes, services.clock.now())
+        routine, change = await routines.store(drafted, restart=True)
+        details = Details(routine, drafted.options | spec.agent.to_options(), 0)
+        echo(details, change, rights, notes, runtime.internal.clock.now())
         if detach or not can_ask():
             warn_of_unheard_asks(spec, rights)
         return routine
@@ -179,7 +147,7 @@ async def _store_and_run(
         async with in_foreground(runtime, spec) as foreground:
             return await foreground.drive((await store()).state)
     await store()
-    warn_of_detaching(spec, services.settings)
+    warn_of_detaching(spec, runtime.internal.settings)
     await warn_if_no_worker(runtime, spec.conversation)
     if not is_terminal(sys.stdout):
         show(spec.name)  # for scripts: name=$(wakeful loop ... --detach)

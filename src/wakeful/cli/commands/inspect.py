@@ -15,9 +15,7 @@ from wakeful.cli.render import spending, tick_outcome
 from wakeful.core.durations import format_duration
 from wakeful.core.messages import AssistantMessage, Message, Usage, UserMessage
 from wakeful.routines.times import local_time
-from wakeful.runtime.runtime import services_of
 from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info, status_line
-from wakeful.store import routines
 
 _DEFAULT_TICKS = 20
 
@@ -25,7 +23,7 @@ _DEFAULT_TICKS = 20
 async def list_routines(as_json: AsJson = False, scope: OfScope = None) -> None:
     """List the routines and follow-ups, by name."""
     async with open_runtime(looking=True) as runtime:
-        found, now = await runtime.list(scope=scope), services_of(runtime).clock.now()
+        found, now = await runtime.list(scope=scope), runtime.internal.clock.now()
     if as_json:
         show_json(found)
     elif found:
@@ -38,26 +36,27 @@ async def list_routines(as_json: AsJson = False, scope: OfScope = None) -> None:
 async def show(name: Name, as_json: AsJson = False) -> None:
     """Show a routine's settings, how it stands, and its counts."""
     async with open_runtime(looking=True) as runtime:
-        services = services_of(runtime)
-        routine, backlog = await services.store.read(
-            lambda tx: (routines.require(tx, name), routines.backlog_size(tx, name))
-        )
-    info, state, now = routine_info(routine), routine.state, services.clock.now()
+        details = await runtime.internal.routines.details(name)
+    info, state, now = (
+        routine_info(details.routine),
+        details.routine.state,
+        runtime.internal.clock.now(),
+    )
     if as_json:
         show_json(info)
         return
     counts = f"{info.ticks} run, {info.succeeded} succeeded, {info.failed} failed"
-    standing = [
+    progress = [
         ("kind", info.kind),
         ("status", f"{_status(info)}{': ' if info.detail else ''}{info.detail}"),
         ("ticks", f"{counts}, failure streak {info.streak}"),
         ("started", when(state.started_at, info.tz, now)),
         ("last tick", when(state.last_at, info.tz, now)),
         ("next", when(info.next_at.timestamp() if info.next_at else None, info.tz, now)),
-        ("backlog", backlog or None),
+        ("backlog", details.backlog or None),
     ]
     output.show(status_line(info, now), "bold")
-    output.show(fields([*standing, *settings_of(routine, now)]))
+    output.show(fields([*progress, *settings_of(details, now)]))
 
 
 async def log(

@@ -8,15 +8,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from wakeful.cli.options import AsJson, require_keys
+from wakeful.agents.configure import require_keys
+from wakeful.cli import echo
+from wakeful.cli.options import AsJson
 from wakeful.cli.output import note, open_runtime, show, show_json, warn, warn_if_no_worker, write
 from wakeful.core.errors import WakefulError
 from wakeful.core.text import mask
-from wakeful.runtime.manifest import apply as declaring
 from wakeful.runtime.manifest.diff import Change, describe_change
-from wakeful.runtime.runtime import services_of
-from wakeful.runtime.services import Services
-from wakeful.store import routines
+from wakeful.runtime.runtime import Runtime
 
 
 async def apply(
@@ -31,15 +30,14 @@ async def apply(
 ) -> None:
     """Store what a file declares, and show the difference. A bad file changes nothing."""
     async with open_runtime(looking=dry_run) as runtime:
-        services = services_of(runtime)
-        applied = await declaring.apply_file(services, file, prune=prune, dry_run=dry_run)
+        applied = await runtime.internal.routines.apply_file(file, prune=prune, dry_run=dry_run)
         if as_json:
             show_json(applied)
         for change in applied.changes:
             if not as_json:
                 show_change(change)
             if change.type == "routine" and change.differences and not dry_run:
-                await _warn_as_creation_does(services, change.name)
+                await _warn_as_creation_does(runtime, change.name)
         if not dry_run:
             await warn_if_no_worker(runtime)
     if applied.undeclared:
@@ -57,10 +55,8 @@ async def export(
     ] = False,
 ) -> None:
     """Print routines, with their agents and budgets, in the form that `apply` reads."""
-    from wakeful.runtime.manifest import export as declared_export
-
     async with open_runtime(looking=not secrets) as runtime:
-        exported = await declared_export.export(services_of(runtime), names or (), secrets=secrets)
+        exported = await runtime.internal.routines.export(names or (), secrets=secrets)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as TOML is, whatever the locale
     write(sys.stdout, exported.text)
@@ -74,15 +70,12 @@ def show_change(change: Change) -> None:
         note(f"  {line}")
 
 
-async def _warn_as_creation_does(services: Services, name: str) -> None:
-    from wakeful.cli import echo
-    from wakeful.runtime.control.rights import rights_of
-
+async def _warn_as_creation_does(runtime: Runtime, name: str) -> None:
     try:
-        spec = (await services.store.read(lambda tx: routines.require(tx, name))).spec
-        echo.warn_of_detaching(spec, services.settings)
-        rights = await rights_of(services, spec)
-        echo.warn_of_rights(spec, rights)
+        spec = (await runtime.internal.routines.details(name)).routine.spec
+        echo.warn_of_detaching(spec, runtime.internal.settings)
+        rights = await runtime.internal.routines.rights(spec)
+        echo.warn_of_rights(rights)
         echo.warn_of_unheard_asks(spec, rights)
         require_keys(spec.agent)
     except WakefulError as error:  # it is stored, and the worker's machine may have what is missing

@@ -5,7 +5,9 @@ from __future__ import annotations
 import signal
 from typing import Annotated
 
-from wakeful.cli.options import AGENT, Flags, agent_spec
+from wakeful.agents.configure import configure_agent
+from wakeful.agents.spec import AgentSpec
+from wakeful.cli.options import AGENT, Flags
 from wakeful.cli.output import open_runtime
 
 
@@ -14,13 +16,9 @@ async def mcp(flags: Annotated[Flags, AGENT]) -> None:
 
     The flags fix the agent of every routine that it creates. A worker runs them.
     """
-    from wakeful.runtime.runtime import services_of
-
     async with open_runtime() as runtime:
-        services = services_of(runtime)
-        agent = agent_spec(flags, services.settings, judged=True)
-        async with services.registry.agent(agent):  # bad flags are the owner's to hear of, and now
-            pass
+        agent = configure_agent(AgentSpec(), flags, runtime.internal.settings, judged=True)
+        await runtime.internal.conversations.check(agent)  # the owner must hear of bad flags now
         from wakeful.gateway.mcp_server import serve_mcp
 
         # The SDK reads in a thread that cannot be cancelled, and all that was answered is stored.

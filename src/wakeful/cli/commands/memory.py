@@ -14,14 +14,10 @@ import typer
 
 from wakeful.cli.options import AsJson
 from wakeful.cli.output import note, open_runtime, show, show_json
-from wakeful.core.errors import ConflictError, UsageError
+from wakeful.core.errors import UsageError
 from wakeful.core.files import read_text
 from wakeful.core.threads import in_thread
-from wakeful.runtime.control import memory as memory_module
-from wakeful.runtime.control.memory import BLOCKS
-from wakeful.runtime.runtime import services_of
-from wakeful.store import memory as stored
-from wakeful.store.query import Tx
+from wakeful.routines.memory import BLOCKS, check_block
 
 Scope = Annotated[
     str,
@@ -77,7 +73,7 @@ async def remove(scope: Scope, old: Old, block: Block = "memory") -> None:
 
 async def edit(scope: Scope, block: Block = "memory") -> None:
     """Edit a block in $VISUAL or $EDITOR, an entry to a line."""
-    memory_module.check_block(block)
+    check_block(block)
     async with open_runtime() as runtime:
         before = (await runtime.memory(scope)).get(block, [])
         draft = await in_thread(partial(_edited, before))
@@ -85,8 +81,9 @@ async def edit(scope: Scope, block: Block = "memory") -> None:
             lines = read_text(draft, what="edited memory").splitlines()
             after = [" ".join(line.split()) for line in lines if line.strip()]
             if after != before:
-                save = partial(_save, scope, block, before, after)
-                after = await services_of(runtime).store.write(save)
+                after = await runtime.internal.conversations.replace_memory(
+                    scope, block, before, after
+                )
         except UsageError as error:
             raise UsageError(f"{error} Your text is kept in {draft}.") from None
     draft.unlink()
@@ -114,12 +111,6 @@ def _edited(entries: list[str]) -> Path:
         os.unlink(draft)
         raise UsageError(f"The editor ({editor}) ended with status {status}. Nothing was changed.")
     return Path(draft)
-
-
-def _save(scope: str, block: str, before: list[str], after: list[str], tx: Tx) -> list[str]:
-    if stored.get(tx, scope).get(block, []) != before:
-        raise ConflictError(f"The {block} block was changed by someone else meanwhile.")
-    return memory_module.rewrite(tx, scope, block, after)
 
 
 def _show_block(block: str, entries: list[str]) -> None:

@@ -9,22 +9,23 @@ from wakeful.cli.output import open_runtime, show, show_json
 from wakeful.core.errors import UsageError
 from wakeful.routines.spec import RoutineSpec
 from wakeful.runtime.diagnostics import rehearsal
-from wakeful.runtime.runtime import services_of
-from wakeful.runtime.services import Services
+from wakeful.runtime.runtime import Runtime
 
 
 async def rehearse(name: Name, flags: Annotated[Flags, REHEARSAL]) -> None:
-    """Show when a routine would run, where budgets would bite, and what it would cost.
+    """Show when a routine would run, when budgets would be used up, and what it would cost.
 
     Nothing is called, sent, run or stored.
     """
     async with open_runtime(looking=True) as runtime:
-        await show_rehearsal(services_of(runtime), name, flags)
+        await show_rehearsal(runtime, name, flags)
 
 
-async def show_rehearsal(services: Services, routine: str | RoutineSpec, flags: Flags) -> None:
-    start, span, cost = flags.get("from_"), flags.get("for_"), _cost(flags.get("cost_per_tick"))
-    found = await rehearsal.rehearse(services, routine, start=start, span=span, cost_per_tick=cost)
+async def show_rehearsal(runtime: Runtime, routine: str | RoutineSpec, flags: Flags) -> None:
+    start, span, cost = flags.get("from"), flags.get("for"), _cost(flags.get("cost_per_tick"))
+    found = await runtime.internal.routines.rehearse(
+        routine, start=start, span=span, cost_per_tick=cost
+    )
     if "json" in flags:
         show_json(found)
     else:

@@ -9,12 +9,12 @@ from typing import Annotated
 from msgspec.structs import replace
 from typer import Argument, Option
 
-from wakeful.agents.base import TurnResult
+from wakeful.agents.configure import configure_agent, require_keys
 from wakeful.agents.spec import AgentSpec
 from wakeful.cli.approval_prompt import ask, can_ask, say_how_to_answer
 from wakeful.cli.inputs import read_image, read_prompt
-from wakeful.cli.live import Work, catching_signals, first_of, send_reports, showing, until
-from wakeful.cli.options import AGENT, CONVERSATION, ROUTINE, Flags, agent_spec, require_keys
+from wakeful.cli.live import Work, catching_signals, send_reports, showing
+from wakeful.cli.options import AGENT, CONVERSATION, ROUTINE, Flags
 from wakeful.cli.output import (
     FAILED,
     FINISHED,
@@ -25,19 +25,15 @@ from wakeful.cli.output import (
     warn_if_no_worker,
 )
 from wakeful.cli.render import Renderer, spending
-from wakeful.core.codec import new_id
+from wakeful.core.codec import new_id, plain
 from wakeful.core.errors import UsageError
 from wakeful.core.events import Emit, Event, TurnEnded
 from wakeful.core.messages import Image, Usage
+from wakeful.core.tasks import first_of
 from wakeful.core.text import mask
-from wakeful.runtime.control.create import name_destinations
 from wakeful.runtime.conversation import Conversation
-from wakeful.runtime.runtime import Runtime, services_of, worker_of
-from wakeful.runtime.services import Services
-from wakeful.runtime.slash.status import waiting_calls
+from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.views import Approval
-from wakeful.store import conversations, ledger, turns
-from wakeful.store.query import Tx
 
 _FOR_A_CONVERSATION = ROUTINE.only("scope", "notify", "shared_budget")
 _EXIT_CODES = {"completed": FINISHED, "failed": FAILED, "cancelled": INTERRUPTED}
@@ -82,31 +78,29 @@ async def _run(prompt: str, images: Sequence[Image], flags: Flags, as_json: bool
 
 
 async def _open(runtime: Runtime, flags: Flags) -> Conversation:
-    """Whatever would be refused later is refused here, before anything is stored."""
-    services, name = services_of(runtime), flags.get("conversation", new_id("run", 4))
-    agent = await _agent(services, name, flags)
-    async with services.registry.agent(agent):
-        require_keys(agent)
-    settings: dict[str, object] = {}
-    if notify := flags.get("notify", services.settings.notify):
-        settings["notify"] = name_destinations(services, notify, name)
-    if (shared := flags.get("shared_budget")) is not None:
-        if f"shared:{shared}" not in await services.store.read(ledger.all_budgets):
-            raise UsageError(f"There is no shared budget named {shared!r}. Set it first.")
-        settings["shared_budget"] = shared
-    worker, scope = worker_of(runtime), flags.get("scope")
-    return Conversation(worker, name, agent=agent, scope=scope, settings=settings)
+    """Return the conversation. What would be refused later is refused before anything is stored."""
+    conversations, name = (
+        runtime.internal.conversations,
+        flags.get("conversation", new_id("run", 4)),
+    )
+    agent, shared = await _agent(runtime, name, AGENT.among(flags)), flags.get("shared_budget")
+    await conversations.check(agent, shared_budget=shared)
+    require_keys(agent)
+    notify = flags.get("notify", runtime.internal.settings.notify) or None
+    return conversations.open(
+        name, agent=agent, scope=flags.get("scope"), notify=notify, shared_budget=shared
+    )
 
 
-async def _agent(services: Services, conversation: str, flags: Flags) -> AgentSpec:
-    """Where no model is named, a conversation keeps its own. Its rules never carry over."""
-    is_named = services.settings.model or {"model", "exec", "acp"} & flags.keys()
+async def _agent(runtime: Runtime, conversation: str, options: Flags) -> AgentSpec:
+    """Return the agent. If no model is named, a conversation keeps its own, but never its rules."""
+    settings = runtime.internal.settings
+    is_named = settings.model or {"model", "exec", "acp"} & options.keys()
     if not is_named and conversation.isprintable():
-        found = await services.store.read(lambda tx: conversations.get(tx, conversation))
-        if found and (last := found.settings.agent) and last.model:
-            spec = agent_spec(flags | {"model": last.model.name}, services.settings)
-            return spec if "price" in flags else replace(spec, model=last.model)
-    return agent_spec(flags, services.settings)
+        earlier = await runtime.internal.conversations.settings(conversation)
+        if earlier and earlier.agent and earlier.agent.model:
+            options = options | {"model": plain(earlier.agent.model)}
+    return configure_agent(AgentSpec(), options, settings)
 
 
 async def _unless_interrupted(conversation: Conversation, talking: Work[TurnEnded]) -> TurnEnded:
@@ -152,35 +146,28 @@ async def _talk(
 
 
 async def _ask_and_go_on(runtime: Runtime, end: TurnEnded, show: Emit) -> TurnEnded | None:
-    """How the turn next ends, once its calls are answered. None if the person gave no answer."""
-    services, name, turn_id = services_of(runtime), end.conversation or "", end.turn or ""
-
-    def ended(tx: Tx) -> TurnResult | None:
-        if (turn := turns.get(tx, turn_id)) is None:
-            return TurnResult(outcome="cancelled", reason="removed")
-        return turn.result if turn.ended_at or waiting_calls(tx, name) else None
+    """Ask about each waiting call, and return how the turn next ends; None if nobody answered."""
+    conversations, name = runtime.internal.conversations, end.conversation or ""
 
     def show_this_turn(event: Event) -> None:
         if event.routine is None:
             show(event)
 
-    async with services.event_bus.watch(services.store, name) as events:
-        while waiting := await _waiting(services, name):
-            if not await first_of(_answered(services, waiting[0]), ask(runtime, waiting[0])):
+    async with runtime.internal.events(name) as events:
+        while waiting := (await conversations.activity(name)).approvals:
+            if not await first_of(_answered(runtime, waiting[0]), ask(runtime, waiting[0])):
                 return None
-        going_on = worker_of(runtime).until(name, ended, drive=True)
+        going_on = conversations.finish_turn(name, end.turn or "")
         result = await showing(events, show_this_turn, going_on)
     kept = ("outcome", "reason", "text", "usage", "cost_usd", "error")
     return replace(end, **{field: getattr(result, field) for field in kept})
 
 
-async def _waiting(services: Services, conversation: str) -> list[Approval]:
-    return await services.store.read(lambda tx: waiting_calls(tx, conversation))
-
-
-async def _answered(services: Services, approval: Approval) -> bool:
-    name = approval.conversation
-    return await until(services, name, lambda tx: approval not in waiting_calls(tx, name) or None)
+async def _answered(runtime: Runtime, approval: Approval) -> bool:
+    """Return True once the call has been answered from elsewhere."""
+    conversations = runtime.internal.conversations
+    await conversations.wait_for(approval.conversation, lambda now: approval not in now.approvals)
+    return True
 
 
 async def _conclude(
@@ -191,7 +178,7 @@ async def _conclude(
     if end.error:
         screen.note(f"wakeful: {mask(end.error.message)}", "red")
     elif end.outcome == "awaiting_approval":
-        for approval in await _waiting(services_of(runtime), conversation):
+        for approval in (await runtime.internal.conversations.activity(conversation)).approvals:
             say_how_to_answer(approval)
     elif end.reason:
         cause = "" if end.reason == end.outcome else f" ({end.reason})"

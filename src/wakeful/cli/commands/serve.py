@@ -15,7 +15,7 @@ from fastapi import FastAPI
 from wakeful.cli.options import Flags
 from wakeful.cli.output import is_terminal, refuse_in_tick, show, warn
 from wakeful.cli.worker_process import WORKER, open_worker, work
-from wakeful.runtime.runtime import Runtime, services_of, worker_of
+from wakeful.runtime.runtime import Runtime
 from wakeful.web.app import create_app
 from wakeful.web.server import address_of, answering, listen
 
@@ -46,7 +46,7 @@ async def serve(
 
 
 async def _answer(runtime: Runtime, app: FastAPI, listener: socket.socket) -> None:
-    await worker_of(runtime).serving.wait()  # so that the first health check finds a worker
+    await runtime.internal.wait_until_serving()  # so that the first health check finds a worker
     async with answering(app, listener) as server:
         _announce(runtime, app.state.site.token.text, listener)
         await asyncio.wait([server])
@@ -58,7 +58,7 @@ def _announce(runtime: Runtime, token: str, listener: socket.socket) -> None:
         warn(
             "Other machines can reach this port, and it has no TLS. Put a proxy with TLS before it."
         )
-    if services_of(runtime).settings.token and not is_terminal(sys.stdout):
+    if runtime.internal.settings.token and not is_terminal(sys.stdout):
         show(f"Dashboard: {address}/ (log in with WAKEFUL_TOKEN)")  # it stays out of the log
     else:
         show(f"Dashboard: {address}/login?token={quote(token, safe='')}")

@@ -12,7 +12,9 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from wakeful.cli.echo import variables_needed
+from wakeful.cli.main import COMMANDS
 from wakeful.cli.output import note, open_runtime, show, warn
+from wakeful.cli.parser import load_command, to_parser
 from wakeful.cli.service_files import LABEL, SIGNATURE, UNIT, Service, launchd_agent, systemd_unit
 from wakeful.core.errors import UsageError, WakefulError
 from wakeful.core.process import ProcessResult, run_command
@@ -20,8 +22,6 @@ from wakeful.core.settings import Settings, describe_settings, env_file_names
 from wakeful.core.text import mask
 from wakeful.models.resolve import key_variable, missing_key
 from wakeful.routines.spec import RoutineSpec
-from wakeful.runtime.runtime import services_of
-from wakeful.runtime.worker.maintenance import live_routines
 
 _UNLOAD_POLL = 0.5
 
@@ -40,9 +40,9 @@ async def service(
     """Print a systemd user unit or a launchd agent for the worker, and check what it needs."""
     command = _checked(command or ["worker"])
     async with open_runtime(looking=not install) as runtime:
-        services = services_of(runtime)
-        needed = {name async for each in live_routines(services) for name in _needed(each.spec)}
-    settings = services.settings
+        live = runtime.internal.routines.live()
+        needed = {name async for each in live for name in _needed(each.spec)}
+    settings = runtime.internal.settings
     # -P keeps the folder that the service starts in off the import path.
     words = [sys.executable, "-P", "-m", "wakeful", *command]
     described = Service(words, settings.home, _variables(settings), settings.drain)
@@ -56,16 +56,13 @@ async def service(
 
 def _checked(command: list[str]) -> list[str]:
     """A mistake in the flags would otherwise show only as a service that keeps restarting."""
-    from wakeful.cli.main import COMMANDS
-    from wakeful.cli.parser import load_command, to_parser
-
     name, *flags = command
     if name not in ("worker", "serve"):
         raise UsageError(f"A service runs worker or serve, not {name[:60]!r}.")
     (target,) = (at for section in COMMANDS.values() for each, at, _ in section if each == name)
     function = load_command(target)
     assert callable(function)
-    if to_parser(function).make_context(f"wakeful {name}", flags).params["db"]:
+    if to_parser(function).make_context(f"wakeful {name}", flags).params["flag_db"]:
         raise UsageError("Give --db to `wakeful service` itself, so that it checks that store.")
     return command
 

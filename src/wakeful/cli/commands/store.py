@@ -1,15 +1,26 @@
-"""`wakeful resend` and `wakeful backup`."""
+"""`wakeful resend`, `backup` and `migrate-to`."""
 
 from __future__ import annotations
 
 from typing import Annotated
 
 import typer
+from typer import Argument
 
 from wakeful.cli.options import AsJson
-from wakeful.cli.output import note, open_runtime, show, show_json, show_table, warn_if_no_worker
+from wakeful.cli.output import (
+    note,
+    open_runtime,
+    refuse_in_tick,
+    show,
+    show_json,
+    show_table,
+    warn_if_no_worker,
+)
 from wakeful.core.errors import UsageError
+from wakeful.core.settings import load_settings
 from wakeful.core.text import counted
+from wakeful.runtime.operations import copy_to_postgres
 
 ReportId = Annotated[
     str | None, typer.Argument(metavar="[ID]", help="A report's id. By default, all of them.")
@@ -59,3 +70,18 @@ async def backup(
     async with open_runtime(looking=True) as runtime:
         await runtime.backup(file)
     show(f"Backed up to {file}.")
+
+
+def migrate_to(
+    url: Annotated[str, Argument(metavar="URL", help="An empty PostgreSQL database.")],
+) -> None:
+    """Copy the SQLite store into PostgreSQL, whole or not at all. Stop its workers first."""
+    refuse_in_tick()
+    settings = load_settings()
+    counts = copy_to_postgres(settings, url)
+    routines, ticks = counted(counts["routines"], "routine"), counted(counts["ticks"], "tick")
+    show(f"Copied {routines} and {ticks}: {counted(sum(counts.values()), 'row')} in all.")
+    note(
+        f"Set WAKEFUL_DB to that URL for every worker and command. {settings.db} is unchanged: "
+        "a worker started on it would run the same routines again."
+    )

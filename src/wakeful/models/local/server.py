@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import logging
 import re
 import subprocess
 import sys
@@ -18,10 +17,10 @@ from concurrent.futures import Future
 
 from wakeful.core.clock import PendingIO
 from wakeful.core.errors import Failure, ModelError
+from wakeful.core.logs import log
 from wakeful.models.local.names import Source, parse_source
 from wakeful.models.local.status import Display, Failed, Ready, read_status
 
-_log = logging.getLogger("wakeful")
 _LLAMA_ERROR = re.compile(r"[\d.]+ E (?:[\w ]+: +)?(.+)")
 _SECONDS_TO_EXIT = 1.0
 
@@ -90,7 +89,7 @@ class _Server:
                 display.show(status)
             else:
                 text = line.decode(errors="replace").strip()
-                _log.debug("%s: %s", self._name, text)
+                log.debug("%s: %s", self._name, text)
                 if not cause and (error := _LLAMA_ERROR.match(text)):
                     cause = f": {error[1]}"
         display.close()

@@ -6,20 +6,24 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from msgspec import Struct
-
 from wakeful.agents.spec import AgentSpec
-from wakeful.core.clock import to_datetime
+from wakeful.core.clock import machine_zone, to_datetime
 from wakeful.core.errors import ConflictError, NotFoundError, UsageError
 from wakeful.core.messages import Usage
 from wakeful.models.base import Model
-from wakeful.routines.budgets import Unit, describe_account, format_budget, parse_budget
+from wakeful.routines.budgets import (
+    GLOBAL,
+    Unit,
+    account_for,
+    describe_account,
+    format_budget,
+    parse_budget,
+)
 from wakeful.routines.spec import Budget, RoutineSpec
 from wakeful.routines.times import check_zone, first_occurrence, local_date
-from wakeful.routines.validation import check_option
-from wakeful.runtime.services import Services, machine_zone
+from wakeful.runtime.services import Services, live_routines
 from wakeful.runtime.transactions.limits import set_budgets
-from wakeful.runtime.worker.maintenance import live_routines
+from wakeful.runtime.views import BudgetInfo, DaySpend, Spending
 from wakeful.store import ledger, spending
 from wakeful.store.query import Tx
 
@@ -28,48 +32,13 @@ Limits = str | float | Sequence[str | float]
 _MAX_DAYS = 3660
 
 
-class BudgetInfo(Struct, frozen=True, kw_only=True):
-    """One limit, and how much of it has gone in the present period."""
-
-    account: str  # global, scope:NAME, shared:NAME or routine:NAME
-    budget: str  # as people write it
-    unit: Unit
-    limit: float
-    period: str | None
-    tz: str
-    spent: float
-    reserved: float  # by calls that are under way
-    resets_at: datetime | None
-
-
-class DaySpend(Struct, frozen=True, kw_only=True):
-    day: date
-    routine: str | None  # None for people's own turns; a follow-up counts for what booked it
-    ticks: int
-    input_tokens: int
-    output_tokens: int
-    cost_usd: float | None  # None if any of it has no known price
-    known_usd: float  # the part that has one
-    estimated: bool  # some call reported no usage
-
-
-class Spending(Struct, frozen=True, kw_only=True):
-    since: date
-    tz: str
-    scope: str | None
-    days: list[DaySpend]
-    cost_usd: float | None
-    known_usd: float
-    budgets: list[BudgetInfo]
-
-
 async def usage(
     services: Services, *, days: int = 7, scope: str | None = None, tz: str | None = None
 ) -> Spending:
     """Spend by day and routine, today included, and where each budget stands."""
     if type(days) is not int or not 1 <= days <= _MAX_DAYS:
         raise UsageError(f"The number of days must be from 1 to {_MAX_DAYS:,}, not {days!r}.")
-    wanted = {ledger.GLOBAL, account_for(scope, None)}
+    wanted = {GLOBAL, account_for(scope, None)}
     zone = ZoneInfo(check_zone(tz or machine_zone()))
     since = local_date(services.clock.now(), zone) - timedelta(days=days - 1)
     own = {}
@@ -84,9 +53,9 @@ async def usage(
         shown = {account: limits for account, limits in wider if scope is None or account in wanted}
         dates = (since + timedelta(days=count) for count in range(days))
         rows = [row for day in dates for row in _spend_on(tx, day, zone, scope)]
-        return rows, _standing(tx, shown | own)
+        return rows, _budget_infos(tx, shown | own)
 
-    rows, standing = await services.store.read(read)
+    rows, infos = await services.store.read(read)
     known = round(sum(row.known_usd for row in rows), 9)
     total = None if any(row.cost_usd is None for row in rows) else known
     return Spending(
@@ -96,7 +65,7 @@ async def usage(
         days=rows,
         cost_usd=total,
         known_usd=known,
-        budgets=standing,
+        budgets=infos,
     )
 
 
@@ -120,20 +89,8 @@ def _spend_on(tx: Tx, day: date, zone: ZoneInfo, scope: str | None) -> Iterable[
 # Budgets
 
 
-def account_for(scope: str | None, shared: str | None) -> str:
-    if scope is not None and shared is not None:
-        raise UsageError("A budget is for a scope or is shared by name, not both.")
-    if scope is not None:
-        check_option("scope", scope)
-        return f"scope:{scope}"
-    if shared is not None:
-        check_option("shared_budget", shared)
-        return f"shared:{shared}"
-    return ledger.GLOBAL
-
-
 async def budgets(services: Services) -> list[BudgetInfo]:
-    return await services.store.read(lambda tx: _standing(tx, ledger.all_budgets(tx)))
+    return await services.store.read(lambda tx: _budget_infos(tx, ledger.all_budgets(tx)))
 
 
 async def set_budget(
@@ -160,7 +117,7 @@ async def set_budget(
     def write(tx: Tx) -> list[BudgetInfo]:
         kept = [each for each in ledger.all_budgets(tx).get(account, ()) if each.unit not in units]
         set_budgets(tx, account, (*kept, *given))
-        return _standing(tx, {account: (*kept, *given)})
+        return _budget_infos(tx, {account: (*kept, *given)})
 
     return await services.store.write(write)
 
@@ -178,7 +135,7 @@ async def clear_budget(services: Services, account: str) -> None:
     await services.store.write(lambda tx: set_budgets(tx, account, ()))
 
 
-def _standing(tx: Tx, accounts: Mapping[str, Sequence[Budget]]) -> list[BudgetInfo]:
+def _budget_infos(tx: Tx, accounts: Mapping[str, Sequence[Budget]]) -> list[BudgetInfo]:
     balances = (ledger.balance(tx, name, each) for name in accounts for each in accounts[name])
     return [
         BudgetInfo(
@@ -198,7 +155,7 @@ def _standing(tx: Tx, accounts: Mapping[str, Sequence[Budget]]) -> list[BudgetIn
 
 def _binds(account: str, spec: RoutineSpec) -> bool:
     kind, _, name = account.partition(":")
-    return kind == ledger.GLOBAL or name == (spec.scope if kind == "scope" else spec.shared_budget)
+    return kind == GLOBAL or name == (spec.scope if kind == "scope" else spec.shared_budget)
 
 
 async def check_prices(services: Services, account: str, *, besides: Container[str] = ()) -> None:

@@ -2,89 +2,128 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
 from wakeful.agents.base import Answer
 from wakeful.core.errors import ConflictError, NotFoundError, UsageError
 from wakeful.routines import transitions
+from wakeful.routines.presets import check_option
+from wakeful.routines.resolve import inherited_fields
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine, State
-from wakeful.routines.validation import check_option
-from wakeful.runtime.tick import claim
-from wakeful.runtime.transactions import commit, limits, records
+from wakeful.runtime.control import memory
+from wakeful.runtime.transactions import limits, parking, records, turn_end
 from wakeful.runtime.transactions.agenda import poke
+from wakeful.runtime.transactions.approvals import answer as record_answer
+from wakeful.runtime.views import Draft, Stored
 from wakeful.store import approvals, conversations, ledger, routines, turns
 from wakeful.store.query import Tx
-
-Put = Literal["created", "replaced", "unchanged"]
 
 PARENT_STOPPED = "parent_stopped"
 
 _LONGEST_BACKLOG = 10_000
-_INHERITED = ("agent", "allow_actions", "budgets", "shared_budget", "notify", "data")
+
+
+def create(tx: Tx, drafted: Draft, *, restart: bool = False) -> Stored:
+    """Store a new routine, or replace the settings of the same scope's routine of that name."""
+    refuse_other_scope(tx, drafted.spec)
+    return put(tx, drafted.spec, drafted.options, restart=restart)
+
+
+def refuse_other_scope(tx: Tx, spec: RoutineSpec) -> None:
+    """Raise if the name belongs to another scope, whose reports would enter this one's prompts."""
+    old = routines.get(tx, spec.name)
+    if old is None or not old.spec.scope:
+        return
+    if conversations.ensure(tx, spec.conversation, spec.scope).scope != old.spec.scope:
+        raise ConflictError(f"The name {spec.name} belongs to a routine of another scope.")
 
 
 def put(
-    tx: Tx, spec: RoutineSpec, *, restart: bool = False, exactly: bool = False
-) -> tuple[Routine, Put]:
-    """Store a routine. The same name again replaces its settings and keeps its history.
+    tx: Tx,
+    spec: RoutineSpec,
+    options: Mapping[str, Any] | None = None,
+    *,
+    restart: bool = False,
+    exactly: bool = False,
+) -> Stored:
+    """Store a routine with the options that it came from. A namesake keeps its history.
 
-    `restart` also sets going one that is paused or over, as typing a command again should.
+    `restart` also reactivates one that is paused or over, as typing a command again should.
     With that or `exactly`, another PATH counts as a change.
     """
-    if spec.shared_budget and f"shared:{spec.shared_budget}" not in ledger.all_budgets(tx):
-        raise UsageError(f"There is no shared budget named {spec.shared_budget!r}. Set it first.")
+    if spec.shared_budget:
+        require_shared_budget(tx, spec.shared_budget)
     conversation = conversations.ensure(tx, spec.conversation, spec.scope)
     spec = replace(spec, scope=conversation.scope)
+    if options is not None and spec.scope:
+        options = {**options, "scope": spec.scope}
     old = routines.get(tx, spec.name)
     if old and old.state.reason == routines.DAMAGED:
         raise ConflictError(f"{spec.name} is damaged. Remove it, then create it again.")
     if old is None:
         routine = Routine(spec, transitions.create(spec, tx.now))
+        memory.adopt(tx, spec)
     elif is_same(old.spec, spec, exactly=restart or exactly) and not (
         restart and old.state.status != "active"
     ):
-        return old, "unchanged"
+        if options is not None and options != routines.options(tx, spec.name):
+            routines.save_options(tx, spec.name, options)  # such as a default that is now given
+        return Stored(old, "unchanged")
     else:
-        old = _unsettle(tx, old, spec)
+        old = _cancel_outdated_work(tx, old, spec)
         routine = Routine(spec, transitions.change(old, spec, tx.now, restart=restart))
-    routines.put(tx, routine)
+
+    routines.put(tx, routine, options)
     records.announce(tx, routine)
     if old and not spec.say:
-        _pass_on(tx, spec)
+        _update_follow_ups(tx, spec)
     if conversation.settings.agent is None and spec.conversation == spec.name:
-        _introduce(tx, conversation, spec)
+        _set_conversation_agent(tx, conversation, spec)
     for name in {spec.conversation, (old or routine).spec.conversation}:
         poke(tx, name)
-    return routine, "replaced" if old else "created"
+    return Stored(routine, "replaced" if old else "created")
+
+
+def require_shared_budget(tx: Tx, name: str) -> None:
+    if f"shared:{name}" not in ledger.all_budgets(tx):
+        raise UsageError(f"There is no shared budget named {name!r}. Set it first.")
+
+
+def all_options(tx: Tx, routine: Routine) -> dict[str, Any]:
+    """Return the stored options of a routine and of its agent, as one table."""
+    return (routines.options(tx, routine.spec.name) or {}) | routine.spec.agent.to_options()
 
 
 def is_same(old: RoutineSpec, new: RoutineSpec, *, exactly: bool = False) -> bool:
     """A program's PATH may differ from one start to the next without it meaning anything."""
     was, now = old.agent.workspace, new.agent.workspace
-    if not exactly and was and now and was.directory == now.directory:
+    if not exactly and was and now and was.path == now.path:
         new = replace(new, agent=replace(new.agent, workspace=was))
     return old == new
 
 
-def _pass_on(tx: Tx, parent: RoutineSpec) -> None:
+def _update_follow_ups(tx: Tx, parent: RoutineSpec) -> None:
     """Follow-ups cannot be edited, so what is taken from their parent is taken from them."""
-    inherited = {name: getattr(parent, name) for name in _INHERITED}
+    inherited = inherited_fields(parent)
     for child in routines.find(tx, parent=parent.name, kind="follow_up", live=True):
         if child.state.reason != routines.DAMAGED:
             put(tx, replace(child.spec, **inherited), exactly=True)
 
 
-def _introduce(tx: Tx, conversation: conversations.Conversation, spec: RoutineSpec) -> None:
+def _set_conversation_agent(
+    tx: Tx, conversation: conversations.Conversation, spec: RoutineSpec
+) -> None:
     """So that a person can talk to the routine's agent without describing it again."""
     if spec.agent.given or spec.agent.model:
         settings = replace(conversation.settings, agent=spec.agent)
         conversations.save_settings(tx, conversation.id, settings)
 
 
-def _unsettle(tx: Tx, old: Routine, spec: RoutineSpec) -> Routine:
+def _cancel_outdated_work(tx: Tx, old: Routine, spec: RoutineSpec) -> Routine:
     """Void what waits under the old settings."""
     if old.spec.watch != spec.watch:
         routines.set_baseline(tx, spec.name, None)
@@ -103,7 +142,7 @@ def _give_up_waiting(tx: Tx, routine: Routine, until: float | None) -> bool:
         return False
     if unfinished.turn.routine != routine.spec.name or conversation.is_leased(tx):
         return False
-    commit.give_up_slot(tx, unfinished.turn, until or unfinished.turn.resume_at)
+    parking.give_up_slot(tx, unfinished.turn, until or unfinished.turn.resume_at)
     return True
 
 
@@ -117,10 +156,10 @@ def interrupt(tx: Tx, name: str, reason: str, *, routine: str | None = None) -> 
             conversations.ask_to_cancel(tx, name, reason)
         return
     if found.owner is not None:
-        claim.take_over(tx, found)
+        turn_end.take_over(tx, found)
     unfinished = turns.unfinished(tx, name)
     if unfinished and routine in (None, unfinished.turn.routine):
-        commit.interrupt(tx, unfinished.turn, reason)
+        turn_end.interrupt(tx, unfinished.turn, reason)
     poke(tx, name)
 
 
@@ -132,14 +171,14 @@ def pause(tx: Tx, name: str, *, now: bool = False) -> Routine:
         interrupt(tx, routine.spec.conversation, "external_pause", routine=name)
     for child in _replicas(tx, routine):
         pause(tx, child.spec.name, now=now)
-    return _settled(tx, name)
+    return _poked(tx, name)
 
 
 def resume(tx: Tx, name: str) -> Routine:
     routine = _save(tx, name, transitions.resume(intact(tx, name), tx.now))
     for child in _replicas(tx, routine):
         resume(tx, child.spec.name)
-    return _settled(tx, name)
+    return _poked(tx, name)
 
 
 def stop(tx: Tx, name: str, reason: str = "external_stop") -> Routine:
@@ -148,14 +187,14 @@ def stop(tx: Tx, name: str, reason: str = "external_stop") -> Routine:
     interrupt(tx, routine.spec.conversation, reason, routine=name)
     for child in routines.find(tx, parent=name, live=True):
         if child.state.reason != routines.DAMAGED:
-            stop(tx, child.spec.name, reason if child.spec.kind == "follow_up" else PARENT_STOPPED)
-    return _settled(tx, name)
+            stop(tx, child.spec.name, reason if child.spec.is_follow_up else PARENT_STOPPED)
+    return _poked(tx, name)
 
 
 def fire(tx: Tx, name: str, payload: str | None = None) -> Routine:
     routine = _save(tx, name, transitions.fire(intact(tx, name), tx.now, payload))
     _give_up_waiting(tx, routine, None)
-    return _settled(tx, name)
+    return _poked(tx, name)
 
 
 def wait(tx: Tx, name: str, *, seconds: float | None, pid: int | None) -> Routine:
@@ -163,7 +202,7 @@ def wait(tx: Tx, name: str, *, seconds: float | None, pid: int | None) -> Routin
     if routine.state.status != "active":
         raise ConflictError(f"{name} is {routine.state.status}, so it has nothing to wait for.")
     _save(tx, name, transitions.wait(routine.state, tx.now, seconds=seconds, pid=pid))
-    return _settled(tx, name)
+    return _poked(tx, name)
 
 
 def push(tx: Tx, name: str, text: str) -> int:
@@ -189,12 +228,14 @@ def remove(tx: Tx, name: str) -> None:
         remove(tx, child.spec.name)
     conversation = conversations.get(tx, routine.spec.conversation)
     if conversation and conversation.working_on == name:
-        claim.take_over(tx, conversation)
+        turn_end.take_over(tx, conversation)
     interrupt(tx, routine.spec.conversation, "removed", routine=name)
     routines.remove(tx, name)
     limits.forget_routine(tx, name)
     if routine.spec.conversation == name and not routines.find(tx, conversation=name, limit=1):
         conversations.remove(tx, name)
+    if conversations.get(tx, name) is None:  # otherwise that conversation still uses the memory
+        memory.forget_unscoped(tx, name)
     poke(tx, routine.spec.conversation)
     records.announce(tx, routine, "removed")
 
@@ -210,7 +251,7 @@ def answer(
         said = "expired" if status == "pending" else status
         raise ConflictError(f"{approval_id} is already {said}, so this answer does not count.")
     given = Answer(approved, arguments, reason)
-    commit.answer(tx, approval, "approved" if approved else "rejected", given)
+    record_answer(tx, approval, "approved" if approved else "rejected", given)
     poke(tx, approval.conversation)
 
 
@@ -225,7 +266,7 @@ def _replicas(tx: Tx, routine: Routine) -> list[Routine]:
     if not routine.spec.per_replica:
         return []
     children = routines.find(tx, parent=routine.spec.name, live=True)
-    return [child for child in children if child.spec.kind != "follow_up"]
+    return [child for child in children if not child.spec.is_follow_up]
 
 
 def _save(tx: Tx, name: str, state: State) -> Routine:
@@ -236,7 +277,7 @@ def _save(tx: Tx, name: str, state: State) -> Routine:
     return routine
 
 
-def _settled(tx: Tx, name: str) -> Routine:
+def _poked(tx: Tx, name: str) -> Routine:
     routine = routines.require(tx, name)
     poke(tx, routine.spec.conversation)
     return routine

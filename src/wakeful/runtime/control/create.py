@@ -1,191 +1,289 @@
-"""From a preset to a routine that can be stored: whatever would fail later is refused now."""
+"""Creating and editing routines from options. Whatever would fail later is refused here."""
 
 from __future__ import annotations
 
 import os
+import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any
 
 from msgspec.structs import replace
 
 from wakeful.agents.base import BaseAgent
+from wakeful.agents.configure import configure_agent, describing
 from wakeful.agents.spec import AgentSpec
+from wakeful.core.clock import machine_zone
+from wakeful.core.codec import encode, new_id
 from wakeful.core.errors import ConflictError, UsageError
 from wakeful.core.messages import Usage
-from wakeful.core.settings import Settings
+from wakeful.core.options import Function, Surroundings, absolute, as_list
 from wakeful.core.workspace import Workspace
-from wakeful.models.base import ModelSpec, Price
-from wakeful.routines.options import change_options, from_options, to_options
-from wakeful.routines.presets import Preset
+from wakeful.routines import values
+from wakeful.routines.presets import ROUTINE_OPTIONS, check_options
 from wakeful.routines.prompts import condition
-from wakeful.routines.resolve import FUNCTION_PREFIX, to_spec
-from wakeful.routines.spec import Budget, Probe, RoutineSpec
+from wakeful.routines.resolve import (
+    TIMING,
+    Options,
+    change_options,
+    pin_options,
+    raise_to_minimum,
+    resolve,
+    split_options,
+)
+from wakeful.routines.spec import CALLABLE_PREFIX, Budget, RoutineSpec
 from wakeful.routines.state import Routine
-from wakeful.routines.turn_context import TurnContext, routine_needs
+from wakeful.routines.traits import TRAITS
+from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.control import commands
-from wakeful.runtime.registry import Function
-from wakeful.runtime.services import Services, machine_zone
+from wakeful.runtime.delivery.destinations import check_destination, is_local
+from wakeful.runtime.registry import callable_key
+from wakeful.runtime.services import Services
+from wakeful.runtime.views import Draft, Edited, Stored
 from wakeful.store import ledger, routines
 from wakeful.store.query import Tx
 
-Destination = str | Function
-
-_TIMING = {"every", "fixed_rate", "cron", "pace", "at", "when", "tz", "active", "grace"}
+_PROBES = [n for n, each in ROUTINE_OPTIONS.items() if each.type in (values.PROBE, values.WATCH)]
 
 
-class Prepared(NamedTuple):
-    spec: RoutineSpec
-    notes: list[str]
-
-
-def pin(settings: Settings, model: str | None) -> ModelSpec:
-    """The named model, or else the default one, with the user's price for it."""
-    from wakeful.models.resolve import default_model, full_name, pin_model
-
-    name = full_name(model or settings.model or default_model())
-    price = settings.prices.get(name)
-    return pin_model(name, price=Price(**price) if price else None)
-
-
-def default_agent(services: Services, name: str | None = None) -> AgentSpec:
-    """One of the runtime's agents; or, if it was given none, the command line's default agent."""
-    settings = services.settings
-    if services.registry.given or name:
-        return AgentSpec(given=services.registry.given_name(name))
-    judge = pin(settings, settings.judge_model) if settings.judge_model else None
-    return AgentSpec(
-        model=pin(settings, None),
-        fallback=tuple(pin(settings, name) for name in settings.fallback),
-        judge_model=judge,
-        workspace=Workspace.here(),
-    )
-
-
-def name_destinations(
-    services: Services, given: Sequence[Destination], owner: str
-) -> tuple[str, ...]:
-    """Destinations as they are stored. Each is checked, and each callable is kept."""
-    names: list[str] = []
-    for each in given:
-        if callable(each):
-            key = services.registry.function_name(each, owner, taken=names)
-            services.registry.functions[key], each = each, FUNCTION_PREFIX + key
-        names.append(each)
-    _check_destinations(names)
-    return tuple(names)
-
-
-async def prepare(
+async def draft(
     services: Services,
-    preset: Preset,
+    kind: str,
+    given: Mapping[str, Any],
     *,
     agent: AgentSpec | None = None,
     notify: Sequence[str] | None = None,
     origin: str | None = None,
+    folder: str = "",
+    min_interval: float | None = None,
     budgets: Mapping[str, Sequence[Budget]] | None = None,
-) -> Prepared:
-    """`agent` stands in for the runtime's own, and `notify` for its default destinations.
+) -> Draft:
+    """Check the options of a routine and its agent, and return what would be stored.
 
-    `budgets` are wider ones, by account, that will be set together with the routine.
+    Args:
+        agent: What the agent options change. By default, the runtime's own agent.
+        notify: The destinations, if the options name none. By default, the runtime's.
+        folder: Where the relative paths of agent options start. By default, the current folder.
+        budgets: Wider budgets, by account, that will be set together with the routine.
     """
-    if agent is None:
-        agent = AgentSpec() if preset.say else default_agent(services, preset.agent)
-    if agent.workspace is None and _runs_commands(preset):
-        agent = replace(agent, workspace=Workspace.here())
+    own, of_agent = split_options(given)
+    own = check_options(kind, own)
+    own.setdefault("notify", services.settings.notify if notify is None else notify)
+    agent = _agent_for(services, kind, own, of_agent, agent, folder)
 
-    def settle(owner: str) -> tuple[RoutineSpec, list[str], dict[str, Function]]:
-        functions: dict[str, Function] = {}
+    now, keys = services.clock.now(), _CallableKeys(own)
+    if any(map(callable, _values(own))):
+        name = pin_options(kind, own, _surroundings(agent, now), agent=agent)["name"]
+        keys.stored = await services.store.read(lambda tx: routines.options(tx, name) or {})
+    options = pin_options(kind, own, _surroundings(agent, now), agent=agent, name_callable=keys.key)
+    least = services.settings.min_interval if min_interval is None else min_interval
+    notes = raise_to_minimum(kind, options, least, now)
+    if agent.given:
+        options["agent"] = agent.given
+    if path := _watched_file(options.get("watch"), agent.workspace):
+        options["watch"] = f"file:{path}"
 
-        def name_function(function: Function) -> str:
-            key = services.registry.function_name(function, owner, taken=functions)
-            functions[key] = function
-            return key
-
-        spec, notes = to_spec(
-            preset,
-            now=services.clock.now(),
-            zone=preset.tz or machine_zone(),
-            agent=agent,
-            directory=agent.workspace.path if agent.workspace else os.getcwd(),
-            min_interval=services.settings.min_interval,
-            default_notify=services.settings.notify if notify is None else notify,
-            name_function=name_function,
-        )
-        return spec, notes, functions
-
-    spec, notes, functions = settle(preset.name or "")
-    if functions and not preset.name:  # callables are kept under the name, which is known only now
-        spec, notes, functions = settle(spec.name)
-    spec = replace(spec, watch=_named_file(spec) or spec.watch)
-    services.registry.functions |= functions
-    _check_destinations(spec.notify)
+    spec = replace(resolve(kind, options, agent), origin=origin)
+    check_destinations(spec.notify)
     # An application's routine can be edited from outside it, where its agent cannot be seen.
     if agent.given is None or agent.given in services.registry.given:
         async with services.registry.agent(spec.agent) as answering:
             notes += await _check_agent(services, spec, answering, budgets or {})
     if spec.prompt.startswith("/") and not spec.say:
-        from wakeful.runtime.slash.ticks import check_in_tick
+        await services.run_slash_command(services, TurnContext.of(spec), spec.prompt, None)
+    return Draft(spec, options, notes, keys.callables)
 
-        await check_in_tick(services, TurnContext.of(spec), spec.prompt)
-    if functions:
-        services.registry.offer(routine_needs(spec))
-    return Prepared(replace(spec, origin=origin), notes)
+
+async def store(services: Services, drafted: Draft, *, restart: bool = False) -> Stored:
+    """Store a draft. `restart` also reactivates a routine of that name that is paused or over."""
+    stored = await services.store.write(lambda tx: commands.create(tx, drafted, restart=restart))
+    _register(services, drafted)
+    return stored
 
 
 async def edit(
-    services: Services,
-    name: str,
-    changes: Mapping[str, Any],
-    change_agent: Callable[[AgentSpec], AgentSpec] = lambda agent: agent,
-) -> tuple[Routine, list[str]]:
-    """Change some options of a stored routine, and give it with the notes for its user."""
-    old = (await services.store.read(lambda tx: commands.intact(tx, name))).spec
-    if old.kind == "follow_up" or old.replica:
+    services: Services, name: str, changes: Mapping[str, Any], *, folder: str = ""
+) -> Edited:
+    """Change some options of a stored routine. Relative paths start from `folder`, if given."""
+    old, stored = await services.store.read(
+        lambda tx: (commands.intact(tx, name).spec, routines.options(tx, name))
+    )
+    if stored is None:
         raise ConflictError(f"{name} takes its settings from what made it, and cannot be edited.")
     if changes.get("name", name) != name:
         raise UsageError("A routine cannot be renamed. Create one under the new name.")
-    options = change_options(to_options(old), changes)
-    if old.kind == "cron" and "cron" not in options:
-        raise UsageError(f"{name} is a cron job. Give it another `cron`, or create a loop instead.")
-    preset = from_options(old.kind, options)
-    agent = change_agent(replace(old.agent, guarded=()))
-    if preset.agent != agent.given:
-        agent = default_agent(services, preset.agent)
-    spec, notes = await prepare(services, preset, agent=agent, origin=old.origin)
-    if not _TIMING & changes.keys():  # this shell's minimum interval may not be the creator's
-        spec, notes = replace(spec, schedule=old.schedule), []
+
+    own, of_agent = split_options(changes)
+    if folder:
+        own = {key: _with_absolute_path(key, value, folder) for key, value in own.items()}
+    options = change_options(old.kind, stored, own)
+    agent = replace(old.agent, guarded=())
+    if options.get("agent") != agent.given:
+        agent = AgentSpec(workspace=agent.workspace)
+    drafted = await draft(
+        services,
+        old.kind,
+        options | of_agent,
+        agent=agent,
+        origin=old.origin,
+        # This shell's minimum interval may not be the creator's.
+        min_interval=None if TIMING & own.keys() else 0,
+    )
 
     def write(tx: Tx) -> Routine:
         if routines.require(tx, name).spec != old:
             raise ConflictError(f"{name} was changed by someone else meanwhile. Try again.")
-        return commands.put(tx, spec, exactly=True)[0]
+        return commands.put(tx, drafted.spec, drafted.options, exactly=True).routine
 
-    return await services.store.write(write), notes
-
-
-def _runs_commands(preset: Preset) -> bool:
-    probes = (preset.precheck, preset.watch, preset.check, preset.until_cmd)
-    return any(isinstance(probe, str) for probe in probes)
-
-
-def _named_file(spec: RoutineSpec) -> Probe | None:
-    """A watch that is just the path of a file, which no shell could run, means that file."""
-    watch, workspace = spec.watch, spec.agent.workspace
-    if watch is None or watch.kind != "command" or workspace is None:
-        return None
-    path = os.path.normpath(os.path.join(workspace.path, os.path.expanduser(watch.target)))
-    is_program = os.access(path, os.X_OK) or shutil.which(watch.target, path=workspace.search_path)
-    return Probe("file", path) if os.path.isfile(path) and not is_program else None
+    routine = await services.store.write(write)
+    _register(services, drafted)
+    before = stored | old.agent.to_options()
+    after = drafted.options | drafted.spec.agent.to_options()
+    if routine.spec.scope:
+        after["scope"] = routine.spec.scope
+    return Edited(routine, before, after, drafted.notes)
 
 
-def _check_destinations(destinations: Sequence[str]) -> None:
-    from wakeful.runtime.delivery.destinations import check_destination
-    from wakeful.runtime.delivery.outbox import FRONTEND_PREFIX
+async def enqueue(
+    services: Services, prompt: str, when: Any, key: str | None, deliver: bool, options: Options
+) -> Routine:
+    """Store a job, which is named after its idempotency key, or return the one that has it."""
+    # A key belongs to its scope, so one customer's key cannot fetch another's job.
+    unique = encode([options.get("scope"), new_id("key") if key is None else key])
+    name = f"job-{blake2b(unique.encode(), digest_size=8).hexdigest()}"
+    given = {"name": name, **options, "prompt": prompt, "when": when}
+    drafted = await draft(services, "job", given if deliver else given | {"notify": ()})
 
+    def write(tx: Tx) -> Routine:
+        existing = routines.get(tx, drafted.spec.name)
+        if existing and existing.spec.scope not in (None, drafted.spec.scope) and "name" in options:
+            raise ConflictError(f"The name {drafted.spec.name} belongs to another scope.")
+        return existing or commands.create(tx, drafted).routine
+
+    job = await services.store.write(write)
+    _register(services, drafted)
+    return job
+
+
+def default_agent(services: Services, name: str | None = None) -> AgentSpec:
+    """Return one of the runtime's agents; or, if it has none, the command line's default agent."""
+    if services.registry.given or name:
+        return AgentSpec(given=services.registry.given_name(name))
+    return configure_agent(AgentSpec(), {}, services.settings)
+
+
+def name_destinations(
+    services: Services, given: Sequence[str | Function], owner: str
+) -> tuple[str, ...]:
+    """Check a runtime's or a conversation's destinations, and return their stored form."""
+    names: list[str] = []
+    for each in given:
+        if callable(each):
+            key = callable_key(each, f"{owner}#{len(names)}")
+            services.registry.register({key: each})
+            each = CALLABLE_PREFIX + key
+        names.append(each)
+    check_destinations(names)
+    return tuple(names)
+
+
+def check_destinations(destinations: Sequence[str]) -> None:
     for each in destinations:
-        if not each.startswith((FUNCTION_PREFIX, FRONTEND_PREFIX)):
+        if not is_local(each):
             check_destination(each)
+
+
+def refuse_code(given: Mapping[str, Any], source: str) -> None:
+    """Refuse a probe or destination that names a callable, for a `source` that has no code."""
+    for name in (*_PROBES, "notify"):
+        for value in as_list(given.get(name)):
+            if isinstance(value, str) and value.strip().startswith(CALLABLE_PREFIX):
+                raise UsageError(
+                    f"Bad `{name}`: `{CALLABLE_PREFIX}` names an application's code, "
+                    f"which no {source} can."
+                )
+
+
+@dataclass
+class _CallableKeys:
+    """Gives each callable of one routine a key of its own, made of the routine and the option."""
+
+    given: Options
+    stored: Options = field(default_factory=dict)
+    callables: dict[str, Function] = field(default_factory=dict)
+
+    def key(self, routine: str, option: str, function: Function) -> str:
+        index = as_list(self.given[option]).index(function)
+        key = callable_key(function, f"{routine}#{option}{index or ''}")
+        # 0.1.0 numbered a routine's callables, and unsent reports and baselines use those keys.
+        numbered = re.escape(CALLABLE_PREFIX + callable_key(function, f"{routine}#")) + r"\d+"
+        for old in as_list(self.stored.get(option, ())):
+            released = old.removeprefix(CALLABLE_PREFIX)
+            is_taken = released in self.callables or old in _values(self.given)
+            if re.fullmatch(numbered, old) and not is_taken:
+                key = released
+                break
+        self.callables[key] = function
+        return key
+
+
+def _values(options: Options) -> list[Any]:
+    return [each for value in options.values() for each in as_list(value)]
+
+
+def _register(services: Services, drafted: Draft) -> None:
+    """Keep a draft's callables. Only once it is stored, since they displace a namesake's."""
+    services.registry.register(drafted.callables, drafted.spec.callable_probes)
+
+
+def _surroundings(agent: AgentSpec, now: float) -> Surroundings:
+    folder = agent.workspace.path if agent.workspace else os.getcwd()
+    return Surroundings(folder=folder, now=now, zone=machine_zone())
+
+
+def _agent_for(
+    services: Services,
+    kind: str,
+    own: Options,
+    changes: Options,
+    base: AgentSpec | None,
+    folder: str,
+) -> AgentSpec:
+    must_answer, named = "say" not in own, own.get("agent")
+    describes_its_own = base is not None and describing(changes) and not named
+    base = base or AgentSpec()
+    has_given = named or services.registry.given
+    if must_answer and has_given and not base.answers and not describes_its_own:
+        base = replace(base, given=services.registry.given_name(named))
+    if TRAITS[kind].pursues_goal:
+        judged = "until_cmd" not in own
+    else:
+        judged = bool(own.get("until") or own.get("criteria"))
+    agent = configure_agent(
+        base, changes, services.settings, folder=folder, must_answer=must_answer, judged=judged
+    )
+    written = [own[name] for name in _PROBES if isinstance(own.get(name), str)]
+    if agent.workspace is None and any(not each.startswith(CALLABLE_PREFIX) for each in written):
+        agent = replace(agent, workspace=Workspace.here())
+    return agent
+
+
+def _with_absolute_path(name: str, value: Any, folder: str) -> Any:
+    if name not in ("checklist", "watch") or not isinstance(value, str):
+        return value
+    ROUTINE_OPTIONS[name].check(value)
+    return ROUTINE_OPTIONS[name].type.pin(value, Surroundings(folder=folder))
+
+
+def _watched_file(watch: str | None, workspace: Workspace | None) -> str | None:
+    """Return the file that a watch means, if it is just the path of one that no shell could run."""
+    if watch is None or workspace is None or values.WATCH.resolve(watch).kind != "command":
+        return None
+    path = absolute(watch, workspace.path)
+    is_program = os.access(path, os.X_OK) or shutil.which(watch, path=workspace.search_path)
+    return path if os.path.isfile(path) and not is_program else None
 
 
 async def _check_agent(
@@ -197,7 +295,7 @@ async def _check_agent(
     if agent is None and not spec.say:
         raise UsageError("Nothing would answer: name a model, a program, or a text to say.")
     judge = agent and (agent.judge_model or agent.model)
-    proven_by_command = spec.kind == "goal" and spec.until_cmd
+    proven_by_command = spec.traits.pursues_goal and spec.until_cmd
     if condition(spec) and not proven_by_command and not judge:
         raise UsageError(
             "A condition in words needs a model to judge it, and there is none. "

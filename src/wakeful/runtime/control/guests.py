@@ -11,35 +11,29 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wakeful.agents.spec import AgentSpec
+from wakeful.core.clock import machine_zone
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import ConflictError, NotFoundError, UsageError, suggest
 from wakeful.core.settings import Settings
 from wakeful.routines.budgets import parse_budget
-from wakeful.routines.options import from_options
+from wakeful.routines.presets import POSITIONAL_NAMES, ROUTINE_OPTIONS
 from wakeful.routines.resolve import shortest_gap
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
-from wakeful.routines.validation import FLAT_NAMES
+from wakeful.routines.traits import KINDS
 from wakeful.runtime.control import commands, create
-from wakeful.runtime.control.commands import Put
-from wakeful.runtime.control.create import Prepared
-from wakeful.runtime.services import Services, machine_zone
+from wakeful.runtime.services import Services
+from wakeful.runtime.views import Draft, Stored
 from wakeful.store import conversations, guests, ledger, routines
 from wakeful.store.query import Tx
 
 BUDGET = "guests"
 DEFAULT_TOKENS = "500k/day"
 
-KINDS = ("loop", "goal", "heartbeat", "cron", "at")
-# An allow-list, so that an option which presets gain later is closed to guests until it is added.
-OPTIONS = (
-    *("name", "prompt", "notify"),
-    *("every", "fixed_rate", "pace", "cron", "at", "tz", "active", "grace"),
-    *("until", "criteria", "times"),
-)
+OPTIONS = tuple(name for name, option in ROUTINE_OPTIONS.items() if "guest" in option.frontends)
 
 
-async def prepare_for_guest(
+async def draft(
     services: Services,
     kind: str,
     options: Mapping[str, Any],
@@ -48,7 +42,7 @@ async def prepare_for_guest(
     conversation: str | None,
     notify: Sequence[str] | None,
     agent: AgentSpec | None = None,
-) -> Prepared:
+) -> Draft:
     """Only `kind` and `options` are the guest's word. The rest is the door's.
 
     Reports go to `notify` and to the destinations that the options name; with neither, to the
@@ -60,26 +54,28 @@ async def prepare_for_guest(
     _check_options(chosen)
     named = _destinations(services.settings, chosen.pop("notify", ()))
     fixed = {"conversation": conversation, "scope": frontend, "shared_budget": BUDGET}
-    prepared = await create.prepare(
+    drafted = await create.draft(
         services,
-        from_options(kind, chosen | fixed),
+        kind,
+        chosen | fixed,
         agent=agent,
         notify=[*(notify or ()), *named] if named else notify,
         origin=frontend,
     )
-    _check_pace(services, prepared.spec)
-    return prepared
+    _check_pace(services, drafted.spec)
+    return drafted
 
 
-def put_for_guest(tx: Tx, settings: Settings, spec: RoutineSpec) -> tuple[Routine, Put]:
-    """Store what `prepare_for_guest` gave, if its name is free and there is room."""
+def store(tx: Tx, settings: Settings, drafted: Draft) -> Stored:
+    """Store a guest's draft, if its name is free and there is room."""
+    spec = drafted.spec
     old = routines.get(tx, spec.name)
     if _is_taken(tx, spec, old):
         raise ConflictError(f"The name {spec.name} is taken. Choose another.")
     if old is None or old.state.status not in routines.LIVE:
         _check_room(tx, settings)
     ensure_budget(tx)
-    return commands.put(tx, spec, restart=True)
+    return commands.create(tx, drafted, restart=True)
 
 
 def ensure_budget(tx: Tx) -> None:
@@ -108,7 +104,7 @@ def require_own(tx: Tx, frontend: str, name: str) -> Routine:
 
 def _check_options(options: Mapping[str, Any]) -> None:
     for key in options:
-        if FLAT_NAMES.get(key, key) not in OPTIONS:
+        if POSITIONAL_NAMES.get(key, key) not in OPTIONS:
             word = str(key)[:60]
             raise UsageError(
                 f"`{word}` cannot be set from here. You choose the prompt, the schedule, when to "
@@ -143,7 +139,7 @@ def _check_room(tx: Tx, settings: Settings) -> None:
 
 
 def _is_taken(tx: Tx, spec: RoutineSpec, old: Routine | None) -> bool:
-    if old and (old.spec.origin != spec.origin or old.spec.kind == "follow_up"):
+    if old and (old.spec.origin != spec.origin or old.spec.is_follow_up):
         return True
     is_named_after = spec.conversation == spec.name
     is_there_already = old is not None and old.spec.conversation == spec.conversation

@@ -5,23 +5,79 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from wakeful.core.codec import encode
-from wakeful.core.errors import UsageError, suggest
-from wakeful.store import memory
+from wakeful.core.errors import ConflictError, UsageError
+from wakeful.routines.memory import BLOCKS, check_block
+from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.turn_context import MemoryOwner
+from wakeful.store import conversations, memory, routines, scopes
 from wakeful.store.query import Tx
 
-BLOCKS = {"memory": 2200, "user": 1375}  # and how many characters each holds
+_UNSCOPED = "unscoped:"
 
 
-def change(tx: Tx, scope: str, block: str, *, old: str | None, new: str | None) -> list[str]:
+def owner_named(tx: Tx, name: str) -> MemoryOwner:
+    """Return the owner that a person means: the scope, unless only something unscoped has the name.
+
+    Where both exist, `unscoped:NAME` means the routine or conversation.
+    """
+    scope, unscoped = MemoryOwner("scope", name), MemoryOwner("unscoped", name)
+    if scopes.exists(tx, name) or memory.get(tx, scope):
+        return scope
+    if name.startswith(_UNSCOPED):
+        return MemoryOwner("unscoped", name.removeprefix(_UNSCOPED))
+    routine, conversation = routines.get(tx, name), conversations.get(tx, name)
+    has_no_scope = (routine and not routine.spec.scope) or (conversation and not conversation.scope)
+    return unscoped if has_no_scope or memory.get(tx, unscoped) else scope
+
+
+def owner_names(tx: Tx) -> list[str]:
+    """Return the name of each owner that remembers something, as `owner_named` reads it."""
+    found = [owner for owner in memory.owners(tx) if memory.get(tx, owner)]
+    return sorted(
+        each.name if owner_named(tx, each.name) == each else _UNSCOPED + each.name for each in found
+    )
+
+
+def blocks_of(tx: Tx, name: str) -> dict[str, list[str]]:
+    return memory.get(tx, owner_named(tx, name))
+
+
+def replace_block(tx: Tx, name: str, block: str, before: list[str], after: list[str]) -> list[str]:
+    """Store a block that a person has edited, unless it has changed since they read it."""
+    if blocks_of(tx, name).get(block, []) != before:
+        raise ConflictError(f"The {block} block was changed by someone else meanwhile.")
+    return rewrite(tx, owner_named(tx, name), block, after)
+
+
+def adopt(tx: Tx, spec: RoutineSpec) -> None:
+    """Give a new unscoped routine what was remembered under its name before it existed."""
+    early = MemoryOwner("scope", spec.name)
+    is_named_by_a_person = spec.traits.made_by == "person" and spec.parent is None
+    if (
+        is_named_by_a_person
+        and not spec.scope
+        and memory.get(tx, early)
+        and not scopes.exists(tx, spec.name)
+    ):
+        memory.move(tx, early, "unscoped")
+
+
+def forget_unscoped(tx: Tx, name: str) -> None:
+    memory.forget(tx, MemoryOwner("unscoped", name))
+
+
+def change(
+    tx: Tx, owner: MemoryOwner, block: str, *, old: str | None, new: str | None
+) -> list[str]:
     """Add `new`, remove the entry that holds `old`, or with both replace the one by the other."""
     check_block(block)
-    entries = memory.get(tx, scope).get(block, [])
+    entries = memory.get(tx, owner).get(block, [])
     at = len(entries) if old is None else _only_match(entries, old, block)
     added = [] if new is None else [" ".join(new.split())]
-    return rewrite(tx, scope, block, [*entries[:at], *added, *entries[at + 1 :]])
+    return rewrite(tx, owner, block, [*entries[:at], *added, *entries[at + 1 :]])
 
 
-def rewrite(tx: Tx, scope: str, block: str, entries: Sequence[str]) -> list[str]:
+def rewrite(tx: Tx, owner: MemoryOwner, block: str, entries: Sequence[str]) -> list[str]:
     check_block(block)
     kept = list(dict.fromkeys(entries))
     if not all(entry.strip() for entry in kept):
@@ -31,7 +87,7 @@ def rewrite(tx: Tx, scope: str, block: str, entries: Sequence[str]) -> list[str]
             f"That would make the {block} block {size:,} characters long, and it holds "
             f"{BLOCKS[block]:,}. Shorten or remove entries first."
         )
-    memory.put(tx, scope, block, kept)
+    memory.put(tx, owner, block, kept)
     return kept
 
 
@@ -42,17 +98,11 @@ def for_prompt(blocks: Mapping[str, Sequence[str]]) -> str:
     )
 
 
-def describe_block(tx: Tx, scope: str, block: str) -> str:
+def describe_block(tx: Tx, owner: MemoryOwner, block: str) -> str:
     """Return the block's present entries and how full it is, for an error message."""
-    entries = memory.get(tx, scope).get(block, [])
+    entries = memory.get(tx, owner).get(block, [])
     used = f"{sum(map(len, entries)):,} of {BLOCKS[block]:,} characters"
     return f"The block now holds {used}, in these entries: {encode(entries)}"
-
-
-def check_block(block: str) -> None:
-    if block not in BLOCKS:
-        hint = suggest(block, BLOCKS) or f" The blocks are {' and '.join(BLOCKS)}."
-        raise UsageError(f"There is no block {block!r}.{hint}")
 
 
 def _only_match(entries: list[str], text: str, block: str) -> int:

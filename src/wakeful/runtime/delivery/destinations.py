@@ -14,39 +14,28 @@ from urllib.parse import unquote, urlsplit
 
 from wakeful.core.clock import PendingIO
 from wakeful.core.codec import encode
-from wakeful.core.errors import UsageError, WakefulError, describe_error, suggest
+from wakeful.core.errors import NotSent, Refused, UsageError, describe_error, suggest
 from wakeful.core.proxies import proxy_problems, through
 from wakeful.core.retry_after import parse_retry_after
 from wakeful.core.text import expand_variables, mask, printable
+from wakeful.core.threads import in_thread
+from wakeful.routines.spec import CALLABLE_PREFIX, FRONTEND_PREFIX
+from wakeful.runtime.views import SEND_TIMEOUT
 
 if TYPE_CHECKING:
     import aiohttp
     import apprise
 
-SEND_TIMEOUT = 10.0
 
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _URL_PART = re.compile(r"[^\s:/?&=@#,]{5,}")
 # Apprise returns no status, but its services log the one that they got in this form.
 _LOGGED_STATUS = re.compile(r"\berror=([1-5][0-9]{2})\b")
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
-class Refused(WakefulError):
-    """The destination will not take this report, however often it is asked."""
-
-
-class NotSent(WakefulError):
-    """The report may not have arrived, and a later attempt may succeed."""
-
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
-
-
-def variables_in(url: str) -> set[str]:
-    """Return the names of the variables in a destination that have no default."""
-    return set(_VARIABLE.findall(url))
+def is_local(destination: str) -> bool:
+    """Return whether a worker delivers there through its own code: a callable, or a frontend."""
+    return destination.startswith((CALLABLE_PREFIX, FRONTEND_PREFIX))
 
 
 def check_destination(url: str) -> None:
@@ -78,7 +67,7 @@ class Sender:
                     if _is_webhook(address):
                         await self._post(url, address, report)
                     else:
-                        await asyncio.to_thread(_notify, url, address, report)
+                        await in_thread(lambda: _notify(url, address, report))
         except TimeoutError:
             raise NotSent(_about(url, f"no answer within {SEND_TIMEOUT:g} s")) from None
         except UsageError as error:

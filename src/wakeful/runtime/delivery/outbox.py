@@ -8,27 +8,31 @@ from collections.abc import Awaitable, Callable
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.backoff import backoff
 from wakeful.core.codec import plain
-from wakeful.core.errors import NotFoundError, describe_error
+from wakeful.core.errors import NotFoundError, NotSent, Refused, describe_error
+from wakeful.core.logs import log
 from wakeful.core.text import mask
-from wakeful.routines.resolve import FUNCTION_PREFIX
+from wakeful.routines.spec import CALLABLE_PREFIX, FRONTEND_PREFIX
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.delivery.destinations import NotSent, Refused, Sender
-from wakeful.runtime.services import Services, log, repeat
-from wakeful.runtime.tick.probes import call
+from wakeful.runtime.delivery.destinations import Sender
+from wakeful.runtime.registry import StillRunningError
+from wakeful.runtime.services import Services, repeat
 from wakeful.runtime.transactions import records
+from wakeful.runtime.views import SEND_TIMEOUT
 from wakeful.store import expiring_keys, outbox
 from wakeful.store.outbox import Report, Send
 from wakeful.store.query import ALL_ROWS, Tx
 
 Deliver = Callable[[str, Report], Awaitable[None]]  # given the address; raises NotSent or Refused
 
-FRONTEND_PREFIX = "door:"  # door:NAME:ADDRESS is for the worker that has that door open
 
-_SEND_TIME = 10.0
 _SEND_LEASE = 12.0
 _LONGEST_BACKOFF = 900.0
 _GIVE_UP_AFTER = 24 * 3600.0
 _AT_ONCE = 32
+
+
+class _Hanging(NotSent):
+    """A callable has not returned."""
 
 
 class Outbox:
@@ -47,9 +51,14 @@ class Outbox:
         finally:
             await sender.aclose()
 
+    def unsent(self, tx: Tx, conversation: str) -> list[Send]:
+        """Return the conversation's pending sends that this process could make."""
+        sends = outbox.find_sends(tx, 1000, status="pending", conversation=conversation)
+        return [each for each in sends if self.can_reach(each.destination)]
+
     def can_reach(self, destination: str) -> bool:
-        if destination.startswith(FUNCTION_PREFIX):
-            return destination.removeprefix(FUNCTION_PREFIX) in self._services.registry.functions
+        if destination.startswith(CALLABLE_PREFIX):
+            return destination.removeprefix(CALLABLE_PREFIX) in self._services.registry.callables
         return (
             not destination.startswith(FRONTEND_PREFIX)
             or destination.split(":")[1] in self.frontends
@@ -58,11 +67,11 @@ class Outbox:
     async def _start_due(self, sends: asyncio.TaskGroup, sender: Sender) -> None:
         clock = self._services.clock
         later = []
-        for row, destination, next_at in await self._services.store.read(outbox.heads):
+        for row, destination, due_at in await self._services.store.read(outbox.heads):
             if destination in self._sending or not self.can_reach(destination):
                 continue
-            if next_at > clock.now():
-                later.append(next_at)
+            if due_at > clock.now():
+                later.append(due_at)
             elif len(self._sending) < _AT_ONCE:
                 self._sending.add(destination)
                 sends.create_task(self._attempt(sender, row, destination))
@@ -86,12 +95,10 @@ class Outbox:
     ) -> NotSent | Refused | None:
         """Make one attempt, storing nothing. Return the error, or None if the report arrived."""
         try:
-            if destination.startswith(FUNCTION_PREFIX):
-                function = self._services.registry.functions[
-                    destination.removeprefix(FUNCTION_PREFIX)
-                ]
-                async with self._services.clock.timeout(_SEND_TIME):
-                    await call(function, report, always=True)
+            if destination.startswith(CALLABLE_PREFIX):
+                key = destination.removeprefix(CALLABLE_PREFIX)
+                async with self._services.clock.timeout(SEND_TIMEOUT):
+                    await self._services.registry.call(key, report, caller="", always=True)
             elif destination.startswith(FRONTEND_PREFIX):
                 _, frontend, address = destination.split(":", 2)
                 await self.frontends[frontend](address, report)
@@ -99,6 +106,8 @@ class Outbox:
                 await sender.send(destination, plain(report))
         except (NotSent, Refused) as error:
             return error
+        except (TimeoutError, StillRunningError):
+            return _Hanging(f"{mask(destination)} has not returned within {SEND_TIMEOUT:g} s.")
         except Exception as error:
             return NotSent(describe_error(error))
         return None
@@ -108,24 +117,27 @@ class Outbox:
         if current is None or current.status == "sent":
             return
         if error is None:
-            outbox.save(tx, send._replace(status="sent", next_at=tx.now, error=None))
+            outbox.save(tx, send._replace(status="sent", due_at=tx.now, error=None))
         elif current.attempts != send.attempts:
             return  # another worker has taken it over
         elif isinstance(error, NotSent) and tx.now - send.queued_at < _GIVE_UP_AFTER:
             own = backoff(send.attempts, first=1, longest=_LONGEST_BACKOFF)
             delay = min(max(own, error.retry_after or 0), _LONGEST_BACKOFF)
-            outbox.save(tx, send._replace(next_at=tx.now + delay, error=mask(str(error))))
+            outbox.save(tx, send._replace(due_at=tx.now + delay, error=mask(str(error))))
+            if isinstance(error, _Hanging):
+                self._tell_others(tx, send, "hanging", f"Reports wait for a destination. {error}")
             if send.attempts == 1:
                 log.warning("A report was not sent, and will be tried again: %s", mask(str(error)))
         else:
             outbox.save(tx, send._replace(status="dead", error=mask(str(error))))
-            self._tell_of_dead_letter(tx, send, str(error))
+            log.error("A report could not be sent: %s", mask(str(error)))
+            again = f"To try again: wakeful resend {send.report.id}"
+            self._tell_others(tx, send, "dead", f"A report could not be sent. {error} {again}")
 
-    def _tell_of_dead_letter(self, tx: Tx, send: Send, cause: str) -> None:
-        """By the report's other destinations and the default ones, at most once a day."""
+    def _tell_others(self, tx: Tx, send: Send, topic: str, text: str) -> None:
+        """Send a notice to the report's other destinations and the default ones, once a day."""
         report = send.report
-        log.error("A report could not be sent: %s", mask(cause))
-        if not expiring_keys.put(tx, f"dead {send.destination}", tx.now + _GIVE_UP_AFTER):
+        if not expiring_keys.put(tx, f"{topic} {send.destination}", tx.now + _GIVE_UP_AFTER):
             return
         siblings = [each.destination for each in outbox.find_sends(tx, 100, report=report.id)]
         others = dict.fromkeys([*siblings, *self._services.settings.notify])
@@ -139,15 +151,14 @@ class Outbox:
             scope=report.scope,
             notify=tuple(others),
         )
-        text = f"A report could not be sent. {cause} To try again: wakeful resend {report.id}"
         records.issue(tx, context, "notice", text)
 
 
 def _lease(tx: Tx, row: int) -> Send | None:
     send = outbox.get(tx, row)
-    if send is None or send.status != "pending" or send.next_at > tx.now:
+    if send is None or send.status != "pending" or send.due_at > tx.now:
         return None
-    send = send._replace(attempts=send.attempts + 1, next_at=tx.now + _SEND_LEASE)
+    send = send._replace(attempts=send.attempts + 1, due_at=tx.now + _SEND_LEASE)
     outbox.save(tx, send)
     return send
 
@@ -158,6 +169,6 @@ def resend(tx: Tx, report: str | None) -> int:
     if report is not None and not dead:
         raise NotFoundError(f"There is no dead letter {report[:100]!r}.")
     for send in dead:
-        fresh = send._replace(status="pending", attempts=0, next_at=tx.now, queued_at=tx.now)
+        fresh = send._replace(status="pending", attempts=0, due_at=tx.now, queued_at=tx.now)
         outbox.save(tx, fresh)
     return len(dead)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from wakeful.agents.base import TurnResult
+from wakeful.core.clock import machine_zone
 from wakeful.core.errors import NotFoundError
 from wakeful.core.messages import Message, UserMessage
-from wakeful.routines.budgets import Balance
+from wakeful.routines.budgets import GLOBAL, Balance
 from wakeful.routines.spec import Budget
 from wakeful.routines.state import Routine
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.peers import live_workers
-from wakeful.runtime.services import machine_zone
 from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info, tick_info
 from wakeful.store import conversations, feed, inbox, ledger, pages, routines, ticks, turns
 from wakeful.store.query import Tx
@@ -62,13 +62,13 @@ def overview(tx: Tx, search: str, status: str, page: int, lease: float) -> Overv
     skip = (page - 1) * _ROWS
     names = pages.search_routines(tx, search, status, skip=skip, limit=_ROWS + 1)
     shared: dict[tuple[str, Budget], Balance] = {}
-    overall = [(ledger.GLOBAL, each) for each in ledger.all_budgets(tx).get(ledger.GLOBAL, ())]
+    overall = [(GLOBAL, each) for each in ledger.all_budgets(tx).get(GLOBAL, ())]
     return Overview(
         rows=[_row(tx, routines.require(tx, name), _STRIP, None, shared) for name in names[:_ROWS]],
         has_more=len(names) > _ROWS,
         counts=routines.count_by_status(tx),
         workers=live_workers(tx, lease),
-        today=ledger.balance(tx, ledger.GLOBAL, Budget("usd", 0, "day", machine_zone())).spent,
+        today=ledger.balance(tx, GLOBAL, Budget("usd", 0, "day", machine_zone())).spent,
         overall=next(iter(_balances(tx, overall, shared)), None),
     )
 

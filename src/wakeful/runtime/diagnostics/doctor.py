@@ -15,19 +15,18 @@ from wakeful.core.clock import to_datetime
 from wakeful.core.errors import StoreError, UsageError
 from wakeful.core.proxies import configured, proxy_problems
 from wakeful.core.settings import env_file_names
-from wakeful.core.text import mask, some
+from wakeful.core.text import mask, some, variables_in
 from wakeful.core.threads import in_thread
 from wakeful.models.base import ModelSpec
 from wakeful.models.profiles import retired
 from wakeful.models.resolve import default_model, key_variable, missing_key
 from wakeful.models.vendors import VENDORS, same_host
-from wakeful.routines.resolve import FUNCTION_PREFIX
+from wakeful.routines.spec import CALLABLE_PREFIX, FRONTEND_PREFIX
 from wakeful.routines.state import Routine
-from wakeful.runtime.delivery.destinations import check_destination, variables_in
-from wakeful.runtime.delivery.outbox import FRONTEND_PREFIX
+from wakeful.runtime.delivery.destinations import check_destination
 from wakeful.runtime.peers import can_run, live_workers
-from wakeful.runtime.services import Services
-from wakeful.runtime.worker.maintenance import live_routines, overdue
+from wakeful.runtime.services import Services, live_routines
+from wakeful.runtime.transactions.overdue import overdue
 from wakeful.store import approvals, files, outbox, routines
 from wakeful.store.query import Tx
 from wakeful.store.sqlite import Sqlite
@@ -37,7 +36,7 @@ _NAMED = 5  # overdue routines to name; counting them all would slow a health pr
 
 
 class Finding(Struct, frozen=True):
-    check: str  # such as store, keys or live_model; docs/operations.md lists them
+    check: str  # such as store, keys or live_model; docs/guides/operations.md lists them
     level: Literal["ok", "warning", "problem"]
     text: str
     fix: str | None = None  # a command
@@ -52,11 +51,11 @@ async def health(services: Services) -> list[str]:
     return [] if found.level == "ok" else [found.text]
 
 
-async def doctor(services: Services) -> tuple[list[Finding], Census | None]:
+async def doctor(services: Services) -> tuple[list[Finding], Survey | None]:
     """Return the findings, and the routines that were counted if the store could be read."""
     findings = await _store(services)
     try:
-        survey = Census(
+        survey = Survey(
             await services.store.read(lambda tx: live_workers(tx, services.settings.lease))
         )
         async for routine in live_routines(services):
@@ -73,7 +72,7 @@ async def doctor(services: Services) -> tuple[list[Finding], Census | None]:
     return findings, survey
 
 
-class Census:
+class Survey:
     """The names of the unfinished routines, grouped by model, destination and trouble."""
 
     def __init__(self, workers: list[WorkerInfo]) -> None:
@@ -108,7 +107,7 @@ class Census:
             self.by_model[model].append(spec.name)
         for destination in spec.notify or [None]:
             self.by_destination[destination].append(spec.name)
-        if not (spec.notify or spec.replica or spec.kind == "follow_up"):
+        if not (spec.notify or spec.replica or spec.is_follow_up):
             self.to_give_a_destination = self.to_give_a_destination or spec.name
         if state.streak:
             self.by_trouble["failing"].append(spec.name)
@@ -139,7 +138,7 @@ def _file(path: Path) -> Iterator[Finding]:
         yield Finding("store", "problem", text, f"chmod 600 {shlex.join(exposed)}")
 
 
-def _workers(survey: Census) -> Iterator[Finding]:
+def _workers(survey: Survey) -> Iterator[Finding]:
     for worker in survey.workers:
         only = f", only for {worker.conversation}" if worker.conversation else ""
         where = f"process {worker.pid} on {worker.host}, {worker.driver} driver{only}"
@@ -152,7 +151,7 @@ def _workers(survey: Census) -> Iterator[Finding]:
         yield Finding("workers", "ok", "No worker is running, and no routine needs one.")
 
 
-def _keys(services: Services, survey: Census) -> Iterator[Finding]:
+def _keys(services: Services, survey: Survey) -> Iterator[Finding]:
     if not survey.by_model:
         yield Finding("keys", "ok", "No active routine needs a key from this environment.")
         if not (survey.active or services.registry.given or services.settings.model):
@@ -176,7 +175,7 @@ def _keys(services: Services, survey: Census) -> Iterator[Finding]:
             yield Finding("keys", "ok", f"{model.name} needs no key from Wakeful.")
 
 
-def _retired_models(services: Services, survey: Census) -> Iterator[Finding]:
+def _retired_models(services: Services, survey: Survey) -> Iterator[Finding]:
     settings, today = services.settings, to_datetime(services.clock.now()).date()
     for model, names in survey.models_in_use.items():
         if not (sentence := retired(model, today)):
@@ -199,12 +198,12 @@ def _proxies() -> Iterator[Finding]:
         yield Finding("proxy", "ok", "A proxy is set, and its URL is well formed.")
 
 
-def _destinations(services: Services, survey: Census) -> Iterator[Finding]:
+def _destinations(services: Services, survey: Survey) -> Iterator[Finding]:
     every = dict.fromkeys([*services.settings.notify, *filter(None, survey.by_destination)])
     sound, needed = [], set()
     for url in every:
         try:
-            if not url.startswith((FUNCTION_PREFIX, FRONTEND_PREFIX)):
+            if not url.startswith((CALLABLE_PREFIX, FRONTEND_PREFIX)):
                 check_destination(url)
         except UsageError as error:
             if variables_in(url) - os.environ.keys():
@@ -224,7 +223,7 @@ def _destinations(services: Services, survey: Census) -> Iterator[Finding]:
         yield Finding("destinations", "ok", "None is set, and no routine needs one.")
 
 
-def _unset(check: str, services: Services, survey: Census, text: str) -> Finding:
+def _unset(check: str, services: Services, survey: Survey, text: str) -> Finding:
     """Return the finding for a variable that this process lacks."""
     text += f" Put it in {services.settings.home / 'env'}."
     if survey.workers:
@@ -261,13 +260,13 @@ def _outbox(tx: Tx) -> Finding:
 
 
 def _approvals(tx: Tx) -> Finding:
-    if waiting := [each.id for each in approvals.pending(tx) if each.expires_at > tx.now]:
+    if waiting := [each.id for each in approvals.pending(tx)]:
         text = f"Waiting for an answer: {some(waiting)}."
         return Finding("approvals", "warning", text, "wakeful approvals")
     return Finding("approvals", "ok", "No approval is waiting.")
 
 
-def _routines(survey: Census) -> Iterator[Finding]:
+def _routines(survey: Survey) -> Iterator[Finding]:
     yield Finding("routines", "ok", f"{survey.active:,} active, {survey.paused:,} paused.")
     troubles: list[tuple[str, Literal["warning", "problem"], str]] = [
         (routines.DAMAGED, "problem", "Damaged"),

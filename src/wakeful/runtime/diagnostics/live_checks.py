@@ -13,19 +13,19 @@ from dataclasses import dataclass, field
 from wakeful.agents.agent import Agent
 from wakeful.agents.base import TurnResult
 from wakeful.agents.spec import AgentSpec
-from wakeful.agents.stops import MaxRounds, Timeout
+from wakeful.agents.stop_policies import MaxRounds, Timeout
 from wakeful.core.clock import to_datetime
 from wakeful.core.codec import new_id
-from wakeful.core.errors import UsageError
+from wakeful.core.errors import Refused, UsageError
 from wakeful.core.messages import Usage
 from wakeful.core.text import mask, some
 from wakeful.models.base import Model, ModelSpec
 from wakeful.models.resolve import open_model
 from wakeful.routines.budgets import format_amount
 from wakeful.runtime.control.create import default_agent
-from wakeful.runtime.delivery.destinations import Refused, Sender
+from wakeful.runtime.delivery.destinations import Sender
 from wakeful.runtime.delivery.outbox import Outbox
-from wakeful.runtime.diagnostics.doctor import Census, Finding
+from wakeful.runtime.diagnostics.doctor import Finding, Survey
 from wakeful.runtime.services import Services
 from wakeful.store.outbox import Report
 
@@ -50,7 +50,7 @@ class _Plan:
 
 
 async def live_checks(
-    services: Services, survey: Census, announce: Callable[[str], object] | None
+    services: Services, survey: Survey, announce: Callable[[str], object] | None
 ) -> list[Finding]:
     """Try every model and destination, after telling `announce` what will be spent and sent."""
     plan = _Plan()
@@ -68,7 +68,7 @@ async def live_checks(
 # The plan
 
 
-def _plan_models(plan: _Plan, services: Services, survey: Census) -> None:
+def _plan_models(plan: _Plan, services: Services, survey: Survey) -> None:
     users: dict[ModelSpec, list[str]] = {}
     outside = list(survey.outside)
     for name, agent in services.registry.given.items():
@@ -84,7 +84,9 @@ def _plan_models(plan: _Plan, services: Services, survey: Census) -> None:
         users.setdefault(spec, []).extend(names)
     for spec, names in users.items():
         try:
-            plan.models.append((open_model(spec, silence=services.settings.model_timeout), names))
+            plan.models.append(
+                (open_model(spec, read_timeout=services.settings.model_timeout), names)
+            )
         except UsageError as error:
             text = f"{spec.name}, for {some(names)}: {error}"
             plan.findings.append(Finding(_MODEL, "problem", text))
@@ -93,7 +95,7 @@ def _plan_models(plan: _Plan, services: Services, survey: Census) -> None:
         plan.findings.append(Finding(_MODEL, "warning", text))
 
 
-def _defaults(plan: _Plan, services: Services, survey: Census) -> AgentSpec:
+def _defaults(plan: _Plan, services: Services, survey: Survey) -> AgentSpec:
     """Return the default agent. Lacking one is only a warning where routines bring their own."""
     try:
         return default_agent(services)
@@ -103,7 +105,7 @@ def _defaults(plan: _Plan, services: Services, survey: Census) -> AgentSpec:
         return AgentSpec()
 
 
-def _plan_destinations(plan: _Plan, services: Services, survey: Census) -> None:
+def _plan_destinations(plan: _Plan, services: Services, survey: Survey) -> None:
     every = dict.fromkeys([*services.settings.notify, *survey.destinations_in_use])
     plan.destinations = list(filter(Outbox(services).can_reach, every))
     if elsewhere := sorted(map(mask, every.keys() - plan.destinations)):

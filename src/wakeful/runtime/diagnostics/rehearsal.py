@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from itertools import groupby
@@ -17,7 +16,7 @@ from wakeful.core.threads import in_thread
 from wakeful.routines import transitions
 from wakeful.routines.budgets import Balance, describe_account, format_amount
 from wakeful.routines.outcomes import Outcome
-from wakeful.routines.presets import Preset, When
+from wakeful.routines.presets import When
 from wakeful.routines.rehearsal import (
     MAX_SLOTS,
     Estimate,
@@ -31,7 +30,6 @@ from wakeful.routines.state import Routine
 from wakeful.routines.times import local_time, parse_instant
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.control import commands
-from wakeful.runtime.registry import Registry
 from wakeful.runtime.services import Services
 from wakeful.store import ledger, ticks
 from wakeful.store.query import Tx
@@ -81,14 +79,6 @@ async def rehearse(
     if spec.per_replica:
         found.assumptions.append("This is for one replica. Each named worker runs as many ticks.")
     return found
-
-
-async def draft_spec(services: Services, preset: Preset) -> RoutineSpec:
-    """On a catalog of its own, or its callables would displace those of a stored namesake."""
-    from wakeful.runtime.control.create import prepare
-
-    scratch = Registry(services.registry.given, home=services.settings.home, replica=None)
-    return (await prepare(dataclasses.replace(services, registry=scratch), preset)).spec
 
 
 def _instant(when: When, now: float, tz: str) -> float:
@@ -198,9 +188,9 @@ def _notes(found: Rehearsal, zone: ZoneInfo) -> Iterator[tuple[datetime, str]]:
         way, shift = "forward" if change.shift > 0 else "back", format_duration(abs(change.shift))
         after = change.at.astimezone(zone)
         yield change.at, f"DST: the clocks go {way} {shift}, to {after:%H:%M %Z}"
-    for bite in found.bites:
-        whose, at = describe_account(bite.account), bite.at.astimezone(zone)
-        yield bite.at, f"{whose}, {bite.budget}, bites at {at:%H:%M}"
+    for used_up in found.bites:
+        whose, at = describe_account(used_up.account), used_up.at.astimezone(zone)
+        yield used_up.at, f"{whose}, {used_up.budget}, is used up at {at:%H:%M}"
 
 
 def _totals(found: Rehearsal) -> Iterator[str]:

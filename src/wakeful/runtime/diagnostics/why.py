@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from wakeful.core.durations import format_duration
 from wakeful.core.text import clip, mask, printable, some
 from wakeful.routines import schedule
-from wakeful.routines.options import budget_text
-from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.budgets import budget_text
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.routines.times import local_time
 from wakeful.routines.turn_context import TurnContext
@@ -143,7 +142,7 @@ class _Diagnosis:
             yield _Cause("no_destination", sentence, fix if self._is_editable() else None)
 
     def _is_editable(self) -> bool:
-        return self.state.status in routines.LIVE and self.spec.kind != "follow_up"
+        return self.state.status in routines.LIVE and not self.spec.is_follow_up
 
     def _delivery(self) -> Iterator[_Cause]:
         if dead := outbox.find_sends(self.tx, ALL_ROWS, status="dead", routine=self.name):
@@ -158,7 +157,7 @@ class _Diagnosis:
             return
         send, fix = pending[0], None if self.workers else "wakeful worker"
         if send.error:
-            sentence = f"A report is not sent yet, and is tried again at {self._at(send.next_at)}."
+            sentence = f"A report is not sent yet, and is tried again at {self._at(send.due_at)}."
             yield _Cause("send_retrying", f"{sentence} {_sentence(send.error)}", fix)
         else:
             yield _Cause("unsent", f"A report waits to be sent to {mask(send.destination)}.", fix)
@@ -176,7 +175,7 @@ class _Diagnosis:
 
     def _replicated(self) -> _Cause:
         children = routines.find(self.tx, parent=self.name, live=True)
-        if names := [child.spec.name for child in children if child.spec.kind != "follow_up"]:
+        if names := [child.spec.name for child in children if not child.spec.is_follow_up]:
             sentence = f"It runs on each replica, as {some(names)}."
             return _Cause("per_replica", sentence, f"wakeful why {names[0]}")
         sentence = "It runs on each named worker, and no worker with a name and its agent is alive."
@@ -188,7 +187,7 @@ class _Diagnosis:
             return
         near = [each for each in self.workers if each.conversation in (None, spec.conversation)]
         able = [each for each in near if peers.can_run(each, spec)]
-        fix = None if spec.agent.given or _has_callables(spec) else "wakeful worker"
+        fix = None if spec.agent.given or spec.callable_probes else "wakeful worker"
         program = "" if fix else " Start the program that added it."
         if not near:
             yield _Cause("no_worker", f"No worker is running, so nothing wakes it.{program}", fix)
@@ -197,7 +196,7 @@ class _Diagnosis:
             lacking += f" and the name {spec.replica}" if spec.replica else ""
             yield _Cause("no_agent", f"No worker that is running has {lacking}.{program}", fix)
         elif found and found.wake_at and found.wake_at < self.tx.now - _UNCLAIMED:
-            if _has_callables(spec) and any(w.running < self.settings.concurrency for w in able):
+            if spec.callable_probes and any(w.running < self.settings.concurrency for w in able):
                 yield _Cause("no_agent", f"No worker that is running has its callables.{program}")
             else:
                 yield _Cause(
@@ -207,8 +206,8 @@ class _Diagnosis:
     def _own(self) -> Iterator[_Cause]:
         """What the routine itself is doing, or did last."""
         state, tick, plan = self.state, self.tick, self.spec.schedule
-        if holding := self._held() or self._asking():
-            yield holding
+        if waiting := self._leased() or self._asking():
+            yield waiting
             return
         detail = _sentence(state.detail)
         if state.reason == "budget":
@@ -255,7 +254,7 @@ class _Diagnosis:
             return _Cause("running", "A tick has begun, and goes on when a worker takes it up.")
         return _Cause(tick.outcome, "That tick left no report.", f"wakeful log {self.name}")
 
-    def _held(self) -> _Cause | None:
+    def _leased(self) -> _Cause | None:
         found = self.conversation
         if not (found and found.is_leased(self.tx)):
             return None
@@ -279,7 +278,7 @@ class _Diagnosis:
 
     def _asking(self) -> _Cause | None:
         for each in approvals.pending(self.tx):
-            if each.conversation == self.spec.conversation and each.expires_at > self.tx.now:
+            if each.conversation == self.spec.conversation:
                 sentence = (
                     f"It is awaiting approval to call {printable(each.call.tool)}, until "
                     f"{self._at(each.expires_at)}. Its ticks are skipped meanwhile."
@@ -355,11 +354,6 @@ def _best_fix(causes: list[_Cause]) -> str | None:
 
 def _recency(tick: Tick) -> tuple[bool, int]:
     return (tick.outcome, tick.reason) != ("skipped", "awaiting_approval"), tick.number
-
-
-def _has_callables(spec: RoutineSpec) -> bool:
-    probes = (spec.precheck, spec.watch, spec.check, spec.until_cmd)
-    return any(probe and probe.kind == "function" for probe in probes)
 
 
 def _sentence(detail: str) -> str:

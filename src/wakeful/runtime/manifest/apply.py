@@ -2,38 +2,36 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from wakeful.agents.spec import AgentSpec
-from wakeful.core.clock import to_datetime
+from wakeful.core.clock import machine_zone, to_datetime
 from wakeful.core.errors import ConflictError, UsageError, suggest
 from wakeful.core.files import read_text
-from wakeful.routines.options import from_options
-from wakeful.routines.presets import At, Preset
-from wakeful.routines.resolve import FUNCTION_PREFIX
-from wakeful.routines.spec import Budget, RoutineSpec
+from wakeful.core.workspace import Workspace
+from wakeful.routines.budgets import GLOBAL
+from wakeful.routines.presets import check_option
+from wakeful.routines.resolve import split_options
+from wakeful.routines.spec import CALLABLE_PREFIX, Budget, RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.times import parse_instant, read_clock
+from wakeful.routines.values import written_time
 from wakeful.runtime.control import commands, create
 from wakeful.runtime.control.budgets import check_prices
-from wakeful.runtime.control.create import Prepared
-from wakeful.runtime.manifest.agents import AGENT_KEYS, WORKPLACE_KEYS, to_agent, to_workplace
 from wakeful.runtime.manifest.diff import (
+    FILE_PREFIX,
     Action,
+    Applied,
     Change,
     differences,
-    flat_settings,
     restore_secrets,
 )
 from wakeful.runtime.manifest.parse import (
-    KINDS,
     LARGEST_FILE,
     Declaration,
     Table,
@@ -42,19 +40,13 @@ from wakeful.runtime.manifest.parse import (
     read_declaration,
 )
 from wakeful.runtime.registry import DEFAULT
-from wakeful.runtime.services import Services, machine_zone
+from wakeful.runtime.services import Services
 from wakeful.runtime.transactions.limits import set_budgets
+from wakeful.runtime.views import Draft
 from wakeful.store import ledger, routines
 from wakeful.store.query import Tx
 
-FILE_PREFIX = "file:"  # of a routine's origin, which for other doors is their bare name
 PRUNED = "pruned"
-
-
-class Applied(Struct, frozen=True):
-    changes: list[Change]  # one for each budget and routine of the file, and each that is pruned
-    undeclared: list[str]  # what `prune` would have stopped
-    dry_run: bool
 
 
 async def apply_file(
@@ -83,15 +75,14 @@ async def apply(
     names = file.declared.routines
     if prune and not names:
         raise UsageError(f"{source} declares no routine, so pruning would stop all. Is it whole?")
-    stored = await services.store.read(lambda tx: {name: routines.get(tx, name) for name in names})
-    prepared = []
+    drafts = []
     for name in names:
         with file.at(name):
-            prepared.append(await _prepare(services, file, name, stored[name]))
+            drafts.append(await _draft(services, file, name))
     await _check_others_prices(services, file, prune=prune)
 
     def write(tx: Tx) -> Applied:
-        applied = _write(tx, file, prepared, prune=prune, dry_run=dry_run)
+        applied = _write(tx, file, drafts, prune=prune, dry_run=dry_run)
         if dry_run:  # doing it all and undoing it meets every refusal that a real run would
             raise _Undo(applied)
         return applied
@@ -104,21 +95,18 @@ async def apply(
 
 def is_declarable(spec: RoutineSpec) -> bool:
     """Follow-ups, jobs and a replica's children are made by others, though they share an origin."""
-    return spec.kind in KINDS and spec.parent is None
+    return spec.traits.made_by == "person" and spec.parent is None
 
 
 def needs_code(spec: RoutineSpec) -> bool:
-    """Whether a probe or a destination is a callable of some application."""
-    probes = (spec.precheck, spec.watch, spec.check, spec.until_cmd)
-    return any(probe and probe.kind == "function" for probe in probes) or any(
-        destination.startswith(FUNCTION_PREFIX) for destination in spec.notify
-    )
+    """Return whether a probe or a destination is a callable of some application."""
+    return bool(spec.callable_probes) or any(to.startswith(CALLABLE_PREFIX) for to in spec.notify)
 
 
-def wider_accounts(spec: RoutineSpec | Preset) -> set[str]:
-    """The accounts beyond its own that a routine spends from."""
-    named = {"scope": spec.scope, "shared": spec.shared_budget}
-    return {ledger.GLOBAL, *(f"{kind}:{name}" for kind, name in named.items() if name)}
+def wider_accounts(scope: str | None, shared_budget: str | None) -> set[str]:
+    """Return the accounts beyond its own that a routine spends from."""
+    named = {"scope": scope, "shared": shared_budget}
+    return {GLOBAL, *(f"{kind}:{name}" for kind, name in named.items() if name)}
 
 
 class _Undo(Exception):
@@ -143,28 +131,47 @@ class _File:
 # From a table to a routine
 
 
-async def _prepare(services: Services, file: _File, name: str, old: Routine | None) -> Prepared:
+async def _draft(services: Services, file: _File, name: str) -> Draft:
+    old, stored = await services.store.read(lambda tx: _stored(tx, name))
     if old and not is_declarable(old.spec):
         raise ConflictError("A follow-up, a job or a replica's routine has this name already.")
-    table = _with_agent(services, file.declared.agents, file.declared.routines[name])
-    table = restore_secrets(table, flat_settings(old.spec) if old else {})
-    keys = {key: table.pop(key) for key in list(table) if key in AGENT_KEYS}
-    preset = from_options(table.pop("kind"), table)
-    if old:
-        services, preset = _no_slower(services, old.spec), _same_appointment(preset, old)
-    workspace = to_workplace(keys, file.folder, old.spec.agent.workspace if old else None)
-    agent = replace(_agent(services, file, preset, keys), workspace=workspace)
-    budgets = file.declared.budgets
-    coming = {account: budgets[account] for account in wider_accounts(preset) & budgets.keys()}
-    spec, notes = await create.prepare(
-        services, preset, agent=agent, origin=file.origin, budgets=coming
+    table = restore_secrets(
+        _with_agent(services, file.declared.agents, file.declared.routines[name]), stored
     )
-    if needs_code(replace(spec, notify=spec.notify if preset.notify else ())):
-        raise UsageError(f"`{FUNCTION_PREFIX}` names an application's code, which no file can.")
-    probes = (spec.precheck, spec.watch, spec.check, spec.until_cmd)
-    if spec.say and not keys and not any(probe and probe.kind == "command" for probe in probes):
+    kind = table.pop("kind")
+    create.refuse_code(table, "file")
+    if old and "at" in table:
+        table["at"] = _same_appointment(table, old)
+    has_agent_keys = bool(split_options(table)[1])
+    if "path" in table:  # the virtual environment of another shell would contradict it
+        table.setdefault("virtual_env", None)
+
+    # A PATH that the file does not name stays as it was stored, whichever shell applies it.
+    earlier = (old and old.spec.agent.workspace) or Workspace.here()
+    workspace = Workspace(file.folder, earlier.search_path, earlier.virtual_env)
+    if table.get("directory") == earlier.path:
+        workspace = replace(workspace, path=earlier.path)  # it may be on another machine
+    budgets = file.declared.budgets
+    accounts = wider_accounts(table.get("scope"), table.get("shared_budget"))
+    drafted = await create.draft(
+        services,
+        kind,
+        table,
+        agent=AgentSpec(workspace=workspace),
+        origin=file.origin,
+        folder=file.folder,
+        min_interval=_minimum_for(old, services.settings.min_interval),
+        budgets={account: budgets[account] for account in accounts & budgets.keys()},
+    )
+    spec = drafted.spec
+    if spec.say and not has_agent_keys and not spec.runs_commands:
         spec = replace(spec, agent=replace(spec.agent, workspace=None))  # nothing would run there
-    return Prepared(spec, notes)
+    return drafted._replace(spec=spec)
+
+
+def _stored(tx: Tx, name: str) -> tuple[Routine | None, Table]:
+    routine = routines.get(tx, name)
+    return routine, commands.all_options(tx, routine) if routine else {}
 
 
 def _with_agent(services: Services, agents: Mapping[str, Table], routine: Table) -> Table:
@@ -183,15 +190,6 @@ def _with_agent(services: Services, agents: Mapping[str, Table], routine: Table)
     raise UsageError(f"Bad `agent`: there is no [agents.{name}].{suggest(name, agents)}")
 
 
-def _agent(services: Services, file: _File, preset: Preset, keys: Table) -> AgentSpec:
-    described = keys.keys() - set(WORKPLACE_KEYS)
-    if preset.agent and described:
-        raise UsageError(f"`{min(described)}` cannot change an agent of the application.")
-    if preset.agent or (services.registry.given and not described and not preset.say):
-        return create.default_agent(services, preset.agent)
-    return to_agent(keys, services.settings, file.folder, say=bool(preset.say))
-
-
 async def _check_others_prices(services: Services, file: _File, *, prune: bool) -> None:
     """A new dollar budget also binds routines that are not in the file."""
     stored = await services.store.read(ledger.all_budgets)
@@ -206,35 +204,32 @@ def _has_dollars(limits: tuple[Budget, ...]) -> bool:
     return any(budget.unit == "usd" for budget in limits)
 
 
-def _no_slower(services: Services, old: RoutineSpec) -> Services:
-    """An interval that was accepted once stays so, though this shell's minimum may be longer."""
-    schedule = old.schedule
+def _minimum_for(old: Routine | None, least: float) -> float:
+    """Return the minimum interval. One that was accepted once stays so, in any shell."""
+    if old is None or (schedule := old.spec.schedule).mode == "once":
+        return least
     accepted = schedule.pace[0] if schedule.mode == "paced" else schedule.every
-    if schedule.mode == "once" or not accepted or accepted >= services.settings.min_interval:
-        return services
-    return dataclasses.replace(services, settings=replace(services.settings, min_interval=accepted))
+    return min(accepted or least, least)
 
 
-def _same_appointment(preset: Preset, old: Routine) -> Preset:
-    """`18:30` goes on meaning the 18:30 that it first meant, also once that has passed."""
-    at = old.spec.schedule.at
-    if not isinstance(preset, At) or at is None or old.state.reason == PRUNED:
-        return preset
-    if not isinstance(preset.when, str) or read_clock(preset.when) is None:
-        return preset
-    if parse_instant(preset.when, now=at - 1, tz=preset.tz or machine_zone()) != at:
-        return preset
-    return dataclasses.replace(preset, when=to_datetime(at))
+def _same_appointment(table: Table, old: Routine) -> object:
+    """Return the table's `at`, where `18:30` goes on meaning the 18:30 that it first meant."""
+    when, at = written_time(table["at"]), old.spec.schedule.at
+    if at is None or old.state.reason == PRUNED or not isinstance(when, str):
+        return when
+    check_option("tz", zone := table.get("tz") or machine_zone())
+    is_same = read_clock(when) is not None and parse_instant(when, now=at - 1, tz=zone) == at
+    return to_datetime(at) if is_same else when
 
 
 # The transaction
 
 
-def _write(tx: Tx, file: _File, prepared: list[Prepared], *, prune: bool, dry_run: bool) -> Applied:
+def _write(tx: Tx, file: _File, drafts: list[Draft], *, prune: bool, dry_run: bool) -> Applied:
     changes = list(_set_budgets(tx, file.declared.budgets))
-    for spec, notes in prepared:
-        with file.at(spec.name):
-            changes.append(_put(tx, spec, notes))
+    for drafted in drafts:
+        with file.at(drafted.spec.name):
+            changes.append(_put(tx, drafted))
     gone = _undeclared(tx, file)
     if not prune:
         return Applied(changes, gone, dry_run)
@@ -263,10 +258,13 @@ def _set_budgets(tx: Tx, budgets: Mapping[str, tuple[Budget, ...]]) -> Iterator[
         yield Change("budget", account, action if differing else "unchanged", differing)
 
 
-def _put(tx: Tx, spec: RoutineSpec, notes: list[str]) -> Change:
-    old = routines.get(tx, spec.name)
+def _put(tx: Tx, drafted: Draft) -> Change:
+    spec, options, notes, _ = drafted
+    old, before = _stored(tx, spec.name)
     if old is None:
-        settings = flat_settings(commands.put(tx, spec)[0].spec)
+        settings = {"kind": spec.kind} | commands.all_options(
+            tx, commands.put(tx, spec, options).routine
+        )
         settings.pop("path", None)  # this shell's own, and long
         return Change("routine", spec.name, "created", differences({}, settings), notes)
     revive = old.state.reason == PRUNED
@@ -275,16 +273,21 @@ def _put(tx: Tx, spec: RoutineSpec, notes: list[str]) -> Change:
         spec = replace(spec, scope=old.spec.scope)
     # One that was made elsewhere, and that the file only describes, is not taken over.
     if not revive and replace(spec, origin=old.spec.origin) == old.spec:
+        commands.put(tx, old.spec, options)
         owner = old.spec.origin or ""
         if owner == spec.origin or not owner.startswith(FILE_PREFIX):
             return Change("routine", spec.name, "unchanged")
         note = f"It still belongs to {owner.removeprefix(FILE_PREFIX)}, whose --prune can stop it."
         return Change("routine", spec.name, "unchanged", notes=[note])
-    new, _ = commands.put(tx, spec, restart=revive, exactly=True)
     if old.spec.origin != spec.origin:
-        before = (old.spec.origin or "elsewhere").removeprefix(FILE_PREFIX)
-        notes = [*notes, f"It came from {before}, and belongs to this file from now on."]
+        commands.refuse_other_scope(tx, spec)
+    new, _ = commands.put(tx, spec, options, restart=revive, exactly=True)
+    if old.spec.origin != spec.origin:
+        source = (old.spec.origin or "elsewhere").removeprefix(FILE_PREFIX)
+        notes = [*notes, f"It came from {source}, and belongs to this file from now on."]
     if new.state.status != "active":
         notes = [*notes, f"It is {new.state.status} ({new.state.reason}), and stays so."]
-    differing = differences(flat_settings(old.spec), flat_settings(new.spec))
+    differing = differences(
+        {"kind": old.spec.kind} | before, {"kind": spec.kind} | commands.all_options(tx, new)
+    )
     return Change("routine", spec.name, "revived" if revive else "changed", differing, notes)

@@ -9,17 +9,20 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from wakeful.agents.spec import AGENT_OPTIONS
 from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
 from wakeful.core.text import clip, mask
-from wakeful.routines.options import to_options
-from wakeful.routines.spec import RoutineSpec
-from wakeful.runtime.manifest.agents import agent_table
+from wakeful.routines.presets import ROUTINE_OPTIONS
+
+FILE_PREFIX = "file:"  # of the origin of a routine that a file declares
 
 Action = Literal["created", "changed", "revived", "pruned", "unchanged"]
 
 # The keys in which an address with a secret is to be expected.
-_ADDRESSES = ("notify", "watch", "precheck", "check", "until_cmd", "exec", "acp")
+_ADDRESSES = {
+    name for name, each in (ROUTINE_OPTIONS | AGENT_OPTIONS).items() if each.type.may_hold_secret
+}
 _MASKED = re.compile(r"://\S*\*\*\*")
 _LONGEST_VALUE = 200
 
@@ -40,11 +43,10 @@ class Change(Struct, frozen=True):
     notes: list[str] = []
 
 
-def flat_settings(spec: RoutineSpec) -> dict[str, Any]:
-    """All that a routine was told, as the keys of one table."""
-    options = to_options(spec)
-    del options["name"]
-    return {"kind": spec.kind, **options, **agent_table(spec.agent)}
+class Applied(Struct, frozen=True):
+    changes: list[Change]  # one for each budget and routine of the file, and each that is pruned
+    undeclared: list[str]  # what `prune` would have stopped
+    dry_run: bool
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Difference]:
@@ -52,7 +54,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Differen
     return [
         Difference(key, _masked(old.get(key)), _masked(new.get(key)))
         for key in {**new, **old}
-        if old.get(key) != new.get(key)
+        if old.get(key) != new.get(key) and key != "name"
     ]
 
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import tomli_w
 
+from wakeful.agents.spec import AGENT_OPTIONS
 from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
 from wakeful.core.settings import Settings
 from wakeful.routines.spec import Budget
 from wakeful.routines.state import Routine
 from wakeful.runtime.control import commands
-from wakeful.runtime.manifest.agents import AGENT_KEYS
 from wakeful.runtime.manifest.apply import is_declarable, needs_code, wider_accounts
-from wakeful.runtime.manifest.diff import flat_settings, hide_secrets
+from wakeful.runtime.manifest.diff import hide_secrets
 from wakeful.runtime.manifest.parse import Table, budget_table
 from wakeful.runtime.registry import DEFAULT
 from wakeful.runtime.services import Services
@@ -43,12 +43,12 @@ async def export(
     found, budgets = await services.store.read(lambda tx: _read(tx, names))
     notes: list[str] = []
     tables: dict[str, Table] = {}
-    for routine in found:
+    for routine, options in found:
         name, status = routine.spec.name, routine.state.status
         if cause := _unfit(routine):
             notes.append(f"{name} is left out: {cause}.")
             continue
-        full = _routine_table(routine, services.settings)
+        full = _routine_table(routine, options, services.settings)
         tables[name] = full if secrets else hide_secrets(full)
         if tables[name] != full:
             notes.append(f"{name} has a secret masked. For another store, export with --secrets.")
@@ -66,16 +66,19 @@ async def export(
 
 def _read(
     tx: Tx, names: Sequence[str]
-) -> tuple[list[Routine], list[tuple[str, tuple[Budget, ...]]]]:
+) -> tuple[list[tuple[Routine, Table]], list[tuple[str, tuple[Budget, ...]]]]:
     budgets = list(ledger.all_budgets(tx).items())
-    if not names:
-        return [each for each in routines.find(tx, live=True) if is_declarable(each.spec)], budgets
-    found = [commands.intact(tx, name) for name in dict.fromkeys(names)]
-    for routine in found:
-        if not is_declarable(routine.spec):
-            raise UsageError(f"{routine.spec.name} is a follow-up, a job or a replica's routine.")
-    binding = {account for routine in found for account in wider_accounts(routine.spec)}
-    return found, [(account, limits) for account, limits in budgets if account in binding]
+    if names:
+        found = [commands.intact(tx, name) for name in dict.fromkeys(names)]
+        binding = set[str]()
+        for spec in (each.spec for each in found):
+            if not is_declarable(spec):
+                raise UsageError(f"{spec.name} is a follow-up, a job or a replica's routine.")
+            binding |= wider_accounts(spec.scope, spec.shared_budget)
+        budgets = [(account, limits) for account, limits in budgets if account in binding]
+    else:
+        found = [each for each in routines.find(tx, live=True) if is_declarable(each.spec)]
+    return [(each, commands.all_options(tx, each)) for each in found], budgets
 
 
 def _unfit(routine: Routine) -> str | None:
@@ -86,8 +89,9 @@ def _unfit(routine: Routine) -> str | None:
     return None
 
 
-def _routine_table(routine: Routine, settings: Settings) -> Table:
-    table = flat_settings(routine.spec)
+def _routine_table(routine: Routine, options: Table, settings: Settings) -> Table:
+    table = {"kind": routine.spec.kind} | options
+    del table["name"]
     if settings.fallback and routine.spec.agent.model:
         table.setdefault("fallback", [])
     if settings.judge_model and not routine.spec.say:
@@ -108,7 +112,7 @@ def _lift_agents(tables: dict[str, Table]) -> dict[str, Table]:
     agents: dict[str, Table] = {}
     names: dict[str, str] = {}
     for name, table in tables.items():
-        if agent := {key: table.pop(key) for key in list(table) if key in AGENT_KEYS}:
+        if agent := {key: table.pop(key) for key in list(table) if key in AGENT_OPTIONS}:
             table["agent"] = names.setdefault(encode(agent), name)
             agents[table["agent"]] = agent
     if len(agents) != 1:

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
 from typing import Any, NamedTuple
 
+from wakeful.agents.spec import AGENT_OPTIONS
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.toml import parse_toml
-from wakeful.routines.budgets import Unit, parse_budget
-from wakeful.routines.options import PRESETS, budget_text
+from wakeful.routines.budgets import Unit, budget_text, parse_budget
+from wakeful.routines.presets import ROUTINE_OPTIONS, check_kind, check_option
 from wakeful.routines.spec import Budget
-from wakeful.routines.validation import FLAT_NAMES, check_option
-from wakeful.runtime.manifest.agents import AGENT_KEYS, check_agent_key
+from wakeful.routines.traits import KINDS
 
 Table = dict[str, Any]
 
-KINDS = ("loop", "goal", "heartbeat", "cron", "at")
 LARGEST_FILE = 10_000_000
 
 _SECTIONS = ("agents", "routines", "budgets")
 _UNITS: dict[str, Unit] = {"cost": "usd", "tokens": "tokens", "ticks": "ticks"}
-_OPTIONS = {FLAT_NAMES.get(f.name, f.name) for kind in KINDS for f in fields(PRESETS[kind])}
 
 
 class Declaration(NamedTuple):
@@ -91,43 +87,36 @@ def _keys(table: Table, known: Collection[str], otherwise: str = "") -> Table:
             raise UsageError(f"Unknown key {written[:60]!r}.{hint}")
         if key in checked:
             raise UsageError(f"`{key}` is given twice.")
-        checked[key] = check_agent_key(key, value) if key in AGENT_KEYS else value
+        if key in AGENT_OPTIONS:
+            AGENT_OPTIONS[key].check(value)
+        checked[key] = value
     return checked
 
 
 def _agent(name: str, table: Table) -> Table:
     with located(f"agents.{name[:100]}"):
         for key in table:
-            if key.replace("-", "_") in {"kind", *_OPTIONS}:
+            if key.replace("-", "_") in {"kind", *ROUTINE_OPTIONS}:
                 raise UsageError(f"`{key}` belongs to a routine: put it under [routines.NAME].")
-        return _keys(table, AGENT_KEYS)
+        return _keys(table, AGENT_OPTIONS)
 
 
 def _routine(name: str, table: Table) -> Table:
     with located(f"routines.{name[:100]}"):
         check_option("name", name)
         dotted = "A name that holds a dot needs quotes." if "kind" not in table else ""
-        table = _keys(table, {"kind", *_OPTIONS, *AGENT_KEYS}, dotted)
+        table = _keys(table, {"kind", *ROUTINE_OPTIONS, *AGENT_OPTIONS}, dotted)
         if "kind" not in table:
             raise UsageError(f"`kind` is missing. It is one of {', '.join(KINDS)}.")
-        if table["kind"] not in KINDS:
-            word = str(table["kind"])[:60]
-            hint = suggest(word.lower(), KINDS) or f" It is one of {', '.join(KINDS)}."
-            raise UsageError(f"Bad `kind`: {word!r} is not a kind of routine.{hint}")
+        check_kind(table["kind"])
         if table.setdefault("name", name) != name:
             raise UsageError("`name` differs from the name of its table. Leave it out.")
         if "agent" in table:
             check_option("agent", table["agent"])
         if isinstance(table.get("data"), str):  # TOML has no null, so JSON text is taken too
-            table["data"] = _json(table["data"])
+            with located("Bad `data`"):
+                table["data"] = ROUTINE_OPTIONS["data"].type.parse(table["data"])
         return table
-
-
-def _json(text: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        raise UsageError("Bad `data`: it must be a table, or JSON text.") from None
 
 
 def _budgets(top: Table, zone: str) -> Iterator[tuple[str, tuple[Budget, ...]]]:

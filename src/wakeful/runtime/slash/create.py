@@ -2,68 +2,60 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.durations import format_duration
-from wakeful.core.errors import ConflictError, UsageError
-from wakeful.routines.options import from_options
+from wakeful.core.errors import ConflictError
 from wakeful.routines.schedule import grace
-from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.syntax import parse_routine
 from wakeful.routines.times import local_time
 from wakeful.runtime.control import commands, guests
-from wakeful.runtime.control import create as create_module
-from wakeful.runtime.control.create import Prepared
-from wakeful.runtime.control.rights import full_rights_warning, rights_of, tool_lists
+from wakeful.runtime.control.create import draft
+from wakeful.runtime.control.rights import rights_of
 from wakeful.runtime.conversation import open_conversation, settings_of
 from wakeful.runtime.slash import routines as slash_routines
+from wakeful.runtime.slash.caller import Caller
 from wakeful.runtime.slash.syntax import SINGLE
-from wakeful.runtime.views import routine_info
+from wakeful.runtime.views import Draft, routine_info
 from wakeful.store import routines
 from wakeful.store.conversations import ConversationSettings
 from wakeful.store.query import Tx
 
-if TYPE_CHECKING:
-    from wakeful.runtime.slash.dispatch import Caller
-
 
 async def create(caller: Caller, kind: str, text: str) -> str:
-    services, options = caller.services, parse_routine(kind, text)
-    if "scope" in options or "per_replica" in options:
-        flag = "--scope" if "scope" in options else "--per-replica"
-        raise UsageError(f"{flag} does not fit a routine that joins this conversation.")
+    """Create a routine that joins the caller's conversation, and return the reply."""
+    services, drafted = caller.services, await _draft(caller, kind, parse_routine(kind, text))
+    speaking = None if caller.guest or drafted.spec.say else await caller.answering()
+    rights = await rights_of(services, drafted.spec)
+    lines = await services.store.write(lambda tx: _put(tx, caller, drafted, speaking))
+    lines += [f"{label.capitalize()}: {names}." for label, names in rights.by_verdict() if names]
+    if rights.warning and not caller.guest:
+        lines.append(rights.warning)
+    return "\n".join([*lines, *drafted.notes])
+
+
+async def _draft(caller: Caller, kind: str, options: dict[str, Any]) -> Draft:
+    services, conversation = caller.services, caller.conversation.id
+    chosen = await settings_of(caller.conversation)
+    notify = chosen.notify or None
     if caller.guest:
-        spec, notes = await guests.prepare_for_guest(
+        return await guests.draft(
             services,
             kind,
             options,
             frontend=caller.guest,
-            conversation=caller.conversation.id,
-            notify=caller.notify,
-            agent=caller.agent,
+            conversation=conversation,
+            notify=notify,
+            agent=await caller.answering(),
         )
-    else:
-        spec, notes = await _prepare(caller, kind, options)
-    speaking = None if caller.guest or spec.say else await caller.answering()
-    rights = await rights_of(services, spec)
-    lines = await services.store.write(lambda tx: _put(tx, caller, spec, speaking))
-    lines += [f"{label.capitalize()}: {names}." for label, names in tool_lists(rights) if names]
-    if not caller.guest and (warning := full_rights_warning(spec, rights)):
-        lines.append(warning)
-    return "\n".join([*lines, *notes])
-
-
-async def _prepare(caller: Caller, kind: str, options: dict[str, Any]) -> Prepared:
-    preset = from_options(kind, options | {"conversation": caller.conversation.id})
-    chosen = await settings_of(caller.conversation)
-    agent, notes = (AgentSpec(), []) if preset.say else _pinned(await caller.answering(), chosen)
-    notify = (chosen.notify or None) if caller.notify is None else caller.notify
-    spec, more = await create_module.prepare(caller.services, preset, agent=agent, notify=notify)
-    return Prepared(spec, notes + more)
+    agent, notes = (None, []) if "say" in options else _pinned(await caller.answering(), chosen)
+    options["conversation"] = conversation
+    drafted = await draft(services, kind, options, agent=agent, notify=notify)
+    return drafted._replace(notes=notes + drafted.notes)
 
 
 def _pinned(agent: AgentSpec, chosen: ConversationSettings) -> tuple[AgentSpec, list[str]]:
@@ -76,24 +68,25 @@ def _pinned(agent: AgentSpec, chosen: ConversationSettings) -> tuple[AgentSpec, 
     return agent, []
 
 
-def _put(tx: Tx, caller: Caller, spec: RoutineSpec, speaking: AgentSpec | None) -> list[str]:
+def _put(tx: Tx, caller: Caller, drafted: Draft, speaking: AgentSpec | None) -> list[str]:
+    spec = drafted.spec
     taken = routines.get(tx, spec.name)
     if taken and taken.spec.conversation != spec.conversation:
         raise ConflictError(f"The name {spec.name} is taken by a routine of another conversation.")
     open_conversation(tx, caller.conversation, agent=speaking)
     last = slash_routines.find(tx, spec.conversation, spec.kind)[-1:] if spec.kind in SINGLE else []
-    ousted = [each.spec.name for each in last if each.spec.name != spec.name]
-    for name in ousted:  # first, so that it no longer counts toward a guest's cap
+    replaced = [each.spec.name for each in last if each.spec.name != spec.name]
+    for name in replaced:  # first, so that it no longer counts toward a guest's cap
         commands.stop(tx, name, "replaced")
     if caller.guest:
-        routine, put = guests.put_for_guest(tx, caller.services.settings, spec)
+        routine, put = guests.store(tx, caller.services.settings, drafted)
     else:
-        routine, put = commands.put(tx, spec, restart=True)
+        routine, put = commands.create(tx, drafted, restart=True)
     lines = [_understood(routine, tx.now)]
     if put != "created":
         same = put == "unchanged"
         lines.append("It was already running." if same else "It replaces its earlier settings.")
-    return lines + [f"It replaces {name}, which is stopped." for name in ousted]
+    return lines + [f"It replaces {name}, which is stopped." for name in replaced]
 
 
 def _understood(routine: Routine, now: float) -> str:
@@ -109,6 +102,6 @@ def _understood(routine: Routine, now: float) -> str:
     if due <= now:
         return f"{text} It starts now."
     text += f" Next at {local_time(due, info.tz)}, in {format_duration(due - now, parts=2)}"
-    if info.kind in ("cron", "heartbeat"):  # the others run however late
+    if routine.spec.traits.can_miss:  # the others run however late
         text += f", or up to {format_duration(grace(routine.spec.schedule, due))} late"
     return f"{text}."

@@ -7,27 +7,19 @@ may quote a model, so a door shows it as text.
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from wakeful.agents.spec import AgentSpec
 from wakeful.core.errors import NotFoundError, UsageError
+from wakeful.models.resolve import missing_key
 from wakeful.runtime.control import commands as commands_module
-from wakeful.runtime.conversation import Conversation, agent_of, cancel_in, settings_of
-from wakeful.runtime.runtime import Runtime, services_of
-from wakeful.runtime.services import Services
+from wakeful.runtime.conversation import cancel_in, settings_of
 from wakeful.runtime.slash import create as slash_creation
 from wakeful.runtime.slash import routines as slash_routines
-from wakeful.runtime.slash.status import (
-    ConversationStatus,
-    describe,
-    describe_call,
-    standing,
-    waiting_calls,
-)
-from wakeful.runtime.slash.syntax import COMMANDS as COMMANDS
+from wakeful.runtime.slash.caller import Caller
+from wakeful.runtime.slash.status import describe, describe_call, waiting_calls
 from wakeful.runtime.slash.syntax import (
+    CANCELLED,
     KINDS,
     OWNERS_ONLY,
     Command,
@@ -36,33 +28,9 @@ from wakeful.runtime.slash.syntax import (
     read_command,
     refuse_unknown,
 )
-from wakeful.runtime.slash.ticks import run_in_tick as run_in_tick
 from wakeful.runtime.views import Approval
 from wakeful.store import inbox, routines, turns
 from wakeful.store.query import Tx
-
-CANCELLED = "Cancelled."
-
-
-@dataclass(frozen=True)
-class Caller:
-    """Who is typing, and where."""
-
-    runtime: Runtime
-    conversation: Conversation
-    agent: AgentSpec | None = None  # if not the conversation's own
-    guest: str | None = None  # the door, for someone who may not choose models, commands or rules
-    notify: Sequence[str] | None = None  # where the routines that they make report
-
-    @property
-    def services(self) -> Services:
-        return services_of(self.runtime)
-
-    async def answering(self) -> AgentSpec:
-        return self.agent or await agent_of(self.conversation)
-
-    async def standing(self) -> ConversationStatus:
-        return await standing(self.services, self.conversation.id, await self.answering())
 
 
 async def dispatch(caller: Caller, text: str) -> str | None:
@@ -88,7 +56,7 @@ async def _routines(caller: Caller, command: Command) -> str:
     if order.verb == "wait_pid" and caller.guest:
         raise UsageError(f"A goal cannot be told from {caller.guest} to wait for a process.")
     return await slash_routines.carry_out(
-        caller.services, caller.conversation.id, command.name, order
+        caller.services, caller.conversation.id, command.name, order, caller.services.store.write
     )
 
 
@@ -97,15 +65,13 @@ async def _help(caller: Caller, topic: str) -> str:
 
 
 async def _status(caller: Caller) -> str:
-    return describe(await caller.standing(), caller.services.clock.now())
+    return describe(await caller.status(), caller.services.clock.now())
 
 
 async def _model(caller: Caller, name: str) -> str:
-    from wakeful.models.resolve import missing_key
-
     if name:
         await caller.conversation.switch_model(None if name.lower() == "default" else name)
-    found, chosen = await caller.standing(), (await settings_of(caller.conversation)).model
+    found, chosen = await caller.status(), (await settings_of(caller.conversation)).model
     lines = [f"The {'model' if found.window else 'agent'} is {found.agent}."]
     if chosen and (variable := missing_key(chosen)):
         lines.append(f"It needs {variable}, which is not set here. To go back: /model default")
@@ -117,7 +83,7 @@ async def _model(caller: Caller, name: str) -> str:
 async def _effort(caller: Caller, level: str) -> str:
     if level := level.lower():
         await caller.conversation.set_effort(None if level == "default" else level)
-    effort = (await caller.standing()).effort or "the model's default"
+    effort = (await caller.status()).effort or "the model's default"
     return f"The reasoning effort is {effort}."
 
 
@@ -132,7 +98,7 @@ async def _cancel(caller: Caller) -> str:
         if dropped := sum(item.kind == "message" for item in waiting):
             reply += f" Messages that waited and are dropped: {dropped}."
         # A goal would otherwise begin its next turn at once.
-        if routine and routine.spec.kind == "goal" and routine.state.status == "active":
+        if routine and routine.spec.traits.pursues_goal and routine.state.status == "active":
             commands_module.pause(tx, routine.spec.name)
             reply += f" {routine.spec.name} is paused. To go on: /goal resume"
         cancel_in(tx, name)
@@ -143,7 +109,7 @@ async def _cancel(caller: Caller) -> str:
 
 async def _clear(caller: Caller) -> str:
     await caller.conversation.clear()
-    going_on = (await caller.standing()).routines
+    going_on = (await caller.status()).routines
     return f"The context is cleared.{' The routines here go on.' if going_on else ''}"
 
 

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from wakeful.core.durations import format_duration, to_seconds
 from wakeful.core.errors import NotFoundError, UsageError, suggest
 from wakeful.core.text import clip
+from wakeful.routines.presets import check_option
 from wakeful.routines.state import Routine
-from wakeful.routines.validation import check_option
+from wakeful.routines.traits import TRAITS
 from wakeful.runtime.control import commands
-from wakeful.runtime.services import Services
+from wakeful.runtime.services import Services, Write
 from wakeful.runtime.slash.syntax import KINDS, SINGLE, Command, Order, help_text, read_order
 from wakeful.runtime.views import routine_info, status_line
 from wakeful.store import routines
@@ -31,18 +32,18 @@ async def order_of(services: Services, conversation: str, command: Command) -> O
     return read_order(command, {each.spec.name for each in here})
 
 
-async def carry_out(services: Services, conversation: str, name: str, order: Order) -> str:
-    """Any order of the command with that name, but `create`."""
+async def carry_out(
+    services: Services, conversation: str, name: str, order: Order, write: Write
+) -> str:
+    """Carry out any order but `create` of the command with that name, and return the reply."""
     if order.verb == "help":
         return help_text(name)
     if order.verb == "status":
         return await services.store.read(lambda tx: _list(tx, conversation, name))
     if order.verb in _STEPS:
-        return await services.store.write(lambda tx: _steer(tx, conversation, name, order))
+        return await write(lambda tx: _steer(tx, conversation, name, order))
     change = _add_criterion if order.verb == "also" else _wait
-    return await services.store.write(
-        lambda tx: change(tx, _chosen(tx, conversation, name, "")[0], order)
-    )
+    return await write(lambda tx: change(tx, _chosen(tx, conversation, name, "")[0], order))
 
 
 def find(tx: Tx, conversation: str, name: str, *, live: bool = True) -> list[Routine]:
@@ -64,8 +65,8 @@ def _list(tx: Tx, conversation: str, name: str) -> str:
 
 
 def _none(name: str) -> str:
-    what = {"routines": "routine", "followups": "follow-up", "cron": "cron job", "at": "reminder"}
-    return f"This conversation has no {what.get(name, name)} that is active or paused."
+    noun = TRAITS[kind].noun if (kind := KINDS[name]) else "routine"
+    return f"This conversation has no {noun} that is active or paused."
 
 
 def _chosen(tx: Tx, conversation: str, name: str, wanted: str) -> Sequence[Routine]:
@@ -98,7 +99,8 @@ def _add_criterion(tx: Tx, goal: Routine, order: Order) -> str:
     criteria = tuple(dict.fromkeys((*spec.criteria, order.text)))
     if len(criteria) > _MAX_CRITERIA:
         raise UsageError(f"A goal takes at most {_MAX_CRITERIA} extra criteria.")
-    commands.put(tx, replace(spec, criteria=criteria))
+    options = (routines.options(tx, spec.name) or {}) | {"criteria": list(criteria)}
+    commands.put(tx, replace(spec, criteria=criteria), options)
     lines = [f"{spec.name} must also meet:", *(f"- {each}" for each in criteria)]
     if spec.until_cmd:
         lines.append("The agent is told so, but only --until-cmd decides when the goal is reached.")

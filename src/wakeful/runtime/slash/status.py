@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
-from msgspec import Struct
-
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
 from wakeful.core.messages import AssistantMessage, Message
 from wakeful.models.tokens import estimate_tokens
-from wakeful.routines.budgets import format_amount
 from wakeful.runtime.services import Services
 from wakeful.runtime.views import (
     Approval,
-    RoutineInfo,
+    ConversationStatus,
     approval_info,
     describe_agent,
     routine_info,
@@ -29,31 +26,7 @@ if TYPE_CHECKING:
     from wakeful.agents.agent import Agent
 
 
-class ConversationStatus(Struct, kw_only=True):
-    conversation: str
-    agent: str = ""  # the model, or else the program or callable
-    effort: str | None = None
-    window: int | None = None  # None for an outside agent
-    context: int  # tokens that the next request would hold
-    tokens: int
-    cost_usd: float | None
-    working: bool  # a turn is running, or is about to
-    waiting: int  # messages that no turn has taken yet
-    routines: list[RoutineInfo]  # the active and the paused
-    approvals: list[Approval]
-
-    def summary(self) -> str:
-        parts = [f"{self.agent} ({self.effort})" if self.effort else self.agent]
-        if self.window:
-            parts.append(f"context {self.context / self.window:.0%} of {_short(self.window)}")
-        if self.cost_usd is None:
-            parts.append(f"{_short(self.tokens)} tokens")
-        else:
-            parts.append(format_amount("usd", self.cost_usd))
-        return " · ".join(parts)
-
-
-async def standing(services: Services, conversation: str, spec: AgentSpec) -> ConversationStatus:
+async def read_status(services: Services, conversation: str, spec: AgentSpec) -> ConversationStatus:
     found, chosen = await services.store.read(lambda tx: _read(tx, conversation))
     async with services.registry.agent(spec) as agent:
         if agent is None or agent.outside:
@@ -112,10 +85,3 @@ def _context_size(messages: Sequence[Message]) -> int:
         if isinstance(message, AssistantMessage) and message.input_tokens:
             return size + message.input_tokens
     return size
-
-
-def _short(count: int) -> str:
-    for size, unit in ((10**6, "M"), (10**3, "k")):
-        if count >= size:
-            return f"{round(count / size, 1 if count < 10 * size else 0):g}{unit}"
-    return str(count)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from wakeful.core.durations import read_duration
 from wakeful.core.errors import UsageError
+from wakeful.routines.traits import KINDS as CREATING
+from wakeful.routines.traits import TRAITS
 
 COMMANDS = {
     "help": "List the commands, or explain one",
@@ -30,8 +32,8 @@ COMMANDS = {
 }
 OWNERS_ONLY = ("model", "effort")
 
-SINGLE = ("loop", "goal", "heartbeat")  # a new one replaces the last
-CREATING = (*SINGLE, "cron", "at")
+CANCELLED = "Cancelled."
+SINGLE = tuple(kind for kind in CREATING if TRAITS[kind].one_per_conversation)
 # The kind of routine that each command is about. None is every kind.
 KINDS = {**{kind: kind for kind in CREATING}, "followups": "follow_up", "routines": None}
 VERBS = {

@@ -9,46 +9,53 @@ from __future__ import annotations
 from typing import Literal
 
 from wakeful.core.errors import UsageError
+from wakeful.routines.traits import TRAITS
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.services import Services
+from wakeful.runtime.services import Services, Write
 from wakeful.runtime.slash import routines as slash_routines
-from wakeful.runtime.slash.status import describe, standing
+from wakeful.runtime.slash.status import describe, read_status
 from wakeful.runtime.slash.syntax import KINDS, Command, Order, help_text, read_command
 from wakeful.runtime.transactions.agenda import poke
 from wakeful.store import conversations, inbox, turns
 from wakeful.store.query import Tx
 
-# A follow-up's prompt is written by the agent, and a job's by an application: those stay text.
-_WRITTEN_BY_A_PERSON = ("loop", "heartbeat", "cron", "at")
 _PLAIN = ("help", "status", "compact", "clear")
 _VERBS = ("status", "help", "pause", "stop")
 
 
-async def run_in_tick(services: Services, context: TurnContext, text: str) -> str | None:
-    """The tick's reply. None if the text is no command, and a UsageError if it is refused."""
-    if (allowed := await check_in_tick(services, context, text)) is None:
+async def run_in_tick(
+    services: Services, context: TurnContext, text: str, write: Write | None
+) -> str | None:
+    """Run a tick's prompt as a command, and return the reply; None if the text is no command.
+
+    Raises UsageError if a tick may not run it. With no `write`, that is all that is checked.
+    """
+    if (allowed := await _check(services, context, text)) is None or write is None:
         return None
     command, order = allowed
     if order:
-        return await slash_routines.carry_out(services, context.conversation, command.name, order)
+        return await slash_routines.carry_out(
+            services, context.conversation, command.name, order, write
+        )
     if command.name == "help":
         return help_text(command.text)
     if command.name == "status":
-        return describe(
-            await standing(services, context.conversation, context.agent), services.clock.now()
-        )
+        status = await read_status(services, context.conversation, context.agent)
+        return describe(status, services.clock.now())
     if command.name == "clear":
-        await services.store.write(lambda tx: _queue(tx, context, "replacement"))
+        await write(lambda tx: _queue(tx, context, "replacement"))
         return "The context is cleared after this tick."
-    await services.store.write(lambda tx: _queue(tx, context, "compaction"))
+    await write(lambda tx: _queue(tx, context, "compaction"))
     return "The context is compacted after this tick."
 
 
-async def check_in_tick(
+async def _check(
     services: Services, context: TurnContext, text: str
 ) -> tuple[Command, Order | None] | None:
-    """What such a tick would run, so that a routine that could only fail is refused at creation."""
-    command = read_command(text) if context.source in _WRITTEN_BY_A_PERSON else None
+    """Return the command and the order that the tick would run, or raise if it may not."""
+    # An agent's or an application's prompt stays text, and so does the statement of a goal.
+    traits = TRAITS[context.source]
+    command = read_command(text) if traits.made_by == "person" and not traits.pursues_goal else None
     if command is None:
         return None
     if command.name == "compact":

@@ -1,40 +1,74 @@
-"""The transactions that start a turn, or take one up again."""
+"""Step 3: the transactions that begin a turn, or resume one."""
 
 from __future__ import annotations
 
 from msgspec.structs import replace
 
 from wakeful.agents.base import BaseAgent
-from wakeful.agents.spec import AgentSpec
 from wakeful.core.clock import to_datetime
 from wakeful.core.codec import new_id
 from wakeful.core.events import TickStarted
 from wakeful.core.messages import UserMessage
 from wakeful.routines import transitions
-from wakeful.routines.prompts import tick_prompt
-from wakeful.routines.state import Routine, Tick
+from wakeful.routines.prompts import repair_prompt, tick_prompt
+from wakeful.routines.state import Evidence, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.services import machine_zone
-from wakeful.runtime.tick.gates import GateResult
-from wakeful.runtime.transactions import records
-from wakeful.store import inbox, ledger, routines, ticks, turns
-from wakeful.store.conversations import Conversation
+from wakeful.runtime.tick.claim import Claimed
+from wakeful.runtime.tick.gates import GateResult, admit
+from wakeful.runtime.tick.lease import Lease
+from wakeful.runtime.tick.session import Session
+from wakeful.runtime.transactions import records, turn_end
+from wakeful.store import conversations, inbox, ledger, routines, ticks, turns
 from wakeful.store.ledger import Charge
 from wakeful.store.query import Tx
 from wakeful.store.turns import OpenTurn, StoredTurn
 
 
-def person_context(conversation: Conversation, agent: AgentSpec | None) -> TurnContext:
-    settings = conversation.settings
-    return TurnContext(
-        conversation=conversation.id,
-        agent=agent or settings.agent or AgentSpec(),
-        tz=machine_zone(),
-        scope=conversation.scope,
-        shared_budget=settings.shared_budget,
-        notify=settings.notify,
-        origin=settings.origin,
+def new_tick(
+    lease: Lease, agent: BaseAgent | None, routine: Routine, tick: Tick, gate: GateResult, tx: Tx
+) -> Session | None:
+    """Begin a tick, unless its routine has changed or a limit was reached since the claim."""
+    if (current := admit(tx, routine, tick, agent)) is None:
+        return None
+    opened = open_tick(tx, current, tick, gate, agent)
+    return Session(
+        tx, lease, TurnContext.of(current.spec, tick.number), agent, opened, current.spec
     )
+
+
+def other_work(lease: Lease, agent: BaseAgent | None, claimed: Claimed, tx: Tx) -> Session | None:
+    """Resume the unfinished turn, or begin one for what a person sent."""
+    work, conversation = claimed.work, claimed.conversation.id
+    unfinished = turns.unfinished(tx, conversation)
+    # Since the claim, a person may have ended the turn or dropped the item.
+    if reason := conversations.cancel_reason(tx, conversation):
+        if unfinished:
+            turn_end.interrupt(tx, unfinished.turn, reason)
+        return None
+    spec = work.routine.spec if work.routine else None
+    if unfinished:
+        opened = _reopen(tx, unfinished, routines.get(tx, spec.name) if spec else None)
+    elif work.item and inbox.turn_of(tx, work.item.key) is None:
+        opened = open_item(tx, conversation, work.item)
+    else:
+        return None
+    return Session(tx, lease, claimed.context, agent, opened, spec)
+
+
+def repair(session: Session, evidence: Evidence, tx: Tx) -> Session:
+    """Show the agent its failed check, and return the session in which it gets one more try."""
+    agent, spec = session.agent, session.spec
+    assert agent and spec and evidence.check
+    session.charge_outside_agent(tx, evidence.result)
+    turn = replace(turns.get(tx, session.turn.id) or session.turn, unchecked=evidence.result)
+    brief, last_reply = f"Task: {turn.task or spec.prompt}", None
+    if agent.outside:  # it remembers nothing, not even its checklist or what it watches
+        brief, last_reply = session.history[0].text, evidence.result.text
+    prompt = repair_prompt(spec, brief=brief, output=evidence.check.output, last_reply=last_reply)
+    turns.save(tx, turn)
+    turns.set_checkpoint(tx, turn.id, None, progress=True)
+    turns.append(tx, turn.conversation, turn.id, [UserMessage(prompt)])
+    return Session(tx, session.lease, session.context, agent, OpenTurn(turn, None, 0), spec)
 
 
 def open_item(tx: Tx, conversation: str, item: inbox.Item) -> OpenTurn:
@@ -86,7 +120,7 @@ def open_tick(
     return OpenTurn(turn, None, 0)
 
 
-def reopen(tx: Tx, unfinished: OpenTurn, routine: Routine | None) -> OpenTurn:
+def _reopen(tx: Tx, unfinished: OpenTurn, routine: Routine | None) -> OpenTurn:
     turn = replace(unfinished.turn, parked=None, resume_at=None, result=None)
     if turn.kind == "message":  # whoever sent it may be long gone
         turn = replace(turn, deliver=True)
@@ -104,7 +138,9 @@ def reopen(tx: Tx, unfinished: OpenTurn, routine: Routine | None) -> OpenTurn:
 def _starts_empty(routine: Routine) -> bool:
     """A cron job empties nobody else's context, and must see what it did so as not to repeat it."""
     spec = routine.spec
-    return spec.kind == "cron" and spec.conversation == spec.name and not routine.state.half_done
+    return (
+        spec.traits.starts_empty and spec.conversation == spec.name and not routine.state.half_done
+    )
 
 
 def _prompt(routine: Routine, tick: Tick, task: str, gate: GateResult, agent: BaseAgent) -> str:

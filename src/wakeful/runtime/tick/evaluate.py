@@ -1,12 +1,15 @@
-"""What a tick's turn achieved: the checks first, since they are free, and then the judge."""
+"""Step 5: what a tick's turn achieved. The checks come first, since they are free."""
 
 from __future__ import annotations
 
 from msgspec.structs import replace
 
 from wakeful.agents.base import TurnResult
+from wakeful.agents.model_calls import ask
 from wakeful.core.errors import BudgetSpentError, ModelError
 from wakeful.core.events import Event
+from wakeful.core.interrupts import Interrupt
+from wakeful.core.logs import log
 from wakeful.core.messages import AssistantMessage, Message, ToolResult, UserMessage
 from wakeful.core.text import clip
 from wakeful.models.base import Request
@@ -14,21 +17,45 @@ from wakeful.routines import outcomes, prompts
 from wakeful.routines.replies import read_all_clear, read_verdict
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Evidence
-from wakeful.runtime.services import log
 from wakeful.runtime.tick.probes import run_probe
-from wakeful.runtime.tick.session import Session, tool_context_of
+from wakeful.runtime.tick.session import Session
+from wakeful.runtime.transactions import parking
 from wakeful.store import turns
 
 _JUDGE_TIME = 600.0
 
 
-async def examine(session: Session, spec: RoutineSpec, result: TurnResult) -> Evidence:
+async def evaluate(session: Session, result: TurnResult) -> Evidence:
+    """Return what a tick's checks and judge find. A turn that is about to be parked has neither."""
+    if session.spec is None or result.held or parking.may_pass(result.error):
+        return Evidence(result=result)
+    try:
+        async with session.lease.cancellable():
+            return await _gather(session, session.spec, result)
+    except Interrupt:  # the turn's work is done and paid for, so it is kept
+        return Evidence(result=replace(result, outcome="cancelled", reason="cancelled"))
+
+
+def needs_repair(session: Session, evidence: Evidence) -> bool:
+    """Return whether the agent gets its one more try after a failed check.
+
+    A goal gets none, since its next tick is that try.
+    """
+    check, result = evidence.check, evidence.result
+    if session.spec is None or check is None or check.passed or check.cannot_run:
+        return False
+    is_first_try = session.turn.unchecked is None
+    has_answered = result.outcome == "completed" and result.steps > 0
+    return is_first_try and has_answered and not session.spec.traits.pursues_goal
+
+
+async def _gather(session: Session, spec: RoutineSpec, result: TurnResult) -> Evidence:
     """Return what the checks and the judge find. A tick that waited for its judge asks only it."""
     if unjudged := session.turn.unjudged:
         evidence = replace(unjudged, judge_error=None, judge_failure=None)
         await _judge(session, spec, evidence)
         return evidence
-    services, tool_context = session.lease.services, tool_context_of(session.context)
+    services, tool_context = session.lease.services, session.context.for_tools
     evidence = Evidence(result=result, approval_expired=session.approval_expired)
     if session.agent and "report" in session.agent.runtime_tools and result.calls:
         stored = await services.store.read(lambda tx: turns.get(tx, session.turn.id))
@@ -56,14 +83,16 @@ async def _judge(session: Session, spec: RoutineSpec, evidence: Evidence) -> Non
     transcript = await session.lease.services.store.read(
         lambda t: turns.transcript(t, session.turn.id)
     )
-    evidence.evidence = _evidence(transcript)
-    proven_by_command = spec.until_cmd and (spec.kind == "goal" or outcomes.probes_agree(evidence))
+    evidence.tool_results = _tool_results(transcript)
+    proven_by_command = spec.until_cmd and (
+        spec.traits.pursues_goal or outcomes.probes_agree(evidence)
+    )
     check_failed = evidence.check and not evidence.check.passed
     if proven_by_command or check_failed or outcomes.claims_complete(spec, evidence):
         return
     reply = evidence.result.text or "\n".join(each.text for each in evidence.declared)
     try:
-        answer = await _ask(session, *prompts.judge_prompt(condition, reply, evidence.evidence))
+        answer = await _ask(session, *prompts.judge_prompt(condition, reply, evidence.tool_results))
     except BudgetSpentError:
         return  # no fault of the judge's, and the next tick's gate deals with it
     except ModelError as error:
@@ -83,8 +112,6 @@ async def _is_all_clear(session: Session, text: str) -> bool:
 
 
 async def _ask(session: Session, system: str, question: str) -> str:
-    from wakeful.agents.calls import ask
-
     agent = session.agent
     model = (agent.judge_model or agent.model) if agent else None
     if agent is None or model is None:
@@ -111,7 +138,7 @@ async def _ask(session: Session, system: str, question: str) -> str:
         raise ModelError("transient", "It did not answer in time.") from None
 
 
-def _evidence(transcript: list[Message]) -> tuple[str, ...]:
+def _tool_results(transcript: list[Message]) -> tuple[str, ...]:
     calls = {
         call.id: call.arguments
         for message in transcript

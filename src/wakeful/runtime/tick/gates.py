@@ -1,14 +1,27 @@
-"""What may turn a tick away before it costs anything, cheapest first."""
+"""Step 2: the gates, which may turn a tick away before it costs anything. The cheapest is first.
+
+1. A goal that waits for a process, while that lives.       In the claim: `skip_by_time`
+2. A slot that is past its grace, or outside active hours.
+3. A budget that is spent.                                  In a write: `admit`
+4. A provider's quota that is used up.
+5. A checklist that lists nothing.                          Outside any transaction: `check`
+6. A precheck that exits 1.
+7. A watch whose output has not changed.
+
+Gates 3 and 4 are passed again in the write that begins the tick, since the probes take time. A
+fired tick skips gates 1, 2 and 6, and runs whatever its watch shows.
+"""
 
 from __future__ import annotations
 
-import asyncio
 import os
+from functools import partial
 from typing import NamedTuple
 
-from wakeful.core.clock import PendingIO
+from wakeful.agents.base import BaseAgent
 from wakeful.core.errors import Failure, UsageError
 from wakeful.core.files import read_text
+from wakeful.core.threads import in_thread
 from wakeful.routines import transitions
 from wakeful.routines.outcomes import explain
 from wakeful.routines.prompts import describe_change
@@ -18,9 +31,11 @@ from wakeful.routines.state import Change, Routine, Tick
 from wakeful.routines.times import local_time
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.services import Services
+from wakeful.runtime.tick.lease import Lease
 from wakeful.runtime.tick.probes import run_probe
-from wakeful.runtime.transactions import limits
-from wakeful.store import routines
+from wakeful.runtime.tick.session import account_of
+from wakeful.runtime.transactions import limits, records
+from wakeful.store import quotas, routines
 from wakeful.store.query import Tx
 from wakeful.tools.base import ToolContext
 
@@ -28,7 +43,7 @@ _LONGEST_CHECKLIST = 1_000_000
 
 
 class GateResult(NamedTuple):
-    """What the gates that look at the world saw."""
+    """What the checklist, the precheck and the watch found."""
 
     skip: str | None = None  # the reason
     failure: Failure | None = None
@@ -36,8 +51,56 @@ class GateResult(NamedTuple):
     watched: str | None = None
     change: str | None = None
 
+    @property
+    def turns_away(self) -> bool:
+        return bool(self.skip or self.failure)
 
-def limit_gate(tx: Tx, routine: Routine, tick: Tick, account: str | None) -> Change | None:
+
+def skip_by_time(tx: Tx, routine: Routine) -> bool:
+    """Gates 1 and 2. Returns whether the tick was turned away, which is then recorded."""
+    state = routine.state
+    if state.wait_pid and state.fired_at is None and _process_lives(state.wait_pid):
+        still = transitions.wait(state, tx.now, seconds=None, pid=state.wait_pid)
+        routines.save_state(tx, Routine(routine.spec, still))
+        return True
+    if change := transitions.time_gate(routine, transitions.slot(routine, tx.now)):
+        records.commit(tx, routine, change)
+    return change is not None
+
+
+def admit(tx: Tx, routine: Routine, tick: Tick, agent: BaseAgent | None) -> Routine | None:
+    """Gates 3 and 4. Returns the routine as it is now, or None if the tick must not begin."""
+    current = still_due(tx, routine, tick)
+    account = None if routine.spec.say else account_of(agent, routine.spec.name)
+    if current and (change := _limits(tx, current, tick, account)):
+        records.commit(tx, current, change)
+        return None
+    return current
+
+
+async def check(
+    lease: Lease, routine: Routine, tick: Tick, agent: BaseAgent | None
+) -> GateResult | None:
+    """Gates 5 to 7. Returns None if `admit` has turned the tick away before them."""
+    spec = routine.spec
+    if not (spec.checklist or spec.precheck or spec.watch):
+        return GateResult()
+    if await lease.write(lambda tx: admit(tx, routine, tick, agent)) is None:
+        return None
+    async with lease.cancellable():
+        return await _probe(lease.services, spec, tick, TurnContext.of(spec, tick.number).for_tools)
+
+
+def still_due(tx: Tx, routine: Routine, tick: Tick) -> Routine | None:
+    """The routine as it is now, unless it was paused, stopped or changed since the claim."""
+    current = routines.get(tx, routine.spec.name)
+    if current is None or current.spec != routine.spec or current.due_at is None:
+        return None
+    same_slot = current.state.fired_at if tick.fired else current.slot_at == routine.slot_at
+    return current if same_slot and current.state.number == routine.state.number else None
+
+
+def _limits(tx: Tx, routine: Routine, tick: Tick, account: str | None) -> Change | None:
     """Turn the tick away while a budget is spent, or the provider has asked for a pause."""
     context = TurnContext.of(routine.spec, tick.number)
     balances = limits.balances(tx, context)
@@ -47,14 +110,14 @@ def limit_gate(tx: Tx, routine: Routine, tick: Tick, account: str | None) -> Cha
         cause = limits.note_spent(tx, context, spent)
         return transitions.budget_gate(routine, tick, spent, cause, tx.now)
     if account and tick.fired and not routine.state.payloads:
-        limits.lift_hold(tx, account)  # a person may have bought more, and a refusal is free
-    if account and (until := limits.held_until(tx, account)):
+        quotas.unblock(tx, account)  # a person may have bought more, and a refusal is free
+    if account and (until := quotas.blocked_until(tx, account)):
         detail = f"The provider takes no calls until {local_time(until, context.tz)}."
         return transitions.skip(routine, tick, "quota", tx.now, detail=detail, until=until)
     return None
 
 
-def process_lives(pid: int) -> bool:
+def _process_lives(pid: int) -> bool:
     try:
         os.kill(pid, 0)  # signal 0 only asks
     except PermissionError:
@@ -64,14 +127,15 @@ def process_lives(pid: int) -> bool:
     return True
 
 
-async def look(
+async def _probe(
     services: Services, spec: RoutineSpec, tick: Tick, tool_context: ToolContext
 ) -> GateResult:
     """The checklist, the precheck and the watch. A fired tick obeys only the first."""
     checklist = None
     if spec.checklist:
         try:
-            checklist = await _read_checklist(spec.checklist)
+            read = partial(read_text, spec.checklist, what="checklist", limit=_LONGEST_CHECKLIST)
+            checklist = await in_thread(read)
         except UsageError as error:
             return GateResult(failure=Failure("error", str(error)))
         if checklist_is_empty(checklist):
@@ -96,11 +160,6 @@ async def look(
         return GateResult(skip="unchanged")
     change = describe_change(None if seen == baseline else baseline, seen)
     return GateResult(checklist=checklist, watched=seen, change=change)
-
-
-async def _read_checklist(path: str) -> str:
-    with PendingIO():
-        return await asyncio.to_thread(read_text, path, what="checklist", limit=_LONGEST_CHECKLIST)
 
 
 def _broken(name: str, result: ProbeResult) -> GateResult:

@@ -19,6 +19,7 @@ from wakeful.core.events import (
     ToolFailed,
     ToolSucceeded,
 )
+from wakeful.core.interrupts import Interruptible
 from wakeful.core.text import clip
 from wakeful.runtime.services import Services, repeat
 from wakeful.runtime.transactions.agenda import reschedule
@@ -34,13 +35,6 @@ _STORED_RESULT = 4000  # of a tool's result in a stored event; the transcript ha
 _DELTAS = (TextDelta, ReasoningDelta, ToolArgumentsDelta)
 
 
-class Cancelled(Exception):
-    """A person cancelled the work while no turn was running."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
-
-
 class Lease:
     """The right to write to one conversation. It is lost only when the epoch changes."""
 
@@ -48,6 +42,7 @@ class Lease:
         self, services: Services, claim: Claim, revision: int, unflushed: asyncio.Event
     ) -> None:
         self.services, self.claim, self.revision = services, claim, revision
+        self.last_revision = revision  # as the last write found it, which may be before `hear`
         self.releasing = False
         self.scope = asyncio.timeout(None)  # expired by hand when the lease is lost
         self._unflushed = unflushed
@@ -77,7 +72,8 @@ class Lease:
         deferred, self._deferred = self._deferred, []
 
         def fenced(tx: Tx) -> T:
-            if conversations.fence(tx, self.claim) != self.revision:
+            self.last_revision = conversations.fence(tx, self.claim)
+            if self.last_revision != self.revision:
                 tx.topics.add(conversations.STEERING)  # it may have come before we listened
             for each in deferred:
                 each(tx)
@@ -122,23 +118,15 @@ class Lease:
 
     @asynccontextmanager
     async def cancellable(self) -> AsyncIterator[None]:
-        """For the waits outside a turn, such as probes: a cancel raises `Cancelled`."""
-        scope = asyncio.timeout(None)
-        reason = ""
+        """Raise `Interrupt` from a wait outside a turn, such as a probe, if a person cancels."""
+        interruptible = Interruptible()
 
         def steer(conversation: Conversation, _: object) -> None:
-            nonlocal reason
-            if conversation.cancel and not reason:
-                reason = conversation.cancel
-                scope.reschedule(0)
+            if conversation.cancel:
+                interruptible.interrupt("cancelled", conversation.cancel)
 
-        try:
-            async with scope, self.steered_by(steer):
-                yield
-        except TimeoutError:
-            if not scope.expired():
-                raise
-            raise Cancelled(reason) from None
+        async with interruptible, self.steered_by(steer):
+            yield
 
 
 class Leases:
@@ -201,11 +189,11 @@ class Leases:
         if not (known := {claim: lease.revision for claim, lease in self._held.items()}):
             return
         try:
-            news = await self._services.store.read(lambda tx: self._news(tx, known))
+            changes = await self._services.store.read(lambda tx: self._changes(tx, known))
         except BaseException:
             steered.set()
             raise
-        for claim, heard in news.items():
+        for claim, heard in changes.items():
             lease = self._held.get(claim)
             if lease is None or lease.releasing or lease.scope.expired():
                 continue
@@ -214,17 +202,17 @@ class Leases:
             else:
                 lease.scope.reschedule(0)
 
-    def _news(
+    def _changes(
         self, tx: Tx, known: dict[Claim, int]
     ) -> dict[Claim, tuple[Conversation, list[inbox.Item]] | None]:
         """What has changed for each lease. None says that it is lost."""
         owned = conversations.owned_by(tx, self._services.worker)
-        news: dict[Claim, tuple[Conversation, list[inbox.Item]] | None] = {}
+        changes: dict[Claim, tuple[Conversation, list[inbox.Item]] | None] = {}
         for claim, revision in known.items():
             if owned.get(claim) != revision:
                 found = conversations.get(tx, claim.conversation) if claim in owned else None
-                news[claim] = (found, inbox.waiting(tx, found.id)) if found else None
-        return news
+                changes[claim] = (found, inbox.waiting(tx, found.id)) if found else None
+        return changes
 
 
 async def _flush(lease: Lease) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from msgspec.structs import replace
@@ -26,19 +26,25 @@ _DEFAULT_CAP = 8192
 
 class MeteredModel(Model):
     def __init__(
-        self, model: Model, lease: Lease, context: TurnContext, turn: str, *, bound: bool
+        self,
+        model: Model,
+        lease: Lease,
+        context: TurnContext,
+        turn: str,
+        *,
+        is_bound: Callable[[], bool],
     ) -> None:
-        """`bound` says that a budget in dollars or tokens applies."""
+        """`is_bound` says whether a budget in dollars or tokens applies at present."""
         self.name, self.account = model.name, model.account
         self._model, self._lease, self._context, self._turn = model, lease, context, turn
-        self._bound = bound
+        self._is_bound = is_bound
 
     def cost(self, usage: Usage) -> float | None:
         return self._model.cost(usage)
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         reservation = None
-        if self._bound:
+        if self._is_bound():
             reservation, cap = await self._reserve(request)
             request = replace(request, max_output=cap)
         charge = None  # unless the provider says, a reservation is charged in full
@@ -66,7 +72,7 @@ class MeteredModel(Model):
     def _charge_for(self, reply: Reply, request: Request) -> Charge | None:
         if reply.usage:
             return self._charge(reply.usage, reply.billed_usd)
-        if self._bound:
+        if self._is_bound():
             return None
         guess = Usage(estimate_request(request), estimate_tokens(reply.message))
         return self._charge(guess)._replace(status="estimated")
@@ -86,13 +92,13 @@ class MeteredModel(Model):
         def reserve(tx: Tx) -> tuple[int, int] | str | None:
             ledger.charge_lapsed(tx)
             balances = limits.balances(tx, self._context)
-            leave = grant(balances, input_tokens=size, max_output=wanted, price=price)
-            if isinstance(leave, Balance):
-                return limits.note_spent(tx, self._context, leave)
-            if leave is None:
+            granted = grant(balances, input_tokens=size, max_output=wanted, price=price)
+            if isinstance(granted, Balance):
+                return limits.note_spent(tx, self._context, granted)
+            if granted is None:
                 return None
-            charge = Charge("reserved", leave.usd if price else None, size, leave.max_output)
-            return ledger.add(tx, self._context, self._turn, charge), leave.max_output
+            charge = Charge("reserved", granted.usd if price else None, size, granted.max_output)
+            return ledger.add(tx, self._context, self._turn, charge), granted.max_output
 
         services = self._lease.services
         with services.store.listen(ledger.TOPIC) as settled:

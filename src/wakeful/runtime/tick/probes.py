@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import asyncio
-import inspect
 import os
+from functools import partial
 from hashlib import sha256
-from typing import Any
 
-from wakeful.core.clock import PendingIO
 from wakeful.core.codec import encode
 from wakeful.core.errors import WakefulError, describe_error
 from wakeful.core.files import open_regular
+from wakeful.core.logs import log
 from wakeful.core.text import clip, expand_variables
+from wakeful.core.threads import in_thread
+from wakeful.core.workspace import Workspace
 from wakeful.routines.spec import Probe, ProbeResult, RoutineSpec
-from wakeful.runtime.registry import Function
-from wakeful.runtime.services import Services, log
+from wakeful.runtime.services import Services
 from wakeful.tools.base import ToolContext
 
 _MAX_OUTPUT = 1_000_000
@@ -37,7 +36,9 @@ async def run_probe(
         case "function":
             try:
                 async with services.clock.timeout(spec.probe_timeout):
-                    value = await call(services.registry.functions[probe.target], tool_context)
+                    value = await services.registry.call(
+                        probe.target, tool_context, caller=spec.name
+                    )
             except TimeoutError:
                 return ProbeResult(None, "It timed out.")
             except Exception as error:
@@ -45,28 +46,9 @@ async def run_probe(
                 return ProbeResult(_RAISED, describe_error(error))
             return _from_value(value, as_text)
         case "file":
-            with PendingIO():
-                return await asyncio.to_thread(_file, probe.target)
+            return await in_thread(partial(_file, probe.target))
         case "url":
             return await _url(probe.target, spec.probe_timeout)
-
-
-async def call(function: Function, argument: object, *, always: bool = False) -> Any:
-    """Call a user's function, sync or async, with the argument if it needs one."""
-    arguments = [argument] if always or _needs_an_argument(function) else []
-    if inspect.iscoroutinefunction(function):
-        return await function(*arguments)
-    with PendingIO():
-        value = await asyncio.to_thread(function, *arguments)
-    return await value if inspect.isawaitable(value) else value
-
-
-def _needs_an_argument(function: Function) -> bool:
-    try:
-        inspect.signature(function).bind()
-    except (TypeError, ValueError):
-        return True
-    return False
 
 
 def _from_value(value: object, as_text: bool) -> ProbeResult:
@@ -80,15 +62,9 @@ def _from_value(value: object, as_text: bool) -> ProbeResult:
 
 
 async def _command(spec: RoutineSpec, command: str, tool_context: ToolContext) -> ProbeResult:
-    from wakeful.core.process import child_environment, run_command
-
-    workspace = spec.agent.workspace
-    result = await run_command(
-        command,
-        cwd=workspace.path if workspace else None,
-        env=child_environment(workspace, tick=f"{spec.name}:{tool_context.tick}"),
-        timeout=spec.probe_timeout,
-    )
+    workspace = spec.agent.workspace or Workspace(os.getcwd())
+    tick = f"{spec.name}:{tool_context.tick}"
+    result = await workspace.run(command, tick=tick, timeout=spec.probe_timeout)
     timed_out = "It timed out." if result.status is None else ""
     output = "\n".join(filter(None, (result.stdout, result.stderr, timed_out)))
     return ProbeResult(result.status, output)

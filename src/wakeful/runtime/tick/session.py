@@ -1,89 +1,93 @@
-"""Running a stored turn under a lease: its journal, its meter, and the commands that reach it."""
+"""Step 4: running a stored turn under a lease, with its journal, meter and steering."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
-from wakeful.agents.base import Answer, BaseAgent, BaseTurn, TurnResult, TurnSetup
+from wakeful.agents.base import BaseAgent, BaseTurn, TurnResult, TurnSetup
 from wakeful.agents.traffic import Routing
 from wakeful.core.errors import Failure, UsageError
 from wakeful.core.events import Event, Purpose, TurnEnded
 from wakeful.core.messages import Message, UserMessage
 from wakeful.models.base import Model
-from wakeful.routines.spec import Budget
+from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime import agent_tools
-from wakeful.runtime.control import memory as memory_module
+from wakeful.runtime.control.memory import for_prompt
 from wakeful.runtime.tick.lease import Lease
 from wakeful.runtime.tick.meter import MeteredModel
+from wakeful.runtime.tools.base import Turn as ToolTurn
+from wakeful.runtime.tools.offer import offered
 from wakeful.runtime.transactions import limits, records
 from wakeful.store import approvals, conversations, inbox, ledger, memory, ticks, turns
 from wakeful.store.conversations import Conversation, ConversationSettings
+from wakeful.store.ledger import Charge
 from wakeful.store.query import Tx
 from wakeful.store.turns import OpenTurn, StoredTurn
-from wakeful.tools.base import Tool, ToolContext
+from wakeful.tools.base import Tool
 
 if TYPE_CHECKING:
     from wakeful.agents.agent import Agent
     from wakeful.agents.turn import Turn
 
 
-def tool_context_of(context: TurnContext) -> ToolContext:
-    return ToolContext(
-        scope=context.scope,
-        data=context.data,
-        conversation=context.conversation,
-        routine=context.routine,
-        tick=context.tick,
-    )
-
-
-@dataclass
 class Session:
-    """A turn in the hands of this worker. It is also that turn's journal."""
+    """A stored turn that this worker is running. It is also that turn's journal."""
 
-    lease: Lease
-    context: TurnContext
-    agent: BaseAgent | None
-    turn: StoredTurn
-    checkpoint: str | None
-    history: list[Message] = field(default_factory=list)
-    budgets: list[Budget] = field(default_factory=list)
-    answers: dict[str, Answer] = field(default_factory=dict)
-    approval_expired: bool = False
-    remembered: str = ""
-    person: tuple[Conversation, list[inbox.Item]] | None = None  # if it is a person's turn
-
-    @classmethod
-    def load(
-        cls, tx: Tx, lease: Lease, context: TurnContext, agent: BaseAgent | None, opened: OpenTurn
-    ) -> Session:
-        turn = opened.turn
-        session = cls(lease, context, agent, turn, opened.checkpoint)
-        session.budgets = [budget for _, budget in ledger.binding(tx, context)]
+    def __init__(
+        self,
+        tx: Tx,
+        lease: Lease,
+        context: TurnContext,
+        agent: BaseAgent | None,
+        opened: OpenTurn,
+        spec: RoutineSpec | None,
+    ) -> None:
+        """Read all that the turn needs, in the transaction that begins or resumes it."""
+        self.lease, self.context, self.agent, self.spec = lease, context, agent, spec
+        self.turn = turn = opened.turn
+        self._checkpoint = opened.checkpoint
+        self._read_budgets(tx)
+        self.history: list[Message] = []
         if agent and agent.outside:
-            session.history = turns.transcript(tx, turn.id)
+            self.history = turns.transcript(tx, turn.id)
         elif agent:
-            session.history = turns.context(tx, turn.conversation)
+            self.history = turns.context(tx, turn.conversation)
+        self._remembered = ""
         if agent and "memory" in agent.runtime_tools:
-            session.remembered = memory_module.for_prompt(memory.get(tx, context.memory_scope))
-        for approval in approvals.of_turn(tx, turn.id) if turn.attempts else ():
-            session.approval_expired |= approval.status == "expired"
-            if approval.answer:
-                session.answers[approval.call.call_id] = approval.answer
+            self._remembered = for_prompt(memory.get(tx, context.memory_owner))
+        asked = approvals.of_turn(tx, turn.id) if turn.attempts else []
+        self.approval_expired = any(each.status == "expired" for each in asked)
+        self._answers = {each.call.call_id: each.answer for each in asked if each.answer}
+        self.person: tuple[Conversation, list[inbox.Item]] | None = None
         if turn.kind != "tick" and (conversation := conversations.get(tx, turn.conversation)):
-            session.person = conversation, inbox.waiting(tx, turn.conversation)
-        return session
-
-    @property
-    def account(self) -> str:
-        return account_of(self.agent, self.context)
+            self.person = conversation, inbox.waiting(tx, turn.conversation)
 
     async def run(self) -> TurnResult:
+        """Run the turn until it ends or must wait. After a repair, the counts cover both tries."""
+        if self.turn.unjudged:  # it was parked only for its judge
+            return self.turn.unjudged.result
+        result = await self._answer_without_agent() or await self._run_agent()
+        if (first := self.turn.unchecked) is None:
+            return result
+        counts = ("steps", "calls", "failed_calls")
+        return replace(result, **{n: getattr(result, n) + getattr(first, n) for n in counts})
+
+    async def _answer_without_agent(self) -> TurnResult | None:
+        """Return a fixed text, or the reply of a slash command."""
+        spec, services, text = self.spec, self.lease.services, None
+        if spec and spec.say:
+            text = spec.prompt
+        # Only the routine's own prompt can be a command: a backlog item may be anybody's text.
+        elif spec and spec.prompt.startswith("/") and self.turn.task is None:
+            text = await services.run_slash_command(
+                services, self.context, spec.prompt, self.lease.write
+            )
+        return None if text is None else TurnResult(outcome="completed", text=text)
+
+    async def _run_agent(self) -> TurnResult:
         if self.agent is None:
             raise UsageError("Nothing answers here: the conversation has no agent.")
         steering = _Steering(self)
@@ -99,8 +103,30 @@ class Session:
             return await live.run()
 
     def meter(self, model: Model) -> Model:
-        bound = any(budget.unit != "ticks" for budget in self.budgets)
-        return MeteredModel(model, self.lease, self.context, self.turn.id, bound=bound)
+        def is_bound() -> bool:
+            return any(budget.unit != "ticks" for budget in self._budgets)
+
+        return MeteredModel(model, self.lease, self.context, self.turn.id, is_bound=is_bound)
+
+    def charge_outside_agent(self, tx: Tx, result: TurnResult) -> Failure | None:
+        """Charge what an outside agent reports. Returns a failure if its cost is missing."""
+        if not (self.agent and self.agent.outside):
+            return None
+        usage, cost = result.usage, result.cost_usd
+        charge = Charge("settled", cost, usage.input_tokens, usage.output_tokens)
+        ledger.add(tx, self.context, self.turn.id, charge)
+        if cost is None and usage.total_tokens and any(b.unit == "usd" for b in self._budgets):
+            cause = "A cost budget applies, but the agent reports no cost. Use a token budget."
+            return Failure("fatal", cause)
+        return None
+
+    def _read_budgets(self, tx: Tx) -> None:
+        self._budgets = [budget for _, budget in ledger.binding(tx, self.context)]
+        self._budgets_revision = self.lease.last_revision
+
+    @property
+    def account(self) -> str:
+        return account_of(self.agent, self.context.routine)
 
     @property
     def routing(self) -> Routing:
@@ -141,6 +167,8 @@ class Session:
             turns.set_checkpoint(tx, self.turn.id, checkpoint, progress=bool(added))
             if joined := _keys_in(added):
                 _take(tx, self.turn, joined)
+            if self._budgets_revision != self.lease.last_revision:  # a budget may have been set
+                self._read_budgets(tx)
 
         await self.lease.write(write, with_events=False)
 
@@ -162,13 +190,16 @@ class Session:
             journal=self,
             emit=self.emit,
             clock=services.clock,
-            context=tool_context_of(self.context),
-            checkpoint=self.checkpoint,
-            answers=self.answers,
+            context=self.context.for_tools,
+            checkpoint=self._checkpoint,
+            answers=self._answers,
             meter=self.meter,
             routing=self.routing,
-            tools=agent_tools.offered(agent.runtime_tools, self.lease, self.context, self.turn.id),
-            instructions=self.remembered,
+            tools=offered(
+                agent.runtime_tools,
+                ToolTurn(self.turn.id, self.context, services, self.lease.write),
+            ),
+            instructions=self._remembered,
             may_act=self.context.may_act,
             model=services.registry.model(chosen.model) if chosen.model else None,
             effort=chosen.effort,
@@ -188,9 +219,9 @@ def _take(tx: Tx, turn: StoredTurn, keys: set[str]) -> None:
                 turns.save(tx, replace(turns.get(tx, turn.id) or turn, deliver=True))
 
 
-def account_of(agent: BaseAgent | None, context: TurnContext) -> str:
+def account_of(agent: BaseAgent | None, routine: str | None) -> str:
     """Whose quota the agent draws on. Where that is unknown, each routine has its own."""
-    return (agent and agent.account) or f"routine:{context.routine}"
+    return (agent and agent.account) or f"routine:{routine}"
 
 
 class _Steering:

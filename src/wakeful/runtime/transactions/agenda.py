@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from wakeful.agents.spec import AgentSpec
+from wakeful.routines.requirements import Requirements, agent_requirements, routine_requirements
 from wakeful.routines.state import Routine
-from wakeful.routines.turn_context import agent_needs, routine_needs
 from wakeful.store import conversations, inbox, routines, turns
 from wakeful.store.query import Tx
 from wakeful.store.turns import OpenTurn
@@ -21,7 +20,7 @@ class Work(NamedTuple):
         "expiry",  # of that approval
     ]
     at: float
-    needs: str = ""
+    needs: Requirements = Requirements()
     routine: Routine | None = None
     unfinished: OpenTurn | None = None
     item: inbox.Item | None = None
@@ -34,15 +33,15 @@ def next_work(tx: Tx, conversation: str) -> Work | None:
             return _while_awaiting(tx, unfinished)
         turn = unfinished.turn
         routine = routines.get(tx, turn.routine) if turn.routine else None
-        needs = routine_needs(routine.spec) if routine else agent_needs(turn.agent or AgentSpec())
+        needs = routine_requirements(routine.spec) if routine else agent_requirements(turn.agent)
         return Work("turn", turn.resume_at or tx.now, needs, routine, unfinished)
     if waiting := inbox.waiting(tx, conversation):
-        return Work("item", tx.now, agent_needs(waiting[0].agent or AgentSpec()), item=waiting[0])
+        return Work("item", tx.now, agent_requirements(waiting[0].agent), item=waiting[0])
     if first := routines.first_due(tx, conversation):
         routine, due_at = first
         # Someone who fired it is waiting, even if the clock has since been set back.
         at = due_at if routine.state.fired_at is None else min(due_at, tx.now)
-        return Work("tick", at, routine_needs(routine.spec), routine)
+        return Work("tick", at, routine_requirements(routine.spec), routine)
     return None
 
 
@@ -59,7 +58,7 @@ def _while_awaiting(tx: Tx, unfinished: OpenTurn) -> Work:
 def reschedule(tx: Tx, conversation: str, *, poke: bool = False) -> float | None:
     """Store, and give, the next wake time of a conversation that nobody holds."""
     work = next_work(tx, conversation)
-    wake_at, needs = (work.at, work.needs) if work else (None, "")
+    wake_at, needs = (work.at, work.needs) if work else (None, Requirements())
     conversations.set_wake(tx, conversation, wake_at, needs, poke=poke)
     return wake_at
 

@@ -21,7 +21,7 @@ from wakeful.routines.times import local_time
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.transactions.agenda import poke
 from wakeful.runtime.transactions.records import issue, save_state
-from wakeful.store import expiring_keys, ledger, routines
+from wakeful.store import conversations, expiring_keys, ledger, quotas, routines
 from wakeful.store.query import Tx
 
 _SAME_OUTAGE = 3600.0  # a quota that is used up again this soon is old news
@@ -33,15 +33,19 @@ def balances(tx: Tx, context: TurnContext) -> list[Balance]:
 
 def spent_budget(tx: Tx, context: TurnContext, among: Sequence[Balance]) -> Balance | None:
     """A budget that is empty, or has already had too little left for one of this payer's calls."""
-    too_low = (each for each in among if expiring_keys.until(tx, _key(each, _payer(context))))
+    too_low = (each for each in among if quotas.is_too_low(tx, each, _payer(context)))
     return exhausted(among) or max(too_low, key=lambda each: each.end, default=None)
 
 
 def note_spent(tx: Tx, context: TurnContext, spent: Balance) -> str:
     """Remember that the budget is spent, tell each set of destinations once, and give the cause."""
     cause = describe_spent(spent, context.tz)
-    expiring_keys.put(tx, _key(spent, _payer(context)), spent.end)
-    if expiring_keys.put(tx, _key(spent, _audience(context)), spent.end):
+    quotas.mark_too_low(tx, spent, _payer(context))
+    if expiring_keys.put(
+        tx,
+        f"budget {spent.account} {encode(spent.budget)} {spent.start} {_audience(context)}",
+        spent.end,
+    ):
         issue(tx, context, "notice", cause)
     return cause
 
@@ -63,6 +67,7 @@ def set_budgets(tx: Tx, account: str, budgets: tuple[Budget, ...]) -> None:
     """Replace an account's limits, and wake what sleeps until the period of an old one turns."""
     replaced = set(ledger.all_budgets(tx).get(account, ())) - set(budgets)
     ledger.set_budgets(tx, account, budgets)
+    conversations.signal_leased(tx)  # a running turn is bound from its next call
     if not (turning := {window(each, tx.now)[1] for each in replaced if each.period}):
         return
     kind, _, name = account.partition(":")
@@ -77,16 +82,12 @@ def set_budgets(tx: Tx, account: str, budgets: tuple[Budget, ...]) -> None:
 
 def forget_routine(tx: Tx, name: str) -> None:
     ledger.forget_routine(tx, name)
+    quotas.forget_budget(tx, f"routine:{name}")
     expiring_keys.forget(tx, f"budget routine:{name} ")
 
 
-def held_until(tx: Tx, account: str) -> float | None:
-    """When the provider will take calls on this account again."""
-    return expiring_keys.until(tx, _quota(account))
-
-
-def hold(tx: Tx, context: TurnContext, account: str, until: float, cause: str) -> None:
-    expiring_keys.put(tx, _quota(account), until)
+def await_quota(tx: Tx, context: TurnContext, account: str, until: float, cause: str) -> None:
+    quotas.block(tx, account, until)
     if expiring_keys.put(tx, f"quota-told {account} {_audience(context)}", until + _SAME_OUTAGE):
         when = local_time(until, context.tz)
         issue(tx, context, "notice", f"{context.routine} waits until {when}. {cause}")
@@ -94,27 +95,18 @@ def hold(tx: Tx, context: TurnContext, account: str, until: float, cause: str) -
 
 def tell_once(
     tx: Tx, context: TurnContext, topic: str, text: str, *, quiet_for: float = _SAME_OUTAGE
-) -> None:
-    """Send a notice, unless the topic came up for the same destinations within `quiet_for`."""
-    if expiring_keys.put(tx, f"told {topic} {_audience(context)}", tx.now + quiet_for):
+) -> bool:
+    """Send a notice, unless the topic came up for the same destinations within `quiet_for`.
+
+    Returns whether it was sent.
+    """
+    if is_new := expiring_keys.put(tx, f"told {topic} {_audience(context)}", tx.now + quiet_for):
         issue(tx, context, "notice", text)
-
-
-def lift_hold(tx: Tx, account: str) -> None:
-    expiring_keys.forget(tx, _quota(account))
-
-
-def _quota(account: str) -> str:
-    return f"quota {account} "  # the space keeps one key from being the start of another
-
-
-def _key(balance: Balance, who: str) -> str:
-    # The limit is part of it, so that raising a budget opens it again.
-    return f"budget {balance.account} {encode(balance.budget)} {balance.start} {who}"
+    return is_new
 
 
 def _payer(context: TurnContext) -> str:
-    return f"for {context.routine or context.conversation}"
+    return context.routine or context.conversation
 
 
 def _audience(context: TurnContext) -> str:

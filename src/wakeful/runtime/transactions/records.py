@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from wakeful.core.clock import to_datetime
 from wakeful.core.codec import new_id
 from wakeful.core.events import Event, ReportIssued, RoutineChanged, TickEnded
 from wakeful.core.messages import Usage
 from wakeful.core.text import mask
-from wakeful.routines.state import Change, Routine, Tick
+from wakeful.routines import transitions
+from wakeful.routines.state import Change, Routine
 from wakeful.routines.turn_context import TurnContext
 from wakeful.store import outbox, routines, ticks
 from wakeful.store.outbox import Report, WaitingCall
@@ -83,8 +82,12 @@ def commit(tx: Tx, routine: Routine, change: Change) -> None:
     tick, state = change.tick, change.state
     if tick.number <= routine.state.number:
         ticks.save(tx, tick)
-    elif run := _run_of_skips(tx, tick):
-        tick, state = run, replace(state, number=run.number)
+    elif (
+        tick.outcome == "skipped"
+        and not tick.fired
+        and (merged := transitions.merge_skip(change, ticks.get(tx, tick.routine, tick.number - 1)))
+    ):
+        tick, state = merged.tick, merged.state
         ticks.save(tx, tick)
     else:
         ticks.add(tx, tick)
@@ -95,13 +98,3 @@ def commit(tx: Tx, routine: Routine, change: Change) -> None:
     for draft in change.reports:
         issue(tx, context, draft.kind, draft.text, outcome=tick.outcome)
     save_state(tx, Routine(routine.spec, state))
-
-
-def _run_of_skips(tx: Tx, tick: Tick) -> Tick | None:
-    """The last row with this skip counted in, if that row is a skip just like it."""
-    if tick.outcome != "skipped" or tick.fired:
-        return None
-    last = ticks.get(tx, tick.routine, tick.number - 1)
-    if last is None or last.turn or (last.outcome, last.reason) != ("skipped", tick.reason):
-        return None
-    return replace(last, slots=last.slots + tick.slots, ended_at=tick.ended_at, detail=tick.detail)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from wakeful.routines.requirements import Capabilities
 from wakeful.runtime.services import repeat
 from wakeful.runtime.worker.driver import Advancer
 from wakeful.store import conversations
@@ -22,8 +23,8 @@ class LocalDriver:
         worker, limit = self._worker, self._services.settings.concurrency
         next_at = None
         if len(worker.running) < limit:
-            needs = self._services.registry.needs
-            due, next_at = await self._services.store.read(lambda tx: self._look(tx, needs, limit))
+            can = self._services.registry.capabilities
+            due, next_at = await self._services.store.read(lambda tx: self._look(tx, can, limit))
             running = worker.running
             for conversation in [c for c in due if c not in running][
                 : max(limit - len(running), 0)
@@ -31,11 +32,11 @@ class LocalDriver:
                 worker.start(conversation)
         await self._services.clock.wait(worker.finished, next_at)
 
-    def _look(self, tx: Tx, needs: frozenset[str], limit: int) -> tuple[list[str], float | None]:
+    def _look(self, tx: Tx, can: Capabilities, limit: int) -> tuple[list[str], float | None]:
         """What is due now, and when to look again."""
         if self._only is None:
-            return conversations.due(tx, needs, limit, by=tx.now), conversations.next_wake(tx)
+            return conversations.due(tx, can, limit, by=tx.now), conversations.next_wake(tx)
         found = conversations.get(tx, self._only)
-        if found is None or found.wake_at is None or found.needs not in needs:
+        if found is None or found.wake_at is None or not can.meet(found.requirements):
             return [], None
         return ([found.id], None) if found.wake_at <= tx.now else ([], found.wake_at)

@@ -5,65 +5,28 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
 from msgspec.structs import replace
 
 from wakeful.core.clock import to_datetime
-from wakeful.routines import notifications
+from wakeful.core.errors import StoreError, describe_error
+from wakeful.core.logs import log
 from wakeful.routines.state import Routine
-from wakeful.routines.times import local_time
-from wakeful.routines.turn_context import TurnContext, routine_needs
-from wakeful.runtime.control import commands
+from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime.control import replicas
 from wakeful.runtime.services import Services, repeat
-from wakeful.runtime.transactions import records
+from wakeful.runtime.transactions import limits
+from wakeful.runtime.transactions.overdue import notify_page
 from wakeful.runtime.worker import retention
-from wakeful.store import conversations, feed, ledger, routines, turns, workers
+from wakeful.store import conversations, feed, ledger, routines, workers
 from wakeful.store.query import Tx
 from wakeful.store.routines import FIRST_PAGE, Place
 from wakeful.store.workers import WorkerInfo
 
 _SWEEP_DELAY = 60.0
 _CHECK_IN = 5.0  # at the longest, since a command that looks may assume the default lease
-_PAGE = 1000
-_RETIRED = "replica_gone"
-
-
-async def live_routines(services: Services, *, scope: str | None = None) -> AsyncIterator[Routine]:
-    """Those that are active or paused, a page at a time, so that other reads get their turn."""
-    find = partial(routines.find, limit=_PAGE, live=True, scope=scope)
-    page = await services.store.read(find)
-    while page:
-        for routine in page:
-            yield routine
-        page = await services.store.read(partial(find, after=page[-1].spec.name))
-
-
-def overdue(tx: Tx, *, limit: int | None = None) -> list[Routine]:
-    """The routines that should have succeeded by now, and are not simply busy or waiting."""
-    late = (each for each in _past_their_time(tx) if not _excused_until(tx, each))
-    return list(islice(late, limit))
-
-
-def _past_their_time(tx: Tx) -> Iterator[Routine]:
-    place: Place | None = FIRST_PAGE
-    while place:
-        page, place = routines.past_their_time(tx, place, _PAGE)
-        yield from page
-
-
-def _excused_until(tx: Tx, routine: Routine) -> float | None:
-    """One that is not failing is excused while its conversation is at work, or is waiting."""
-    if routine.state.failing_since:
-        return None
-    conversation = conversations.get(tx, routine.spec.conversation)
-    if conversation and conversation.is_leased(tx):
-        return tx.now + (conversation.lease_until or 0) - tx.lease_now
-    unfinished = turns.unfinished(tx, routine.spec.conversation)
-    resume_at = unfinished.turn.resume_at if unfinished else None
-    return resume_at if resume_at and resume_at > tx.now else None
 
 
 class Maintenance:
@@ -91,19 +54,42 @@ class Maintenance:
         )
 
     async def check_in(self) -> None:
-        running = self._running()
+        """Record that this worker is alive, and bring its replicas' routines up to date."""
+        running, services = self._running(), self._services
 
-        def write(tx: Tx) -> None:
+        def write(tx: Tx) -> list[Routine]:
             info = replace(self._info, running=running, seen_at=to_datetime(tx.real_now))
             workers.check_in(tx, info, tx.real_now)
-            if info.conversation is None:
-                _keep_replicas(self._services, tx)
+            if info.conversation is not None:
+                return []
+            return replicas.to_update(tx, services.registry, services.settings.lease)
 
-        await self._services.store.write(write, urgent=True)
+        due = await services.store.write(write, urgent=True)
+        await asyncio.gather(*map(self._update_replica, due))
+
+    async def _update_replica(self, routine: Routine) -> None:
+        """Each routine has a transaction of its own, so that its failure concerns only it."""
+        services, name = self._services, routine.spec.name
+
+        def update(tx: Tx) -> None:
+            if routines.get(tx, name) == routine:  # otherwise the next check-in sees the change
+                replicas.update(tx, services.registry, routine)
+
+        try:
+            await services.store.write(update, urgent=True)
+        except StoreError:
+            raise
+        except Exception as error:
+            worker = services.registry.replica or services.worker
+            text = f"{name} cannot run on the worker {worker}. {describe_error(error)}"
+            context = TurnContext.of(routine.spec)
+            topic = f"replica {name} {worker}"
+            if await services.store.write(lambda tx: limits.tell_once(tx, context, topic, text)):
+                log.error("%s", text)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as chores:
-            chores.create_task(repeat(self._stay))
+            chores.create_task(repeat(self._keep_checking_in))
             chores.create_task(self._prune_on_time())
             if self._info.conversation is None:
                 chores.create_task(self._sweep_on_time())
@@ -111,7 +97,7 @@ class Maintenance:
     async def leave(self) -> None:
         await self._services.store.write(lambda tx: workers.leave(tx, self._services.worker))
 
-    async def _stay(self) -> None:
+    async def _keep_checking_in(self) -> None:
         # Being alive is a fact of real time, whatever clock the routines are on.
         await asyncio.sleep(min(self._services.settings.lease / 3, _CHECK_IN))
         await self.check_in()
@@ -145,59 +131,13 @@ class Maintenance:
         times: list[float | None] = []
         place: Place | None = FIRST_PAGE
         while place:
-            next_at, place = await self._services.store.write(partial(_sweep_page, place))
+            next_at, place = await self._services.store.write(partial(notify_page, place=place))
             times.append(next_at)
+        await self._services.store.write(_tidy)
         return min(filter(None, times), default=None)
 
 
-def _sweep_page(place: Place, tx: Tx) -> tuple[float | None, Place | None]:
-    page, following = routines.past_their_time(tx, place, _PAGE)
-    next_at = routines.next_overdue(tx)
-    for routine in page:
-        if routine.state.alerted or routine.state.reason == routines.DAMAGED:
-            continue
-        if until := _excused_until(tx, routine):
-            next_at = min(next_at or until, until)
-        else:
-            _tell_overdue(tx, routine)
+def _tidy(tx: Tx) -> None:
     ledger.charge_lapsed(tx)
     if feed.age(tx) > 2 * retention.EVENTS_KEPT:  # so that most sweeps write nothing
         feed.forget(tx, tx.now - retention.EVENTS_KEPT)
-    return next_at, following
-
-
-def _tell_overdue(tx: Tx, routine: Routine) -> None:
-    spec = routine.spec
-    due = local_time(routine.slot_at or tx.now, spec.schedule.tz)
-    notice = notifications.overdue(spec.name, f"it was due at {due}")
-    records.issue(tx, TurnContext.of(spec), notice.kind, notice.text)
-    routines.save_state(tx, Routine(spec, replace(routine.state, alerted=True)))
-
-
-def _keep_replicas(services: Services, tx: Tx) -> None:
-    """Give this worker its child of each per-replica routine, and retire those of the dead."""
-    replicated = routines.replicated(tx)
-    if not replicated:
-        return
-    # Longer than a lease, so that a restart or a short stall retires nothing.
-    alive = {
-        each.name for each in workers.seen_since(tx, tx.real_now - 4 * services.settings.lease)
-    }
-    templates = {each.spec.name for each in replicated if each.spec.per_replica}
-    for routine in replicated:
-        spec = routine.spec
-        orphaned = spec.parent not in templates and spec.kind != "follow_up"
-        if spec.replica and (spec.replica not in alive or orphaned):
-            commands.stop(tx, spec.name, _RETIRED)
-        elif spec.per_replica and routine.state.status == "active" and services.registry.replica:
-            _adopt(services, tx, routine, services.registry.replica)
-
-
-def _adopt(services: Services, tx: Tx, template: Routine, replica: str) -> None:
-    name = f"{template.spec.name}@{replica}"
-    own = {"name": name, "conversation": name, "replica": replica}
-    spec = replace(template.spec, **own, per_replica=False, parent=template.spec.name)
-    child = routines.get(tx, name)
-    reason = child.state.reason if child else None
-    if services.registry.can(routine_needs(spec)) and reason != routines.DAMAGED:
-        commands.put(tx, spec, restart=reason in (_RETIRED, commands.PARENT_STOPPED))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from wakeful.core.settings import Settings
+from wakeful.routines.turn_context import MemoryOwner
 from wakeful.runtime.control import commands
 from wakeful.runtime.services import Services
-from wakeful.runtime.tick import claim
-from wakeful.runtime.transactions import limits
+from wakeful.runtime.transactions import limits, turn_end
 from wakeful.store import conversations, expiring_keys, memory, pruning, routines, scopes, ticks
 from wakeful.store.pruning import Cutoffs, Rule
 from wakeful.store.query import Row, Tx
@@ -89,9 +89,9 @@ def remove_scope(tx: Tx, scope: str) -> int:
             commands.remove(tx, name)
     for name in names:
         if found := conversations.get(tx, name):
-            claim.take_over(tx, found)
+            turn_end.take_over(tx, found)
             commands.interrupt(tx, name, "removed")
             conversations.remove(tx, name)
     scopes.forget_reports(tx, scope)  # what the endings above had to say
-    memory.forget(tx, scope)
+    memory.forget(tx, MemoryOwner("scope", scope))
     return len(doomed)

@@ -8,8 +8,10 @@ from typing import TypeVar
 
 from wakeful.core.clock import PendingIO
 from wakeful.core.errors import ConflictError, StoreError, describe_error
+from wakeful.core.logs import log
+from wakeful.core.tasks import end_tasks
 from wakeful.runtime.delivery.outbox import Outbox
-from wakeful.runtime.services import Services, end_tasks, log
+from wakeful.runtime.services import Services
 from wakeful.runtime.tick.advance import advance
 from wakeful.runtime.tick.lease import Leases
 from wakeful.runtime.worker.driver import Driver
@@ -52,7 +54,7 @@ class Worker:
 
         def read(tx: Tx) -> tuple[T | None, float | None]:
             found = conversations.get(tx, conversation)
-            can = drive and found and services.registry.can(found.needs)
+            can = drive and found and services.registry.can(found.requirements)
             return look(tx), found.wake_at if found and can else None
 
         with services.store.listen(conversations.topic_of(conversation)) as changed:

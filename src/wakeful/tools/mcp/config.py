@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import math
 import os
 import re
@@ -20,6 +19,7 @@ from msgspec.structs import replace
 
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.files import read_text
+from wakeful.core.logs import log
 from wakeful.core.text import expand_variables, mask
 from wakeful.tools.base import Tool
 from wakeful.tools.mcp.names import safe_name
@@ -354,7 +354,7 @@ def _ignore_key(server: str, key: str) -> None:
 @lru_cache(maxsize=256)
 def _warn_once(message: str) -> None:
     """Log a warning unless it was logged already. One command reads the same file many times."""
-    logging.getLogger("wakeful").warning(message)
+    log.warning(message)
 
 
 def _value(key: str, value: object) -> Any:

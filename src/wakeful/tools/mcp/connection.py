@@ -28,6 +28,7 @@ from msgspec.structs import replace
 from wakeful.core.clock import PendingIO
 from wakeful.core.codec import plain
 from wakeful.core.errors import WakefulError, describe_error
+from wakeful.core.logs import log
 from wakeful.core.text import clip, mask, printable
 from wakeful.core.workspace import Workspace
 from wakeful.tools.base import ToolContext, ToolError
@@ -41,7 +42,6 @@ _CLOSE_TIMEOUT = 3.0
 _LONGEST_CAUSE = 1000
 _UNKNOWN = "Its outcome is unknown: it may have taken effect. Check before trying it again."
 
-_log = logging.getLogger("wakeful")
 # With no handler at all, Python prints the SDK's tracebacks of failures that are reported here.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
@@ -189,7 +189,7 @@ class Connection:
             await self._serve_with_fallback()
         except Exception as error:
             self._failure = self._explain(error)
-            _log.debug(self._message(f"ended: {self._failure}"))
+            log.debug(self._message(f"ended: {self._failure}"))
         finally:
             self._retired = True
             self._start_ended.set()
@@ -263,7 +263,7 @@ class Connection:
                     async for _ in changes:
                         self._expire()
             except (MCPError, SubscriptionLost) as error:
-                _log.debug(self._message(f"stopped reporting changes: {self._explain(error)}"))
+                log.debug(self._message(f"stopped reporting changes: {self._explain(error)}"))
             on_subscription_change()
             # Subscribe again only when the tools are wanted: an idle connection does nothing.
             self._listed.clear()

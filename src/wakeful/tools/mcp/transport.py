@@ -23,7 +23,6 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from wakeful.core.codec import encode
-from wakeful.core.process import child_environment, guarded
 from wakeful.core.proxies import httpx_options, proxy_for
 from wakeful.core.workspace import Workspace
 from wakeful.tools.mcp.config import McpServer
@@ -65,16 +64,20 @@ class TemporalClient:
     async def _stdio(
         self, server: McpServer, workspace: Workspace | None
     ) -> AsyncIterator[Streams]:
-        base = workspace.path if workspace else os.getcwd()
-        cwd = os.path.join(base, os.path.expanduser(server.cwd)) if server.cwd else base
+        workspace = workspace or Workspace(os.getcwd())
         command = [os.path.expanduser(server.command), *server.args]
-        env = child_environment(workspace, tick="mcp") | server.env
         received, incoming = anyio.create_memory_object_stream[SessionMessage]()
         # Unbounded, so that a server that has stopped reading cannot hold up a cancellation.
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](math.inf)
         with received, incoming, outgoing, to_send:
             async with (
-                guarded(command, cwd=cwd, env=env, limit=_LONGEST_MESSAGE) as child,
+                workspace.start(
+                    command,
+                    tick="mcp",
+                    env=server.env,
+                    folder=server.cwd or "",
+                    limit=_LONGEST_MESSAGE,
+                ) as child,
                 anyio.create_task_group() as pumps,
             ):
                 assert child.stdin and child.stderr
@@ -82,7 +85,7 @@ class TemporalClient:
                 pumps.start_soon(self._read, child, received)
                 pumps.start_soon(self._drain, child.stderr)
                 yield incoming, outgoing
-                # A server should exit when its input ends. If it does not, `guarded` kills it.
+                # A server should exit when its input ends. If it does not, it is killed.
                 outgoing.close()
                 await _exit_status(child)
                 pumps.cancel_scope.cancel()

@@ -2,37 +2,24 @@
 
 from __future__ import annotations
 
-from datetime import datetime
 from hashlib import blake2b
 from typing import Any
 
 from msgspec import Struct
 
 from wakeful.agents.base import TurnResult
-from wakeful.core.clock import to_datetime
 from wakeful.core.codec import encode
-from wakeful.core.errors import NotFoundError, UsageError
+from wakeful.core.errors import UsageError
 from wakeful.core.messages import Message
 from wakeful.runtime.conversation import Conversation
-from wakeful.runtime.runtime import worker_of
-from wakeful.runtime.slash.dispatch import Caller, dispatch
 from wakeful.runtime.slash.syntax import read_command
-from wakeful.runtime.views import Approval
-from wakeful.store import conversations, expiring_keys, pages
-from wakeful.store.query import Tx
+from wakeful.runtime.views import Approval, ConversationInfo
 from wakeful.web.api.routing import Api, Body, Paging
 from wakeful.web.site import Here, Site
 
 api = Api("Conversations and approvals")
 
 _REMEMBERED = 7 * 86400
-
-
-class ConversationInfo(Struct):
-    id: str
-    scope: str | None
-    running: bool
-    used_at: datetime
 
 
 class NewMessage(Body):
@@ -61,25 +48,15 @@ class Rejecting(Body):
 @api.route("GET", "/conversations")
 async def list_conversations(site: Here, paging: Paging) -> list[ConversationInfo]:
     """By id. Each routine has one."""
-
-    def read(tx: Tx) -> list[ConversationInfo]:
-        ids = pages.conversation_ids(tx, paging.cursor, paging.limit + 1)
-        return [
-            ConversationInfo(each.id, each.scope, each.is_leased(tx), to_datetime(each.used_at))
-            for each in (_require(tx, name) for name in ids)
-        ]
-
-    return paging.cut(await site.read(read), lambda each: each.id)
+    found = await site.runtime.internal.conversations.page(paging.cursor, paging.limit + 1)
+    return paging.cut(found, lambda each: each.id)
 
 
 @api.route("GET", "/conversations/{id:path}/messages")
 async def list_messages(site: Here, id: str, paging: Paging) -> list[Message]:
     """The newest of all that was said, oldest first. The next page holds those before them."""
-
-    def read(tx: Tx) -> list[tuple[int, Message]]:
-        return pages.messages_before(tx, _require(tx, id).id, paging.before, paging.limit + 1)
-
-    return paging.newest(await site.read(read))
+    conversations = site.runtime.internal.conversations
+    return paging.newest(await conversations.messages(id, paging.before, paging.limit + 1))
 
 
 @api.route("POST", "/conversations/{id:path}/messages")
@@ -105,7 +82,7 @@ async def send_message(site: Here, id: str, body: NewMessage) -> Answered:
 @api.route("POST", "/conversations/{id:path}/cancel", 204)
 async def cancel_turn(site: Here, id: str) -> None:
     """End the turn that is running or waits, and drop the messages that wait."""
-    await site.read(lambda tx: _require(tx, id))
+    await site.runtime.internal.conversations.require(id)
     await site.runtime.conversation(id).cancel()
 
 
@@ -129,28 +106,22 @@ async def reject_call(site: Here, id: str, body: Rejecting) -> None:
 
 async def _command(site: Site, conversation: Conversation, body: NewMessage) -> str | None:
     """A command has transactions of its own, so under a key its start is stored first."""
-    caller, store = Caller(site.runtime, conversation), site.services.store
+    run, delivery = site.runtime.internal.conversations.command, site.runtime.internal.delivery
     if body.key is None or not read_command(body.text):
-        return await dispatch(caller, body.text)
-    mark = f"command {blake2b(encode([conversation.id, body.key]).encode()).hexdigest()[:32]}"
-    if not await store.write(lambda tx: expiring_keys.put(tx, mark, tx.now + _REMEMBERED)):
+        return await run(conversation, body.text)
+    key = f"command {blake2b(encode([conversation.id, body.key]).encode()).hexdigest()[:32]}"
+    if not await delivery.use_key(key, _REMEMBERED):
         return "A command has been sent under this key already, so nothing was done."
     try:
-        return await dispatch(caller, body.text)
+        return await run(conversation, body.text)
     except UsageError:  # nothing was done, so the key is not used up
-        await store.write(lambda tx: expiring_keys.forget(tx, mark))
+        await delivery.release_key(key)
         raise
-
-
-def _require(tx: Tx, id: str) -> conversations.Conversation:
-    if (found := conversations.get(tx, id)) is None:
-        raise NotFoundError(f"There is no conversation {id[:100]!r}.")
-    return found
 
 
 async def _open(site: Site, id: str, body: NewMessage) -> Conversation:
     """One that reports somewhere already, such as to a chat app, goes on doing so."""
-    found = await site.read(lambda tx: conversations.get(tx, id))
-    if found and found.settings.notify:
-        return Conversation(worker_of(site.runtime), id, agent=body.agent, scope=body.scope)
+    found = await site.runtime.internal.conversations.settings(id)
+    if found and found.notify:
+        return site.runtime.internal.conversations.open(id, agent=body.agent, scope=body.scope)
     return site.runtime.conversation(id, agent=body.agent, scope=body.scope)

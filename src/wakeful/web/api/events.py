@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
-from functools import partial
 from typing import Annotated, NamedTuple
 
 from fastapi import Header, HTTPException, Query
@@ -13,9 +12,7 @@ from sse_starlette import EventSourceResponse
 from wakeful.core.codec import encode
 from wakeful.core.errors import StoreError, UsageError
 from wakeful.core.events import Event
-from wakeful.runtime.services import log
-from wakeful.store import feed, pages
-from wakeful.store.query import Tx
+from wakeful.core.logs import log
 from wakeful.web.api.routing import Api
 from wakeful.web.site import Here, Site
 
@@ -53,7 +50,7 @@ async def stream_events(
         is_ours = routine in (None, event.routine) and conversation in (None, event.conversation)
         return is_ours and (kinds is None or event.type in kinds)
 
-    newest = await site.read(feed.newest)
+    newest = await site.runtime.internal.monitoring.feed_position()
     given = last_event_id or after
     start = _position(given) if given else _Position(newest)
     return EventSourceResponse(_follow(site, start, newest, is_wanted), sep="\n")
@@ -72,11 +69,11 @@ async def _follow(
         at = _Position(newest)
         yield _lost(at)
     yield f"retry: 1000\nid: {at}\n\n".encode()
-    with site.services.store.listen(feed.TOPIC) as grown:
+    with site.runtime.internal.monitoring.listen_to_feed() as grown:
         try:
             while not site.closing.is_set():
                 grown.clear()
-                oldest, batches = await site.read(partial(_read, after=at.batch))
+                oldest, batches = await site.runtime.internal.monitoring.feed(at.batch)
                 if at.batch and oldest > at.batch + 1:
                     at = _Position(oldest - 1)
                     yield _lost(at)
@@ -86,26 +83,22 @@ async def _follow(
                 # One write for each read: writes in a row would go on to a reader who has left.
                 if messages := b"".join(_messages(batches, at.more, is_wanted)):
                     yield messages
-                at = _Position(batches[-1].id)
+                at = _Position(batches[-1][0])
         except StoreError as error:
             log.error("%s", error)  # the reader comes back with its id, and is told then
         except HTTPException:
             return  # the server is stopping
 
 
-def _read(tx: Tx, after: int) -> tuple[int, list[feed.Batch]]:
-    return pages.oldest_batch(tx), feed.after(tx, after)
-
-
 def _messages(
-    batches: list[feed.Batch], seen: int, is_wanted: Callable[[Event], bool]
+    batches: list[tuple[int, list[Event]]], seen: int, is_wanted: Callable[[Event], bool]
 ) -> Iterator[bytes]:
     """Without the `seen` events that the first batch begins with."""
-    for batch in batches:
-        for count, event in enumerate(batch.events[seen:], seen + 1):
+    for batch, events in batches:
+        for count, event in enumerate(events[seen:], seen + 1):
             if is_wanted(event):
-                is_last = count == len(batch.events)
-                at = _Position(batch.id) if is_last else _Position(batch.id - 1, count)
+                is_last = count == len(events)
+                at = _Position(batch) if is_last else _Position(batch - 1, count)
                 yield _message(at, event)
         seen = 0
 

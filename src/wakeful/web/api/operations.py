@@ -9,16 +9,10 @@ from fastapi import Query
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from wakeful.routines.validation import check_option
-from wakeful.runtime.control.budgets import BudgetInfo, Spending
+from wakeful.routines.presets import check_option
 from wakeful.runtime.diagnostics.doctor import Finding
-from wakeful.runtime.manifest import apply as declaring
-from wakeful.runtime.manifest import export as declared_export
-from wakeful.runtime.manifest.apply import Applied
-from wakeful.runtime.operations import DeadLetter
-from wakeful.store import pages
-from wakeful.store.outbox import Report
-from wakeful.store.workers import WorkerInfo
+from wakeful.runtime.manifest.diff import Applied
+from wakeful.runtime.views import BudgetInfo, DeadLetter, Report, Spending, WorkerInfo
 from wakeful.web.api.routing import Api, Body, Paging
 from wakeful.web.site import Here
 
@@ -73,7 +67,7 @@ async def list_reports(
     """The newest, oldest first. The next page holds those before them."""
     before, limit = paging.before, paging.limit + 1
     filters = {"routine": routine, "conversation": conversation, "scope": scope}
-    found = await site.read(lambda tx: pages.reports_before(tx, before, limit, **filters))
+    found = await site.runtime.internal.delivery.reports(before, limit, **filters)
     return paging.newest(found)
 
 
@@ -171,7 +165,7 @@ async def list_workers(site: Here, paging: Paging) -> list[WorkerInfo]:
 async def apply_declaration(site: Here, body: Declaration) -> Applied:
     """Store what the TOML `text` declares. `prune` stops what that `source` no longer declares."""
     check_option("name", body.source)
-    return await declaring.apply(site.services, folder=os.getcwd(), **asdict(body))
+    return await site.runtime.internal.routines.apply(folder=os.getcwd(), **asdict(body))
 
 
 @api.route("GET", "/export")
@@ -181,4 +175,4 @@ async def export_routines(
     secrets: bool = False,
 ) -> Export:
     """Routines as TOML, for `/apply`. Secrets are masked unless asked for."""
-    return Export(*await declared_export.export(site.services, name or (), secrets=secrets))
+    return Export(*await site.runtime.internal.routines.export(name or (), secrets=secrets))

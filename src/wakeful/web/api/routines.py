@@ -5,25 +5,45 @@ from __future__ import annotations
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from wakeful.core.errors import NotFoundError
+from wakeful.agents.spec import AGENT_OPTIONS
+from wakeful.core.codec import encode
+from wakeful.core.errors import NotFoundError, UsageError
 from wakeful.core.messages import Message
-from wakeful.routines import transitions
+from wakeful.routines.presets import ROUTINE_OPTIONS
 from wakeful.routines.rehearsal import Rehearsal
-from wakeful.routines.state import Routine, Status
-from wakeful.runtime.control import commands
-from wakeful.runtime.diagnostics.rehearsal import rehearse
+from wakeful.routines.state import Status
+from wakeful.routines.traits import KINDS
 from wakeful.runtime.diagnostics.why import Why
-from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info
-from wakeful.store import routines
-from wakeful.web.api import options
+from wakeful.runtime.views import Draft, RoutineInfo, TickInfo, routine_info
 from wakeful.web.api.routing import Api, Body, Paging
 from wakeful.web.hooks import WebhookInfo, webhook_info
-from wakeful.web.site import Here
+from wakeful.web.site import Here, Site
 
 api = Api("Routines")
+
+_EXAMPLE = {"kind": "loop", "name": "deploy", "prompt": "Check it", "every": "5m"}
+# For the OpenAPI document alone. Each option's declaration does the checking.
+_PROPERTIES = {
+    name: {"type": [*option.type.json_types, "null"], "description": option.help}
+    for name, option in (ROUTINE_OPTIONS | AGENT_OPTIONS).items()
+}
+NewRoutine = Annotated[
+    dict[str, Any],
+    Meta(
+        extra_json_schema={
+            "properties": {"kind": {"enum": list(KINDS)}, **_PROPERTIES},
+            "required": ["kind"],
+            "examples": [_EXAMPLE],
+        }
+    ),
+]
+Changes = Annotated[
+    dict[str, Any],
+    Meta(extra_json_schema={"properties": _PROPERTIES, "examples": [{"every": "10m"}]}),
+]
 
 
 class StoredRoutine(RoutineInfo, frozen=True, kw_only=True):
@@ -99,24 +119,20 @@ async def list_routines(
 
 
 @api.route("POST", "/routines", 201)
-async def create_routine(site: Here, body: options.NewRoutine) -> CreatedRoutine:
+async def create_routine(site: Here, body: NewRoutine) -> CreatedRoutine:
     """The same name again replaces its settings, sets it going, and keeps its history."""
-    spec, notes = await options.prepare(site.services, body)
-    routine, change = await site.services.store.write(
-        lambda tx: commands.put(tx, spec, restart=True)
-    )
-    return CreatedRoutine(**asdict(routine_info(routine)), change=change, notes=notes)
+    drafted = await _draft(site, body)
+    routine, change = await site.runtime.internal.routines.store(drafted, restart=True)
+    return CreatedRoutine(**asdict(routine_info(routine)), change=change, notes=drafted.notes)
 
 
 @api.route("POST", "/preview")
-async def preview_routine(site: Here, body: options.NewRoutine, stretch: Stretch) -> Preview:
+async def preview_routine(site: Here, body: NewRoutine, stretch: Stretch) -> Preview:
     """Check and rehearse a routine without storing it."""
-    spec, notes = await options.prepare(site.services, body)
-    routine = Routine(spec, transitions.create(spec, site.services.clock.now()))
-    replaces = await site.read(lambda tx: routines.get(tx, spec.name) is not None)
-    return Preview(
-        routine_info(routine), notes, replaces, await rehearse(site.services, spec, **stretch)
-    )
+    routines, drafted = site.runtime.internal.routines, await _draft(site, body)
+    replaces = await routines.find(drafted.spec.name) is not None
+    rehearsal = await routines.rehearse(drafted.spec, **stretch)
+    return Preview(routine_info(routines.preview(drafted)), drafted.notes, replaces, rehearsal)
 
 
 @api.route("GET", "/routines/{name}")
@@ -125,9 +141,9 @@ async def show_routine(site: Here, name: str) -> RoutineInfo:
 
 
 @api.route("PATCH", "/routines/{name}")
-async def edit_routine(site: Here, name: str, body: options.Changes) -> StoredRoutine:
+async def edit_routine(site: Here, name: str, body: Changes) -> StoredRoutine:
     """Change only the keys that are given. `null` clears one."""
-    routine, notes = await options.edit(site.services, name, body)
+    routine, _, _, notes = await site.runtime.internal.routines.edit(name, body, is_request=True)
     return StoredRoutine(**asdict(routine_info(routine)), notes=notes)
 
 
@@ -205,8 +221,10 @@ async def enqueue_job(site: Here, body: NewJob) -> RoutineInfo:
 
     A job is a routine of the kind `job`, and `options` takes a routine's, such as `model`.
     """
-    job = await options.enqueue(
-        site.services, body.prompt, body.when, body.key, body.deliver, body.options
+    if repeated := body.options.keys() & {"prompt", "when"}:
+        raise UsageError(f"`{min(repeated)}` belongs beside `options`, not in it.")
+    job = await site.runtime.internal.routines.enqueue(
+        body.prompt, body.when, body.key, body.deliver, body.options, is_request=True
     )
     return routine_info(job)
 
@@ -220,3 +238,9 @@ async def show_result(site: Here, name: str, wait: bool = False) -> TickInfo | N
     if not wait and (job.status == "active" or job.running):
         return None
     return await site.until_closing(site.runtime.result(name))
+
+
+async def _draft(site: Site, body: dict[str, Any]) -> Draft:
+    if (kind := body.pop("kind", None)) not in KINDS:
+        raise UsageError(f"`kind` must be one of {', '.join(KINDS)}, as in {encode(_EXAMPLE)}.")
+    return await site.runtime.internal.routines.draft_from_request(kind, body)

@@ -14,7 +14,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from wakeful.core.errors import UsageError, describe_error
-from wakeful.runtime.services import Services, end_tasks, log
+from wakeful.core.logs import log
+from wakeful.core.tasks import end_tasks
+from wakeful.runtime.services import Services
 from wakeful.runtime.worker.temporal.mask import Mask
 from wakeful.runtime.worker.temporal.workflow import ConversationWorkflow
 

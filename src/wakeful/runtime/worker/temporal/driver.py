@@ -14,7 +14,8 @@ import time
 from functools import partial
 
 from wakeful.core.errors import StoreError, UsageError
-from wakeful.runtime.services import log, repeat
+from wakeful.core.logs import log
+from wakeful.runtime.services import repeat
 from wakeful.runtime.worker.driver import Advancer
 from wakeful.runtime.worker.temporal.mask import Mask
 from wakeful.store import conversations
@@ -112,7 +113,7 @@ class TemporalDriver:
     def _decline(self, conversation: str, tx: Tx) -> bool:
         """Temporal would offer it here again and again, so a worker that can do it adopts it."""
         found = conversations.get(tx, conversation)
-        if found is None or self._services.registry.can(found.needs):
+        if found is None or self._services.registry.can(found.requirements):
             return False
         conversations.mark_declined(tx, conversation)
         return True
@@ -143,11 +144,11 @@ class TemporalDriver:
 
     async def _relay(self, link: TemporalClient, tasks: asyncio.TaskGroup) -> None:
         """Send the pokes that the store holds, and adopt what other workers have declined."""
-        services, needs = self._services, self._services.registry.needs
+        services, can = self._services, self._services.registry.capabilities
         poked, declined = await services.store.read(
             lambda tx: (
                 conversations.poked(tx, _PAGE),
-                conversations.due(tx, needs, _PAGE, by=tx.now, only="declined"),
+                conversations.due(tx, can, _PAGE, by=tx.now, only="declined"),
             )
         )
         self._adopt(declined, tasks)
@@ -167,9 +168,9 @@ class TemporalDriver:
             self._adopt(await self._overdue("lapsed"), tasks)
 
     async def _overdue(self, only: conversations.Only = None) -> list[str]:
-        needs = self._services.registry.needs
+        can = self._services.registry.capabilities
         return await self._services.store.read(
-            lambda tx: conversations.due(tx, needs, _PAGE, by=tx.now - _OVERDUE_AFTER, only=only)
+            lambda tx: conversations.due(tx, can, _PAGE, by=tx.now - _OVERDUE_AFTER, only=only)
         )
 
     async def _sweep(self, link: TemporalClient) -> None:

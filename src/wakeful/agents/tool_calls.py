@@ -1,29 +1,51 @@
-"""The tool calls of a step: which may run, when they start, and when that is journalled."""
+"""A step's tool calls: which may run, when they start, and when that is journalled."""
 
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import json
+import threading
+from collections.abc import Collection
 from typing import Any
 
-from wakeful.agents.base import HeldCall
+from msgspec.structs import replace
+
+from wakeful.agents.base import HeldCall, TurnSetup
+from wakeful.agents.journal import History, Progress
 from wakeful.agents.results import result_limit, to_result
-from wakeful.agents.state import TurnState
-from wakeful.agents.tool_run import ToolRun, announce_end, end_runs
+from wakeful.agents.telemetry import tool_span
+from wakeful.agents.toolbox import Toolbox
+from wakeful.core.clock import Clock
 from wakeful.core.codec import encode
-from wakeful.core.errors import suggest
-from wakeful.core.events import ToolCalled
+from wakeful.core.durations import format_duration
+from wakeful.core.errors import LeaseLostError, StoreError, describe_error, suggest
+from wakeful.core.events import (
+    Emit,
+    ToolCalled,
+    ToolFailed,
+    ToolProgress,
+    ToolStarted,
+    ToolSucceeded,
+)
+from wakeful.core.interrupts import Interruptible
+from wakeful.core.logs import log
 from wakeful.core.messages import ToolCall
-from wakeful.tools.base import ToolOutput
+from wakeful.tools.base import Reach, Tool, ToolContext, ToolOutput
 
 _UNKNOWN = (
     "The outcome of this call is unknown: it was started, and then the worker was interrupted. "
     "Check whether it took effect before you repeat it."
 )
 _NOT_RUN = "This call was not run: the turn ended first."
+_CANCELLED = ToolOutput(
+    "This call was cancelled while it ran. It may have taken effect in part.", is_error=True
+)
+_CANCEL_WAIT = 0.8  # real seconds for a cancelled tool to end, before it is cancelled again
+_CANCELS = 5
 
 
-class StepCalls:
+class ToolCalls:
     """Runs the calls of one step after another.
 
     A call that acts is journalled as started before it runs, and its result as soon as it has
@@ -31,10 +53,19 @@ class StepCalls:
     streaming, and its result may wait for the next write.
     """
 
-    def __init__(self, state: TurnState) -> None:
-        self._setup, self._emit, self._interruptible = state.setup, state.emit, state.interruptible
-        self._toolbox, self._history, self._progress = state.toolbox, state.history, state.progress
-        self._started_before = frozenset(state.progress.started)  # by a worker that is gone
+    def __init__(
+        self,
+        setup: TurnSetup,
+        emit: Emit,
+        *,
+        toolbox: Toolbox,
+        history: History,
+        progress: Progress,
+        interruptible: Interruptible,
+    ) -> None:
+        self._setup, self._emit, self._interruptible = setup, emit, interruptible
+        self._toolbox, self._history, self._progress = toolbox, history, progress
+        self._started_before = frozenset(progress.started)  # by a worker that is gone
         self._runs: dict[str, ToolRun] = {}  # started, and their results not yet in the history
 
     def offer(self, call: ToolCall) -> None:
@@ -44,7 +75,7 @@ class StepCalls:
             self._emit(ToolCalled(call.id, call.name, plan.arguments))
             self._start(plan)
 
-    async def withdraw(self) -> None:
+    async def discard(self) -> None:
         """Cancel the running calls, and discard their results."""
         await end_runs(self._runs.values())
         self._runs = {}
@@ -54,7 +85,7 @@ class StepCalls:
         calls, limit = self._open_calls(window)
         final = {_identity(call) for call in calls}
         if any(_identity(run.call) not in final for run in self._runs.values()):
-            await self.withdraw()  # the response changed a call after it had seemed whole
+            await self.discard()  # the response changed a call after it had seemed whole
         ready, held = [], []
         for call in calls:
             if call.id in self._runs:
@@ -174,3 +205,87 @@ def _parse(arguments: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return {} if value is None else value if isinstance(value, dict) else None
+
+
+class ToolRun:
+    """A call that the policy allows to run."""
+
+    task: asyncio.Task[None]
+
+    def __init__(
+        self, call: ToolCall, tool: Tool, arguments: dict[str, Any], *, only_reads: bool, note: str
+    ) -> None:
+        self.call, self.tool, self.arguments, self.only_reads = call, tool, arguments, only_reads
+        self._note = note  # goes before the result
+        self._output: ToolOutput | None = None
+        self._store_error: Exception | None = None
+
+    def start(self, context: ToolContext, reach: Reach, clock: Clock, emit: Emit) -> None:
+        self._emit, self._thread = emit, threading.get_ident()
+        context = dataclasses.replace(
+            context, call_id=self.call.id, _on_progress=self._progress, _may_reach=reach
+        )
+        emit(ToolStarted(self.call.id, self.call.name))
+        self.task = asyncio.create_task(self._run(context, clock))
+
+    def output(self) -> ToolOutput:
+        """Return the result for the model. Raises instead if the store failed during the call."""
+        if self._store_error:
+            raise self._store_error
+        return self.end(_CANCELLED)
+
+    def end(self, output: ToolOutput) -> ToolOutput:
+        """End with this output, unless the run has one already."""
+        if self._output is None:
+            self._output = replace(output, text=self._note + output.text) if self._note else output
+            announce_end(self.call, self._output, self._emit)
+        return self._output
+
+    async def _run(self, context: ToolContext, clock: Clock) -> None:
+        deadline = None
+        try:
+            async with clock.timeout(self.tool.timeout or None) as deadline:
+                with tool_span(self.call.id):
+                    output = await self.tool.call(self.arguments, context)
+        except (Exception, SystemExit) as error:
+            log.debug("The tool %s raised.", self.call.name, exc_info=True)
+            if isinstance(error, StoreError | LeaseLostError):
+                self._store_error = error
+            text = describe_error(error)
+            if deadline and deadline.expired():
+                text = f"This call timed out after {format_duration(self.tool.timeout)}."
+            output = ToolOutput(text, is_error=True)
+        self.end(output)
+
+    def _progress(self, message: str, fraction: float | None) -> None:
+        if self._output is not None:
+            return
+        if threading.get_ident() == self._thread:
+            self._emit(ToolProgress(self.call.id, self.call.name, message, fraction))
+        else:
+            self.task.get_loop().call_soon_threadsafe(self._progress, message, fraction)
+
+
+async def end_runs(runs: Collection[ToolRun]) -> None:
+    """Cancel the runs and wait until they have stopped. One that finishes keeps its result."""
+    running = {run.task for run in runs if not run.task.done()}
+    try:
+        for _ in range(_CANCELS):
+            if not running:
+                break
+            for task in running:
+                task.cancel()
+            running = (await asyncio.wait(running, timeout=_CANCEL_WAIT))[1]
+    finally:
+        for run in runs:
+            run.end(_CANCELLED)
+    for run in runs:
+        if run.task in running:
+            log.warning("The tool %s was cancelled, and has not stopped.", run.call.name)
+
+
+def announce_end(call: ToolCall, output: ToolOutput, emit: Emit) -> None:
+    if output.is_error:
+        emit(ToolFailed(call.id, call.name, output.text))
+    else:
+        emit(ToolSucceeded(call.id, call.name, output.text, output.metadata))

@@ -1,0 +1,13 @@
+"""The blocks of an agent's memory."""
+
+from __future__ import annotations
+
+from wakeful.core.errors import UsageError, suggest
+
+BLOCKS = {"memory": 2200, "user": 1375}  # and how many characters each holds
+
+
+def check_block(block: str) -> None:
+    if block not in BLOCKS:
+        hint = suggest(block, BLOCKS) or f" The blocks are {' and '.join(BLOCKS)}."
+        raise UsageError(f"There is no block {block!r}.{hint}")

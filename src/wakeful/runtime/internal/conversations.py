@@ -1,0 +1,188 @@
+"""`Runtime.internal.conversations`: opening, watching and commanding conversations."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from wakeful.agents.base import TurnResult
+from wakeful.agents.spec import AgentSpec
+from wakeful.core.clock import to_datetime
+from wakeful.core.errors import NotFoundError
+from wakeful.core.messages import Message
+from wakeful.routines.spec import FRONTEND_PREFIX
+from wakeful.runtime.control import commands, create, guests, memory
+from wakeful.runtime.conversation import Conversation
+from wakeful.runtime.slash.caller import Caller
+from wakeful.runtime.slash.dispatch import dispatch
+from wakeful.runtime.slash.status import waiting_calls
+from wakeful.runtime.views import Activity, ConversationInfo, ConversationStatus
+from wakeful.store import approvals, conversations, outbox, pages, routines, turns
+from wakeful.store.conversations import ConversationSettings
+from wakeful.store.query import Tx
+
+if TYPE_CHECKING:
+    from wakeful.runtime.internal.api import Internal
+
+
+class Conversations:
+    def __init__(self, internal: Internal) -> None:
+        self._internal = internal
+
+    def open(
+        self,
+        id: str,
+        *,
+        agent: str | AgentSpec | None = None,
+        scope: str | None = None,
+        notify: Sequence[Any] | None = None,
+        shared_budget: str | None = None,
+    ) -> Conversation:
+        """Return a conversation. What is None stays as the conversation has it stored."""
+        settings: dict[str, Any] = {} if shared_budget is None else {"shared_budget": shared_budget}
+        if notify is not None:
+            settings["notify"] = create.name_destinations(self._internal._services, notify, id)
+        return Conversation(self._internal._worker, id, agent=agent, scope=scope, settings=settings)
+
+    async def open_for_guest(self, frontend: str) -> Conversation:
+        """Return the one conversation of a chat, under the guests' budget."""
+        services = self._internal._services
+        agent = create.default_agent(services)
+        settings = guests.conversation_settings(frontend, [FRONTEND_PREFIX + frontend])
+        await services.store.write(guests.ensure_budget)
+        worker = self._internal._worker
+        return Conversation(worker, frontend, agent=agent, scope=frontend, settings=settings)
+
+    async def check(self, agent: AgentSpec, *, shared_budget: str | None = None) -> None:
+        """Raise now what building the agent, or spending from that budget, would raise later."""
+        services = self._internal._services
+        async with services.registry.agent(agent):
+            pass
+        if shared_budget is not None:
+            await services.store.read(lambda tx: commands.require_shared_budget(tx, shared_budget))
+
+    async def settings(self, id: str) -> ConversationSettings | None:
+        """Return what a stored conversation's own turns run under; None if it is not stored."""
+        found = await self._internal._services.store.read(lambda tx: conversations.get(tx, id))
+        return found.settings if found else None
+
+    async def agent(self, conversation: Conversation) -> AgentSpec:
+        """Return the agent that would answer a message sent now."""
+        return await Caller(conversation).answering()
+
+    async def status(self, conversation: Conversation) -> ConversationStatus:
+        return await Caller(conversation).status()
+
+    async def command(
+        self, conversation: Conversation, text: str, *, guest: bool = False
+    ) -> str | None:
+        """Run a slash command and return its reply; None if the text is no command."""
+        return await dispatch(Caller(conversation, guest=conversation.id if guest else None), text)
+
+    async def answer_for_guest(self, frontend: str, approval: str, *, approved: bool) -> None:
+        def write(tx: Tx) -> None:
+            found = approvals.get(tx, approval) if approval.isprintable() else None
+            if not found or found.scope != frontend:
+                raise NotFoundError("This chat has no such approval.")
+            commands.answer(tx, approval, approved=approved, arguments=None, reason="")
+
+        await self._internal._services.store.write(write)
+
+    async def replace_memory(
+        self, owner: str, block: str, before: list[str], after: list[str]
+    ) -> list[str]:
+        """Store a block of memory that a person has edited, unless it has changed meanwhile."""
+        store = self._internal._services.store
+        return await store.write(lambda tx: memory.replace_block(tx, owner, block, before, after))
+
+    # Reading
+
+    async def require(self, id: str) -> None:
+        await self._internal._services.store.read(lambda tx: _require(tx, id))
+
+    async def page(self, after: str, limit: int) -> list[ConversationInfo]:
+        def read(tx: Tx) -> list[ConversationInfo]:
+            found = (_require(tx, id) for id in pages.conversation_ids(tx, after, limit))
+            return [
+                ConversationInfo(each.id, each.scope, each.is_leased(tx), to_datetime(each.used_at))
+                for each in found
+            ]
+
+        return await self._internal._services.store.read(read)
+
+    async def messages(self, id: str, before: int, limit: int) -> list[tuple[int, Message]]:
+        """Return the newest messages before that number, oldest first, each with its own."""
+        return await self._internal._services.store.read(
+            lambda tx: pages.messages_before(tx, _require(tx, id).id, before, limit)
+        )
+
+    # Waiting
+
+    async def activity(self, id: str, routine: str | None = None) -> Activity:
+        """Return what is going on in a conversation, and with one of its routines."""
+        return await self._internal._services.store.read(lambda tx: self._activity(tx, id, routine))
+
+    async def wait_for(
+        self, id: str, is_wanted: Callable[[Activity], bool], routine: str | None = None
+    ) -> Activity:
+        """Return the first `activity` that is wanted. `is_wanted` runs on the store's thread."""
+
+        def look(tx: Tx) -> Activity | None:
+            found = self._activity(tx, id, routine)
+            return found if is_wanted(found) else None
+
+        store = self._internal._services.store
+        return await store.wait_for(look, conversations.topic_of(id), outbox.TOPIC)
+
+    async def finish_turn(self, id: str, turn: str) -> TurnResult:
+        """Drive a turn whose approvals are answered, until it ends or asks again."""
+
+        def look(tx: Tx) -> TurnResult | None:
+            if (found := turns.get(tx, turn)) is None:
+                return TurnResult(outcome="cancelled", reason="removed")
+            return found.result if found.ended_at or waiting_calls(tx, id) else None
+
+        return await self._internal._worker.until(id, look, drive=True)
+
+    async def finish_due_work(self, id: str) -> None:
+        """Drive a conversation until nothing in it runs or is due."""
+        registry = self._internal._services.registry
+
+        def is_idle(tx: Tx) -> bool | None:
+            found = conversations.get(tx, id)
+            if found is None or found.wake_at is None:
+                return True
+            is_due = found.wake_at <= tx.now and registry.can(found.requirements)
+            return None if found.owner or is_due else True
+
+        await self._internal._worker.until(id, is_idle, drive=True)
+
+    @contextmanager
+    def listen(self, id: str, changed: asyncio.Event) -> Iterator[None]:
+        """Set the event after each commit that may concern the conversation."""
+        with self._internal._services.store.listen(conversations.topic_of(id), changed):
+            yield
+
+    def _activity(self, tx: Tx, id: str, routine: str | None) -> Activity:
+        stored = conversations.get(tx, id)
+        holder = stored.owner if stored and stored.is_leased(tx) else None
+        is_here = holder == self._internal._services.worker
+        booked = (
+            routines.find(tx, parent=routine, kind="follow_up", status="active") if routine else []
+        )
+        return Activity(
+            routine=routines.get(tx, routine) if routine else None,
+            follow_ups=[each for each in booked if each.spec.conversation == id],
+            approvals=waiting_calls(tx, id),
+            unsent=len(self._internal._worker.outbox.unsent(tx, id)),
+            leased_elsewhere=holder is not None and not is_here,
+            running_here=bool(stored and is_here and stored.working_on == routine),
+        )
+
+
+def _require(tx: Tx, id: str) -> conversations.Conversation:
+    if (found := conversations.get(tx, id)) is None:
+        raise NotFoundError(f"There is no conversation {id[:100]!r}.")
+    return found

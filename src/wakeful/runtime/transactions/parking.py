@@ -1,0 +1,213 @@
+"""Parking a turn: it stays stored and holds no worker, until a write or a time wakes it.
+
+A turn is parked for an approval, for a provider in trouble, or for a worker whose key is accepted.
+"""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from wakeful.agents.base import TurnResult
+from wakeful.core.codec import encode, new_id
+from wakeful.core.errors import Failure
+from wakeful.core.events import ApprovalRequested
+from wakeful.core.text import clip
+from wakeful.routines import transitions
+from wakeful.routines.outcomes import Outcome
+from wakeful.routines.state import Evidence, Routine, Tick, Trouble
+from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime import peers
+from wakeful.runtime.services import Services
+from wakeful.runtime.transactions import limits, records
+from wakeful.runtime.transactions.agenda import Work
+from wakeful.runtime.transactions.approvals import answer_all
+from wakeful.runtime.transactions.turn_end import (
+    close,
+    context_of_turn,
+    end_for_person,
+    tick_of,
+    with_costs,
+)
+from wakeful.store import approvals, inbox, ticks, turns
+from wakeful.store.approvals import StoredApproval
+from wakeful.store.outbox import WaitingCall
+from wakeful.store.query import Tx
+from wakeful.store.turns import StoredTurn
+
+_DEFAULT_WAIT = 900.0
+_TELL_AFTER = 3600.0
+_DAY = 86400.0
+
+
+def await_approval(tx: Tx, turn: StoredTurn, result: TurnResult, expiry: float) -> None:
+    context, expires_at = context_of_turn(tx, turn), tx.now + expiry
+    turn = _parked(tx, replace(turn, parked="awaiting_approval", resume_at=expires_at), result)
+    calls = []
+    for held in result.held:
+        approval = StoredApproval(
+            id=new_id("ask", 5),
+            conversation=turn.conversation,
+            turn=turn.id,
+            routine=turn.routine,
+            tick=turn.tick,
+            scope=context.scope,
+            call=held,
+            asked_at=tx.now,
+            expires_at=expires_at,
+        )
+        approvals.add(tx, approval)
+        calls.append(WaitingCall(approval.id, held.tool, held.arguments))
+        asked = ApprovalRequested(approval.id, held.tool, held.arguments, held.reason)
+        tx.events.append(records.labelled(asked, context, turn.id))
+    text = _request_text(context, calls)
+    records.issue(tx, context, "approval", text, outcome="awaiting_approval", calls=calls)
+    if ticking := tick_of(tx, turn):
+        routine, tick = ticking[0], with_costs(tx, ticking[1])
+        detail = f"It asks to call {', '.join(call.tool for call in calls)}."
+        outcome = Outcome("awaiting_approval", "awaiting_approval", detail)
+        records.commit(tx, routine, transitions.park(routine, tick, outcome, tx.now, None))
+    else:
+        end_for_person(tx, turn, result)
+    yield_to_message(tx, turn.conversation)
+
+
+def await_provider(
+    services: Services, tx: Tx, turn: StoredTurn, evidence: Evidence, account: str
+) -> bool:
+    """Park a tick whose own call, or whose judge's, may succeed later. False if it has to end."""
+    result, failure = evidence.result, evidence.judge_failure or evidence.result.error
+    if failure is None or not may_pass(failure) or not (ticking := tick_of(tx, turn)):
+        return False
+    routine, tick = ticking
+    trouble = turn.trouble
+    if (
+        trouble is None
+        or trouble.steps != result.steps
+        or bool(turn.unjudged) != bool(evidence.judge_failure)
+    ):
+        trouble = Trouble(tx.now, result.steps)
+    whose = None if evidence.judge_failure else account
+    plan = _plan_retry(services, tx, routine, tick, trouble, failure, account=whose)
+    if plan is None:
+        return False
+    trouble, outcome, until = plan
+    turn = replace(turn, trouble=trouble, unjudged=evidence if evidence.judge_failure else None)
+    turn = _parked(tx, replace(turn, parked="waiting", resume_at=until), result)
+    records.commit(tx, routine, transitions.park(routine, tick, outcome, tx.now, until))
+    if routine.state.status != "active" and not tick.fired:
+        give_up_slot(tx, turn, turn.resume_at)
+    yield_to_message(tx, turn.conversation)
+    return True
+
+
+def give_up_slot(tx: Tx, turn: StoredTurn, until: float | None) -> None:
+    """End a waiting tick as skipped, and have its routine try afresh at that time.
+
+    One that waits only for its judge has done its work, so it is committed without a verdict.
+    """
+    if turn.unjudged:
+        close(tx, turn, turn.unjudged)
+        return
+    turns.save(tx, replace(turn, ended_at=tx.now, parked=None, watched=None))
+    if ticking := tick_of(tx, turn):
+        routine, tick = ticking[0], with_costs(tx, ticking[1])
+        made_calls = bool(turn.result and turn.result.calls)
+        if not made_calls:
+            turns.leave_out(tx, turn.id)
+        change = transitions.give_up(
+            routine,
+            tick,
+            tx.now,
+            until,
+            payloads=turn.payloads,
+            made_calls=made_calls,
+            reports=turn.declared,
+        )
+        records.commit(tx, routine, change)
+
+
+def yield_to_message(tx: Tx, conversation: str) -> None:
+    """A person's message does not wait behind a turn that is itself waiting."""
+    unfinished = turns.unfinished(tx, conversation)
+    if unfinished is None or not unfinished.turn.parked:
+        return
+    if not any(item.kind == "message" for item in inbox.waiting(tx, conversation)):
+        return
+    if unfinished.turn.parked == "waiting":
+        give_up_slot(tx, unfinished.turn, unfinished.turn.resume_at)
+    else:
+        answer_all(tx, unfinished.turn, "rejected", "The person sent a new message instead.")
+
+
+def may_pass(failure: Failure | None) -> bool:
+    """Return whether a later try, or another worker's key, may get past the failure."""
+    return failure is not None and (failure.is_trouble or failure.cause == "key")
+
+
+def _plan_retry(
+    services: Services,
+    tx: Tx,
+    routine: Routine,
+    tick: Tick,
+    trouble: Trouble,
+    failure: Failure,
+    *,
+    account: str | None,
+) -> tuple[Trouble, Outcome, float] | None:
+    """Return the trouble to store, why the tick waits and until when; or None if it must fail.
+
+    `account` is whose quota the failure is about. Its other routines wait with this one.
+    """
+    context = TurnContext.of(routine.spec, tick.number)
+    if failure.kind == "wait":
+        until = tx.now + (failure.retry_after or _DEFAULT_WAIT)
+        if (paused := transitions.pause_for_quota(routine, tick, trouble, tx.now, until)) is None:
+            return None
+        if account:
+            limits.await_quota(tx, context, account, until, failure.message)
+        return paused, Outcome("waiting", "quota", failure.message), until
+
+    if failure.cause == "key":
+        if services.worker in trouble.refused_by:
+            return None
+        trouble = replace(trouble, refused_by=(*trouble.refused_by, services.worker))
+        if not peers.another_can_run(tx, routine.spec, services.settings.lease, trouble.refused_by):
+            return None
+        worker = services.registry.replica or services.worker
+        text = f"The worker {worker} stands aside, and leaves {context.routine} to another."
+        topic = f"key {services.worker} {account}"
+        limits.tell_once(tx, context, topic, f"{text} {failure.message}", quiet_for=_DAY)
+        return trouble, Outcome("waiting", "key_refused", failure.message), tx.now
+
+    if (retry := transitions.retry(routine, tick, trouble, tx.now)) is None:
+        return None
+    if tx.now - trouble.since >= _TELL_AFTER:
+        text = f"{context.routine} has waited over an hour for its model, and keeps trying."
+        limits.tell_once(tx, context, f"trouble {account}", f"{text} {failure.message}")
+    reason = "unreachable" if failure.kind == "unreachable" else "provider_trouble"
+    return retry[0], Outcome("waiting", reason, failure.message), retry[1]
+
+
+def stands_aside(services: Services, tx: Tx, work: Work) -> bool:
+    """Return whether this worker's key was refused for the tick, and another may yet take it."""
+    turn, routine = work.unfinished and work.unfinished.turn, work.routine
+    if not (turn and routine and turn.trouble and services.worker in turn.trouble.refused_by):
+        return False
+    tick = ticks.get(tx, routine.spec.name, turn.tick or 0)
+    if tick is None or tx.now >= transitions.grace_ends(routine, tick, turn.trouble):
+        return False
+    return peers.another_can_run(tx, routine.spec, services.settings.lease, turn.trouble.refused_by)
+
+
+def _request_text(context: TurnContext, calls: list[WaitingCall]) -> str:
+    lines = [f"{context.routine or context.conversation} asks for approval:"]
+    for call in calls:
+        lines.append(f"{call.tool} {clip(encode(call.arguments), 1500)}")
+        lines.append(f"  wakeful approve {call.id}, or wakeful reject {call.id}")
+    return "\n".join(lines)
+
+
+def _parked(tx: Tx, turn: StoredTurn, result: TurnResult) -> StoredTurn:
+    turn = replace(turn, attempts=turn.attempts + 1, result=result)
+    turns.save(tx, turn)
+    return turn
