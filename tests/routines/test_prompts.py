@@ -4,12 +4,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.support.presets import NOW, spec_of, utc
+from wakeful.routines.conditions import condition
+from wakeful.routines.judging import all_clear_prompt, judge_prompt
 from wakeful.routines.presets import At, Cron, Goal, Heartbeat, Loop
 from wakeful.routines.prompts import (
-    all_clear_prompt,
-    condition,
     describe_change,
-    judge_prompt,
     repair_prompt,
     tick_prompt,
 )

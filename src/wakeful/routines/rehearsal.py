@@ -16,7 +16,7 @@ from wakeful.agents.base import TurnResult
 from wakeful.core.clock import to_datetime
 from wakeful.routines import schedule, transitions
 from wakeful.routines.budgets import Balance, exhausted, format_budget, window
-from wakeful.routines.prompts import condition
+from wakeful.routines.conditions import condition
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Change, Evidence, Routine, State, Tick
 

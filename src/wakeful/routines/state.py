@@ -162,6 +162,7 @@ class Evidence(Struct, kw_only=True):
     judge_failure: Failure | None = None  # if the error was that of its call
     all_clear: bool = False
     tool_results: tuple[str, ...] = ()
+    changed_files: tuple[str, ...] = ()  # shown to the judge, and named in the final report
 
 
 class ReportDraft(Struct, frozen=True):

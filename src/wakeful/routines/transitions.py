@@ -14,12 +14,11 @@ from msgspec.structs import replace
 from wakeful.core.backoff import backoff
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import ConflictError, UsageError
-from wakeful.core.text import clip, counted
-from wakeful.routines import counters, notifications, schedule
+from wakeful.core.text import clip
+from wakeful.routines import counters, endings, notifications, schedule
 from wakeful.routines.budgets import Balance
 from wakeful.routines.notifications import missed, recovery, tell
-from wakeful.routines.outcomes import Outcome, claims_complete, messages, probes_agree, read_tick
-from wakeful.routines.prompts import condition
+from wakeful.routines.outcomes import Outcome, messages, read_tick
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import (
     Change,
@@ -36,7 +35,7 @@ from wakeful.routines.times import local_time
 
 CHANGED = "routine_changed"  # why a tick was interrupted
 
-_PATIENCE = 3  # judge failures, identical turns of a goal, or a provider's pauses, in a row
+_PATIENCE = 3  # a provider's pauses in a row
 _QUOTA_PATIENCE = 86400.0
 _MAX_PAYLOADS = 100
 _GATE_POLL = 60.0  # a goal has no next slot to wait for when a gate turns it away
@@ -336,7 +335,7 @@ def _next_state(
             # Running it again unasked could repeat what it has already done.
             return _ended(state, "paused", "budget", outcome.detail)
         return _await_budget(routine, evidence.spent, outcome.detail, tick, now)
-    if ending := _ending(spec, state, outcome, evidence):
+    if ending := endings.ending(spec, state, outcome, evidence):
         return _ended(state, *ending)
     due = _next_slot(routine, tick, now)
     if due is None and outcome.reason == CHANGED:
@@ -350,35 +349,6 @@ def _next_state(
     if spec.schedule.mode == "continuous" and outcome.failed:
         due += backoff(state.streak, first=2, longest=300)
     return replace(state, next_at=_later(state, due))
-
-
-def _ending(
-    spec: RoutineSpec, state: State, outcome: Outcome, evidence: Evidence
-) -> tuple[Status, str, str] | None:
-    """Why the routine goes no further, if so. The first rule that applies wins."""
-    verdict = evidence.verdict
-    if outcome.reason == "fatal_error":
-        return "paused", "fatal_error", outcome.detail
-    if outcome.succeeded and claims_complete(spec, evidence):
-        return "done", "complete", "The agent says that the task is finished."
-    if evidence.until and probes_agree(evidence):
-        return "done", "until_met", "The until-command succeeded."
-    if verdict and verdict.verdict == "done" and evidence.judged == condition(spec):
-        return "done", "until_met", verdict.reason or "The condition is met."
-    if verdict and verdict.verdict == "blocked":
-        return "paused", "blocked", verdict.reason or "The condition cannot be met."
-    if 0 < spec.max_failures <= state.streak:
-        detail = f"{state.streak} ticks in a row failed. {outcome.detail}"
-        return "paused", "consecutive_failures", detail
-    if spec.times and state.counted >= spec.times:
-        return "done", "max_iterations_reached", f"It has had its {counted(spec.times, 'tick')}."
-    if state.judge_failures >= _PATIENCE:
-        return "paused", "judge_unavailable", f"The judge keeps failing. {evidence.judge_error}"
-    if spec.traits.pursues_goal and state.repeats >= _PATIENCE:
-        return "paused", "stalled", f"{_PATIENCE} turns gave the same reply and evidence."
-    if 0 < spec.max_ticks <= state.used:
-        return "paused", "max_ticks", f"It reached its cap of {counted(spec.max_ticks, 'tick')}."
-    return None
 
 
 def _await_budget(routine: Routine, spent: Balance, detail: str, tick: Tick, now: float) -> State:

@@ -13,7 +13,7 @@ from wakeful.core.durations import format_duration
 from wakeful.core.options import Function
 from wakeful.core.text import clip, mask
 from wakeful.routines.budgets import Unit, format_amount, format_budget
-from wakeful.routines.prompts import condition
+from wakeful.routines.conditions import condition
 from wakeful.routines.schedule import cadence
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine, Tick

@@ -22,8 +22,8 @@ from wakeful.core.messages import Usage
 from wakeful.core.options import Function, Surroundings, absolute, as_list
 from wakeful.core.workspace import Workspace
 from wakeful.routines import values
+from wakeful.routines.conditions import condition
 from wakeful.routines.presets import ROUTINE_OPTIONS, check_options
-from wakeful.routines.prompts import condition
 from wakeful.routines.resolve import (
     TIMING,
     Options,

@@ -13,7 +13,7 @@ from wakeful.core.logs import log
 from wakeful.core.messages import AssistantMessage, Message, ToolResult, UserMessage
 from wakeful.core.text import clip
 from wakeful.models.base import Request
-from wakeful.routines import outcomes, prompts
+from wakeful.routines import conditions, judging, outcomes
 from wakeful.routines.replies import read_all_clear, read_verdict
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Evidence
@@ -78,7 +78,7 @@ async def _gather(session: Session, spec: RoutineSpec, result: TurnResult) -> Ev
 
 async def _judge(session: Session, spec: RoutineSpec, evidence: Evidence) -> None:
     """Add the judge's verdict to the findings, or why there is none."""
-    if (condition := prompts.condition(spec)) is None:
+    if (condition := conditions.condition(spec)) is None:
         return
     transcript = await session.lease.services.store.read(
         lambda t: turns.transcript(t, session.turn.id)
@@ -92,7 +92,7 @@ async def _judge(session: Session, spec: RoutineSpec, evidence: Evidence) -> Non
         return
     reply = evidence.result.text or "\n".join(each.text for each in evidence.declared)
     try:
-        answer = await _ask(session, *prompts.judge_prompt(condition, reply, evidence.tool_results))
+        answer = await _ask(session, *judging.judge_prompt(condition, reply, evidence.tool_results))
     except BudgetSpentError:
         return  # no fault of the judge's, and the next tick's gate deals with it
     except ModelError as error:
@@ -105,7 +105,7 @@ async def _judge(session: Session, spec: RoutineSpec, evidence: Evidence) -> Non
 
 async def _is_all_clear(session: Session, text: str) -> bool:
     try:
-        return read_all_clear(await _ask(session, *prompts.all_clear_prompt(text)))
+        return read_all_clear(await _ask(session, *judging.all_clear_prompt(text)))
     except (BudgetSpentError, ModelError) as error:
         log.info("The reply is reported, since the judge could not be asked: %s", error)
         return False
