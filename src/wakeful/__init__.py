@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from wakeful.core.messages import ToolResult as ToolResult
     from wakeful.core.messages import Usage as Usage
     from wakeful.core.messages import UserMessage as UserMessage
+    from wakeful.core.workspace import Workspace as Workspace
     from wakeful.models.base import Price as Price
     from wakeful.routines.presets import At as At
     from wakeful.routines.presets import Cron as Cron
@@ -52,6 +53,7 @@ _MODULES = {
     "core.errors": "ConflictError ModelError NotFoundError StoreError UsageError WakefulError",
     "core.events": "Event",
     "core.messages": "AssistantMessage Image ToolCall ToolResult Usage UserMessage",
+    "core.workspace": "Workspace",
     "models.base": "Price",
     "routines.presets": "At Cron Goal Heartbeat Loop",
     "runtime.conversation": "Conversation",

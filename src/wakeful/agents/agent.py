@@ -16,6 +16,7 @@ from wakeful.agents.inputs import (
     to_model,
     to_tools,
     to_toolsets,
+    to_workspace,
 )
 from wakeful.agents.model_calls import RETRIES
 from wakeful.agents.observers import show
@@ -28,6 +29,7 @@ from wakeful.core.clock import Clock
 from wakeful.core.durations import Duration
 from wakeful.core.events import Emit, Event
 from wakeful.core.messages import Image, Message
+from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model, Price
 from wakeful.tools.base import ToolContext, Toolset
 from wakeful.tools.policy import Policy
@@ -43,6 +45,7 @@ class Agent(BaseAgent):
         instructions: The system prompt.
         tools: Functions, tools, and the names of built-in tools such as `read_file` or `memory`.
         mcp: The path of an MCP file, its content as a mapping, or several of those.
+        workspace: Where the built-in tools and MCP servers work. By default, the current folder.
         policy: What is allowed, asked and denied. Of several, the strictest answer counts.
         stop: Stop policies. Each replaces the default of its own type.
         judge_model: The model that judges `until` conditions and goals, if not `model`.
@@ -67,6 +70,7 @@ class Agent(BaseAgent):
         instructions: str = "",
         tools: Iterable[ToolSpec] = (),
         mcp: McpSource | Iterable[McpSource] | None = None,
+        workspace: Workspace | None = None,
         policy: Policy | Iterable[Policy] | None = None,
         stop: Iterable[StopSpec] = (),
         judge_model: str | Model | None = None,
@@ -87,13 +91,14 @@ class Agent(BaseAgent):
         )
         self.judge_model = None if judge_model is None else to_model(judge_model)
         policies = (policy,) if isinstance(policy, Policy) else tuple(policy or ())
-        own_tools, self.runtime_tools = to_tools(tools, policies)
+        self.workspace = to_workspace(workspace)
+        own_tools, self.runtime_tools = to_tools(tools, policies, self.workspace)
         self.config = AgentConfig(
             model=self.model,
             fallback=self.fallback,
             instructions=instructions,
             tools=own_tools,
-            toolsets=to_toolsets(mcp),
+            toolsets=to_toolsets(mcp, self.workspace),
             policies=policies,
             stop=StopRules(stop),
             observers=(observers,) if callable(observers) else tuple(observers),

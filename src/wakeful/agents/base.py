@@ -14,6 +14,7 @@ from wakeful.core.clock import Clock
 from wakeful.core.errors import Failure
 from wakeful.core.events import Emit, Event, TurnOutcome
 from wakeful.core.messages import Message, Usage, UserMessage
+from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model
 from wakeful.tools.base import Tool, ToolContext
 
@@ -110,6 +111,7 @@ class BaseAgent(ABC):
     model: Model | None = None
     fallback: tuple[Model, ...] = ()  # tried in order when `model` cannot answer
     judge_model: Model | None = None
+    workspace: Workspace | None = None  # where it works, if it was given a place
     runtime_tools: frozenset[str] = frozenset()  # which of RUNTIME_TOOLS it is offered
 
     @property

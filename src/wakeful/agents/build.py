@@ -98,6 +98,7 @@ def _model_agent(
             for each in toolsets
             if any(_may_match(each, pattern) for pattern in patterns)
         ],
+        workspace=workspace,
         policy=_policy(spec),
         stop=spec.stop,
         judge_model=judge,

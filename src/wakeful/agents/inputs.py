@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from wakeful.agents.spec import RUNTIME_TOOLS
+from wakeful.agents.spec import RUNTIME_TOOLS, WORKSPACE_FIELDS
 from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.messages import Image, Message, UserMessage
@@ -42,15 +42,27 @@ def to_model(
     return model
 
 
+def to_workspace(workspace: Workspace | None) -> Workspace | None:
+    """Return the workspace once each of its options has been checked."""
+    if workspace is None:
+        return None
+    if not isinstance(workspace, Workspace):
+        raise UsageError(f"The workspace must be a Workspace(path), not {workspace!r}.")
+    for field, option in WORKSPACE_FIELDS.items():
+        if value := getattr(workspace, field):
+            option.check(value)
+    return workspace
+
+
 def to_tools(
-    specs: Iterable[ToolSpec], policies: Sequence[Policy] = ()
+    specs: Iterable[ToolSpec], policies: Sequence[Policy] = (), workspace: Workspace | None = None
 ) -> tuple[tuple[Tool, ...], frozenset[str]]:
     """The tools themselves, and the names of those that the runtime supplies."""
     given = [specs] if isinstance(specs, str | Tool) or callable(specs) else list(specs)
     names = [each for each in given if isinstance(each, str)]
     tools = [as_tool(each) for each in given if not isinstance(each, str)]
     _refuse_duplicates("tools", [*names, *(tool.name for tool in tools)])
-    tools += _builtin([name for name in names if name not in RUNTIME_TOOLS], policies)
+    tools += _builtin([name for name in names if name not in RUNTIME_TOOLS], policies, workspace)
     return tuple(tools), with_companions(name for name in names if name in RUNTIME_TOOLS)
 
 
@@ -97,14 +109,16 @@ def to_history(messages: Iterable[Message]) -> list[Message]:
     return history
 
 
-def _builtin(names: Sequence[str], policies: Sequence[Policy]) -> list[Tool]:
+def _builtin(
+    names: Sequence[str], policies: Sequence[Policy], workspace: Workspace | None
+) -> list[Tool]:
     if not names:
         return []
     for name in names:
         if name not in BUILTIN_TOOLS:
             raise unknown_tool(name, [*BUILTIN_TOOLS, *RUNTIME_TOOLS])
     rules = [rule for each in policies if isinstance(each, Policy) for rule in each.allowing]
-    tools = builtin_tools(Workspace.here(), home=home_folder(), rules=rules)
+    tools = builtin_tools(workspace or Workspace.here(), home=home_folder(), rules=rules)
     return [tool for tool in tools if tool.name in names]
 
 

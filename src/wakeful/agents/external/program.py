@@ -25,6 +25,7 @@ class ProgramAgent(OutsideAgent):
     """An agent that a shell command starts afresh for each turn."""
 
     runs_a_process = True
+    workspace: Workspace
 
     def __init__(
         self,

@@ -102,7 +102,8 @@ def is_same(old: RoutineSpec, new: RoutineSpec, *, exactly: bool = False) -> boo
     """A program's PATH may differ from one start to the next without it meaning anything."""
     was, now = old.agent.workspace, new.agent.workspace
     if not exactly and was and now and was.path == now.path:
-        new = replace(new, agent=replace(new.agent, workspace=was))
+        now = replace(now, search_path=was.search_path, virtual_env=was.virtual_env)
+        new = replace(new, agent=replace(new.agent, workspace=now))
     return old == new
 
 

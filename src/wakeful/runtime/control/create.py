@@ -257,6 +257,8 @@ def _agent_for(
     has_given = named or services.registry.given
     if must_answer and has_given and not base.answers and not describes_its_own:
         base = replace(base, given=services.registry.given_name(named))
+    if (given := services.registry.given.get(base.given or "")) and given.workspace:
+        base = replace(base, workspace=given.workspace)  # its probes run where its tools do
     if TRAITS[kind].pursues_goal:
         judged = "until_cmd" not in own
     else:

@@ -1,0 +1,1 @@
+"""The sandbox: what a command may reach, and how bubblewrap or `sandbox-exec` enforces that."""
