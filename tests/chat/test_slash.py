@@ -16,9 +16,10 @@ from wakeful.testing import Call, Say
 
 
 class Typist:
-    def __init__(self, runtime, conversation="ops", **options):
-        self.runtime, self.conversation = runtime, runtime.conversation(conversation)
-        self.caller = Caller(self.conversation, **options)
+    def __init__(self, runtime, conversation="ops", *, guest=None, **options):
+        self.runtime = runtime
+        self.conversation = runtime.internal.conversations.open(conversation, **options)
+        self.caller = Caller(self.conversation, guest)
 
     async def __call__(self, text):
         return await dispatch(self.caller, text)

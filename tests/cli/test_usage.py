@@ -19,7 +19,7 @@ REMINDER = ("at", "1h", "--say", "Tea", "--name", "tea", "--detach")
         (["lop"], "Did you mean 'loop'?"),
         (["loop", "fix it", "--tims", "3", *MODEL], "--times"),
         (["loop", "fix it", "--times", "0", *MODEL], "--times"),
-        (["loop", "fix it", "--times", "many", *MODEL], "integer"),
+        (["loop", "fix it", "--times", "many", *MODEL], "whole number"),
         (["loop", "5x", "fix it", *MODEL], "'5x' is not an interval"),
         (["loop", "0s", "fix it", *MODEL], "longer than zero"),
         (["loop", "5m", *MODEL], "prompt is missing"),

@@ -21,7 +21,7 @@ from wakeful.core.errors import Failure
 from wakeful.core.settings import describe_settings
 from wakeful.gateway.mcp_tools import describe_tools
 from wakeful.routines.presets import Preset
-from wakeful.runtime.slash import dispatch as slash
+from wakeful.runtime.slash import syntax as slash
 from wakeful.store.workers import WorkerInfo
 from wakeful.tools.builtin import BUILTIN_TOOLS
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+import tzlocal.unix
 
 from tests.compatibility.release import Release, python
 from tests.support.provider import Provider, Refuse, Say
@@ -289,6 +290,7 @@ def test_a_store_that_a_killed_release_left_opens_whole_and_its_work_is_finished
 
     # A zone in which it is about noon, so that no daily budget is renewed during the test.
     monkeypatch.setenv("TZ", f"Etc/GMT{datetime.now(UTC).hour - 12:+d}")
+    monkeypatch.setattr(tzlocal.unix, "_cache_tz_name", None)
     with Provider(limit_once) as limited, WebhookSink() as sink:
         monkeypatch.setenv("SHOP_HOOK", sink.url)
         monkeypatch.setenv("WAKEFUL_NOTIFY", "${SHOP_HOOK}")
@@ -428,12 +430,14 @@ def test_a_running_worker_of_the_release_stops_cleanly_when_the_store_is_migrate
         # The store's path, which errors quote, may hold the word too.
         eventually(lambda: "upgrade" in old.err.replace(str(store), "").lower(), timeout=15)
         time.sleep(LEASE)
-        assert rows(store) == migrated
+        after = rows(store)
+        assert {name: each for name, each in after.items() if each != migrated[name]} == {}
         old.signal(signal.SIGTERM)
         ended = old.finish(timeout=15)
     assert ended.code >= 0  # it exited, and was not ended by the signal
     assert "Traceback" not in ended.out + ended.err, ended.err
-    assert (rows(store), len(provider.requests)) == (migrated, asked)
+    assert rows(store) == migrated | {"workers": []}  # it has only checked out
+    assert len(provider.requests) == asked
 
     asyncio.run(work_for_a_minute())
     assert [tick["outcome"] for tick in wakeful("log", "shipping", "--json").json] == ["reported"]

@@ -247,7 +247,7 @@ BEAT = '[routines.a]\nkind = "heartbeat"\n'
         (BEAT + 'model = {name = "openai:m", baseurl = "x"}', "Did you mean 'base_url'"),
         (BEAT + 'model = {name = "openai:m", base_url = "http://u:p@h"}', "may hold a secret"),
         (BEAT + 'model = {name = "openai:m", protocol = "local"}', "`protocol` of openai:m"),
-        (BEAT + 'model = "openai:m"\nexec = "cat"', "`model` and `exec`"),
+        (BEAT + 'acp = "cat"\nexec = "cat"', "`exec` and `acp`"),
         (BEAT + 'deny = "shel"', "routines.a: .*'shell'"),
         (BEAT + "[budgets.global]", "budgets.global: Give at least one"),
         (BEAT + "[budgets.team]\ncost = 1", "budgets: Unknown key 'team'"),

@@ -78,7 +78,7 @@ async def test_history_can_be_browsed_diagnosed_and_pruned(fleet):
         assert (await chat.messages(), len(await chat.history())) == ([], 2)
 
         def browse(tx):
-            assert pages.search_routines(tx, "oy_1", None, skip=0, most=9) == ["Deploy_1"]
+            assert pages.search_routines(tx, "oy_1", None, skip=0, limit=9) == ["Deploy_1"]
             assert "ops" in pages.conversation_ids(tx, "", 9)
             assert len(pages.messages_before(tx, "ops", 2**62, 9)) == 2
             assert pages.reports_before(tx, 2**62, 1, scope="s")[0][1].text == "news"

@@ -130,7 +130,7 @@ async def test_a_lapsed_lease_is_taken_over_without_waiting_for_temporal(fleet, 
 
     def die_holding_it(tx):
         found = conversations.get(tx, job.conversation)
-        conversations.claim(tx, found, "dead", 0, needs=found.needs, routine=job.name)
+        conversations.claim(tx, found, "dead", 0, needs=found.requirements, routine=job.name)
 
     monkeypatch.setattr(driver.TemporalClient, "poke", reaches_nobody)
     monkeypatch.setattr(driver, "_SWEEP_EVERY", 0.1)

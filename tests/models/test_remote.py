@@ -161,9 +161,9 @@ async def test_silence_is_transient(provider, name, when):
     over = threading.Event()
     provider.script = lambda _: (when == "in the stream" or over.wait(30)) and hi(name, then="hang")
     model = {
-        "openai:m": ChatModel(Endpoint(name, "m", provider.url), silence=0.2),
-        "anthropic:m": MessagesModel(Endpoint(name, "m", provider.root), silence=0.2),
-        VIA_EXTRA: PydanticAiModel(VIA_EXTRA, silence=0.2),
+        "openai:m": ChatModel(Endpoint(name, "m", provider.url), read_timeout=0.2),
+        "anthropic:m": MessagesModel(Endpoint(name, "m", provider.root), read_timeout=0.2),
+        VIA_EXTRA: PydanticAiModel(VIA_EXTRA, read_timeout=0.2),
     }[name]
     error = await error_of(model)
     over.set()
@@ -173,7 +173,7 @@ async def test_silence_is_transient(provider, name, when):
 
 async def test_keep_alives_put_off_the_time_out_but_not_for_ever(provider):
     provider.script = [Raw([b": ping\n\n"] * 3000, gap=0.01)]
-    error = await error_of(ChatModel(Endpoint("m", "m", provider.url), silence=0.5))
+    error = await error_of(ChatModel(Endpoint("m", "m", provider.url), read_timeout=0.5))
     assert (error.failure.kind, "silent for 2.5 s" in str(error)) == ("transient", True)
 
 

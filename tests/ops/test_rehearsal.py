@@ -109,7 +109,7 @@ async def test_the_cost_is_unknown_until_there_is_a_history_and_what_was_spent_c
         (budget,) = (await runtime.usage()).budgets
         after = await runtime.rehearse("x")
     assert (before.cost_usd, before.cost_per_tick, before.bites) == (None, None, [])
-    assert "may bite sooner" in describe_rehearsal(before)
+    assert "may run out sooner" in describe_rehearsal(before)
     assert (after.cost_source, after.cost_per_tick) == ("history", pytest.approx(0.2))
     assert len(after.ticks) == int((1 - budget.spent) / 0.2 + 1e-6) > 0
 

@@ -135,7 +135,8 @@ async def test_more_rows_than_one_slice_are_pruned_in_one_pass(clock):
     async with serving(None, clock) as runtime:
         rows = ", ".join(f"('mark {n}', {1e10 if n % 400 == 0 else 0})" for n in range(1234))
         await execute(runtime, f"INSERT INTO expiring_keys VALUES {rows}")
-        await execute(runtime, "INSERT INTO workers VALUES ('killed long ago', 0, '{}')")
+        killed = "INSERT INTO workers (id, checked_in_at, body) VALUES ('killed', 0, '{}')"
+        await execute(runtime, killed)
         await clock.advance("2m")
         assert (await count(runtime, "expiring_keys"), await count(runtime, "workers")) == (
             4 + 1,

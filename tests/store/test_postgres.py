@@ -8,9 +8,11 @@ import psycopg
 import pytest
 from sqlalchemy import text
 
+from tests.support.internals import scopes_with_memory
 from tests.support.servers import PASSWORD
 from tests.support.sinks import unused_port
 from wakeful import Runtime, StoreError, UsageError
+from wakeful.routines.turn_context import MemoryOwner
 from wakeful.store import memory
 from wakeful.store.query import Query
 
@@ -20,14 +22,14 @@ HANG_UP_ON_COMMIT = """
     CREATE FUNCTION hang_up() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         PERFORM nextval('commits'), pg_terminate_backend(pg_backend_pid()), pg_sleep(30);
     END $$;
-    CREATE CONSTRAINT TRIGGER hang_up AFTER INSERT ON memory INITIALLY DEFERRED
+    CREATE CONSTRAINT TRIGGER hang_up AFTER INSERT ON memories INITIALLY DEFERRED
     FOR EACH ROW EXECUTE FUNCTION hang_up()
 """
 
 
 def remember(scope, *topics):
     def write(tx):
-        memory.put(tx, scope, "b", ["x"])
+        memory.put(tx, MemoryOwner("scope", scope), "b", ["x"])
         tx.topics.update(topics)
 
     return write
@@ -82,7 +84,7 @@ async def test_a_frozen_worker_loses_the_lock_and_its_write(url, open_store):
     with pytest.raises(StoreError):
         await stuck
     await frozen.write(remember("thawed"))
-    assert await other.read(memory.scopes) == ["other", "thawed"]
+    assert await other.read(scopes_with_memory) == ["other", "thawed"]
 
 
 async def test_only_others_commits_are_heard_and_only_for_their_topics(url, open_store):
@@ -108,7 +110,7 @@ async def test_a_short_outage_is_sat_out_and_then_everything_is_woken(postgres, 
     with store.listen("news") as news:
         await asyncio.to_thread(postgres.stop)
         try:
-            during = asyncio.gather(store.write(remember("during")), store.read(memory.scopes))
+            during = asyncio.gather(store.write(remember("during")), store.read(scopes_with_memory))
             await asyncio.sleep(0.3)
             assert not during.done()
         finally:
@@ -119,7 +121,7 @@ async def test_a_short_outage_is_sat_out_and_then_everything_is_woken(postgres, 
             await asyncio.sleep(0.05)
         ask(url, "NOTIFY wakeful")
         await asyncio.wait_for(news.wait(), 30)
-    assert await store.read(memory.scopes) == ["before", "during"]
+    assert await store.read(scopes_with_memory) == ["before", "during"]
 
 
 async def test_a_long_outage_is_an_error_until_it_is_over(postgres, open_store, monkeypatch):
@@ -134,7 +136,7 @@ async def test_a_long_outage_is_an_error_until_it_is_over(postgres, open_store, 
         await store.write(remember("during"))
     ask(postgres.url("postgres"), frontend + "ALLOW_CONNECTIONS true")
     await store.write(remember("after"))
-    assert await store.read(memory.scopes) == ["after", "before"]
+    assert await store.read(scopes_with_memory) == ["after", "before"]
 
 
 async def test_a_server_that_was_read_only_on_reconnecting_is_not_kept(postgres, monkeypatch):

@@ -39,11 +39,17 @@ def create(location):
 
 
 def described(location):
-    """The schema, in the database's own words."""
-    questions = ["SELECT type, name, sql FROM sqlite_master"]
+    """The schema, but for the order of columns, which a migration cannot choose."""
+    questions = [
+        "SELECT m.name, c.name, c.type, c.'notnull', c.dflt_value, c.pk "
+        "FROM sqlite_master m, pragma_table_info(m.name) c",
+        "SELECT name, sql FROM sqlite_master WHERE type != 'table'",
+        "SELECT name FROM sqlite_master WHERE sql LIKE '%AUTOINCREMENT%'",
+        "SELECT name, wr FROM pragma_table_list",
+    ]
     if is_postgres(location):
         questions = [
-            "SELECT table_name, column_name, ordinal_position, data_type, is_nullable, "
+            "SELECT table_name, column_name, data_type, is_nullable, "
             "column_default, collation_name FROM information_schema.columns "
             "WHERE table_schema = current_schema()",
             "SELECT replace(indexdef, schemaname, '') FROM pg_indexes "
@@ -54,7 +60,10 @@ def described(location):
     with connected(location) as connection:
         assert set(inspect(connection).get_table_names()) == set(metadata.tables)
         questions.append("SELECT * FROM alembic_version")
-        return {tuple(row) for each in questions for row in connection.exec_driver_sql(each)}
+        found = inspect(connection)
+        kinds = (found.get_check_constraints, found.get_foreign_keys, found.get_unique_constraints)
+        rules = {(t, repr(rule)) for t in metadata.tables for kind in kinds for rule in kind(t)}
+        return rules | {tuple(row) for q in questions for row in connection.exec_driver_sql(q)}
 
 
 def at_once(work, location):

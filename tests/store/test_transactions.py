@@ -4,32 +4,36 @@ import asyncio
 
 import pytest
 
+from tests.support.internals import scopes_with_memory
 from wakeful import StoreError
+from wakeful.routines.turn_context import MemoryOwner
 from wakeful.store import expiring_keys, memory
 from wakeful.store.store import ELSEWHERE, Store
 
 
 def count_up(tx):
-    entries = memory.get(tx, "s").get("b", [])
-    memory.put(tx, "s", "b", [*entries, str(len(entries))])
+    entries = memory.get(tx, MemoryOwner("scope", "s")).get("b", [])
+    memory.put(tx, MemoryOwner("scope", "s"), "b", [*entries, str(len(entries))])
 
 
 async def test_writers_take_turns_so_no_update_is_lost(new_location, open_store):
     location = new_location()
     stores = [await open_store(location) for _ in range(3)]
     await asyncio.gather(*(store.write(count_up) for store in stores for _ in range(40)))
-    assert await stores[0].read(lambda tx: memory.get(tx, "s")) == {"b": list(map(str, range(120)))}
+    assert await stores[0].read(lambda tx: memory.get(tx, MemoryOwner("scope", "s"))) == {
+        "b": list(map(str, range(120)))
+    }
 
 
 @pytest.mark.parametrize("others", [0, 5])
 async def test_a_write_that_fails_is_undone_and_its_batch_is_not(new_location, open_store, others):
     def raises(tx):
-        memory.put(tx, "lost", "b", ["x"])
+        memory.put(tx, MemoryOwner("scope", "lost"), "b", ["x"])
         raise ZeroDivisionError
 
     def breaks_a_constraint(tx):
-        memory.put(tx, "lost", "b", ["x"])
-        memory.put(tx, None, "b", ["x"])
+        memory.put(tx, MemoryOwner("scope", "lost"), "b", ["x"])
+        memory.put(tx, MemoryOwner("scope", None), "b", ["x"])
 
     store = await open_store(new_location())
     for fails, error in ((raises, ZeroDivisionError), (breaks_a_constraint, StoreError)):
@@ -37,8 +41,11 @@ async def test_a_write_that_fails_is_undone_and_its_batch_is_not(new_location, o
         results = await asyncio.gather(*map(store.write, writes), return_exceptions=True)
         assert [type(each) for each in results if each] == [error]
     await store.write(count_up)
-    assert await store.read(memory.scopes) == ["s"]
-    assert len((await store.read(lambda tx: memory.get(tx, "s")))["b"]) == 4 * others + 1
+    assert await store.read(scopes_with_memory) == ["s"]
+    assert (
+        len((await store.read(lambda tx: memory.get(tx, MemoryOwner("scope", "s"))))["b"])
+        == 4 * others + 1
+    )
 
 
 async def test_a_read_is_a_snapshot_and_holds_up_no_write(new_location, open_store):
@@ -46,9 +53,9 @@ async def test_a_read_is_a_snapshot_and_holds_up_no_write(new_location, open_sto
     await store.write(count_up)
 
     def read(tx):
-        before = memory.get(tx, "s")
+        before = memory.get(tx, MemoryOwner("scope", "s"))
         asyncio.run_coroutine_threadsafe(store.write(count_up), loop).result(30)
-        return before, memory.get(tx, "s")
+        return before, memory.get(tx, MemoryOwner("scope", "s"))
 
     assert await store.read(read) == ({"b": ["0"]}, {"b": ["0"]})
 

@@ -110,7 +110,7 @@ async def test_a_redirect_does_not_lead_past_a_rule_that_denies(serve, home):
 async def test_a_page_arrives_as_text_with_its_links(serve):
     address, _ = await serve()
     text = await fetch(f"http://{address}/page", [address])
-    assert text == f"Hi\na & b (http://{address}/b)\nc\n  d"
+    assert text == f"Hi\na & [b](http://{address}/b)\n\nc\n  d"
 
 
 async def test_a_huge_body_is_cut_off_after_unpacking(serve):

@@ -164,10 +164,10 @@ async def test_a_written_out_schema_is_checked_lightly():
     book = SchemaTool("book", "Book.", schema, "internal", echo)
     assert (await book.call({"minutes": "5", "unit": None}, CONTEXT)).text == "{'minutes': 5}"
     for arguments, cause in [
-        ({"minute": 5}, "minutes is required.*Did you mean 'minutes'"),
-        ({"minutes": 1.5}, "minutes must be of type integer"),
-        ({"minutes": True}, "minutes must be of type integer"),
-        ({"minutes": 1, "unit": "c"}, "unit must be one of a, b"),
+        ({"minute": 5}, "unknown field `minute`.*It takes: minutes, unit"),
+        ({"minutes": 1.5}, "Expected `int`.*minutes"),
+        ({"minutes": True}, "Expected `int`.*minutes"),
+        ({"minutes": 1, "unit": "c"}, "Invalid enum value 'c'.*unit"),
     ]:
         with pytest.raises(ToolError, match=cause):
             await book.call(arguments, CONTEXT)

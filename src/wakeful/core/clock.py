@@ -7,7 +7,6 @@ the machine sleeps; appointments use the wall clock, which does not.
 from __future__ import annotations
 
 import asyncio
-import functools
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -114,7 +113,6 @@ def to_datetime(instant: float | None) -> datetime | None:
     return None if instant is None else datetime.fromtimestamp(instant, UTC)
 
 
-@functools.cache
 def machine_zone() -> str:
     """Return the name of this machine's time zone."""
     from tzlocal import get_localzone_name

@@ -12,13 +12,13 @@ from wakeful.core.logs import log
 async def first_of(*works: Coroutine[Any, Any, Any]) -> Any:
     """Run them until one ends, cancel the others, and return or raise what that one did."""
     tasks = [asyncio.create_task(work) for work in works]
-    ended: set[asyncio.Task[Any]] = set()
+    first = None
     try:
         ended, _ = await asyncio.wait(tasks, return_when="FIRST_COMPLETED")
+        first = next(task for task in tasks if task in ended)
+        return first.result()
     finally:
-        await end_tasks(*(task for task in tasks if task not in ended))
-    results = [task.result() for task in tasks if task in ended]
-    return results[0]
+        await end_tasks(*(task for task in tasks if task is not first))
 
 
 async def end_tasks(*tasks: asyncio.Task[object]) -> None:

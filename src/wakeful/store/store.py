@@ -9,7 +9,6 @@ from typing import Any, ClassVar, TypeVar
 
 from wakeful.core.clock import Clock, PendingIO
 from wakeful.core.events import Emit
-from wakeful.core.threads import in_thread
 from wakeful.store.location import backend_for
 from wakeful.store.query import Tx
 from wakeful.store.threads import ConnectionThread, Job, Reader, Writer
@@ -81,7 +80,8 @@ class Store:
     async def aclose(self) -> None:
         self._open.discard(self)
         self._stop_listening = self._stop_listening or (lambda: None)  # too late to start
-        await in_thread(self._close)
+        with PendingIO():
+            await asyncio.to_thread(self._close)
 
     def _close(self) -> None:
         self._reader.close()

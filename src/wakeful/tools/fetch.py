@@ -185,10 +185,12 @@ async def _body(response: aiohttp.ClientResponse) -> str:
 
 def _visible_text(html: str, url: str) -> str:
     """Return a page's words and links, without the markup that would fill a model's window."""
-    from inscriptis import Inscriptis, ParserConfig
+    from inscriptis.html_engine import Inscriptis
+    from inscriptis.model.config import ParserConfig
     from lxml.html import HTMLParser, document_fromstring  # type: ignore[import-untyped]
 
     parser = HTMLParser(encoding="utf-8")
     page = document_fromstring(f"<html>{html}".encode(), parser)
     page.make_links_absolute(url, handle_failures="ignore")
-    return str(Inscriptis(page, ParserConfig(display_links=True)).get_text()).strip()
+    text = Inscriptis(page, ParserConfig(display_links=True)).get_text().strip()
+    return f"{page.findtext('.//title') or ''}\n{text}".strip()

@@ -14,6 +14,7 @@ from wakeful.runtime.runtime import Runtime
 from wakeful.web.token import Token
 
 T = TypeVar("T")
+_CLOSED = object()
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,14 @@ class Site:
 
     async def until_closing(self, work: Coroutine[Any, Any, T]) -> T:
         """Await work that may take long. If the server stops first, answer 503."""
-        result: T = await first_of(work, self._refuse_when_closing())
+        result: T = await first_of(work, self._closed())
+        if result is _CLOSED:
+            raise HTTPException(503, "The server is stopping. The work is stored, and will go on.")
         return result
 
-    async def _refuse_when_closing(self) -> None:
+    async def _closed(self) -> object:
         await self.closing.wait()
-        raise HTTPException(503, "The server is stopping. The work is stored, and will go on.")
+        return _CLOSED
 
 
 async def _site(request: Request) -> Site:

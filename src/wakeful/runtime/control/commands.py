@@ -36,7 +36,8 @@ def create(tx: Tx, drafted: Draft, *, restart: bool = False) -> Stored:
 def refuse_other_scope(tx: Tx, spec: RoutineSpec) -> None:
     """Raise if the name belongs to another scope, whose reports would enter this one's prompts."""
     old = routines.get(tx, spec.name)
-    if old is None or not old.spec.scope:
+    # A routine with no scope may be given one, as long as it stays in its conversation.
+    if old is None or (not old.spec.scope and old.spec.conversation == spec.conversation):
         return
     if conversations.ensure(tx, spec.conversation, spec.scope).scope != old.spec.scope:
         raise ConflictError(f"The name {spec.name} belongs to a routine of another scope.")
