@@ -205,7 +205,9 @@ def _reports_arrive(story, seen):
     for report in story.world.received:
         if first.setdefault(report.id, report) != report:
             yield f"4: {report.id} changed between sends"
-    issued = [e.id for _, events in story.machine.events for e in events if e.type == "report"]
+    reports = [e for _, events in story.machine.events for e in events if e.type == "report"]
+    # A notice about a destination goes to the other destinations, and here there is only one.
+    issued = [e.id for e in reports if not e.text.startswith("Reports wait for a destination.")]
     if missing := [each for each in issued if each not in first]:
         if not story.people.tried("remove"):
             yield f"4: {missing} never arrived"
