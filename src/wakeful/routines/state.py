@@ -31,6 +31,19 @@ DAMAGED = "damaged"  # the reason of a routine whose row cannot be read
 PROVISIONAL = ("running", "waiting", "awaiting_approval")
 
 
+class Alert(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A problem that a routine's agent has reported, and has not yet seen to be over."""
+
+    key: str
+    text: str  # what the person was last told
+    opened_at: float
+    told_at: float
+    seen_at: float  # when the agent last reported it
+    acked: bool = False
+    snoozed_until: float | None = None
+    rechecked: bool = False  # a tick was fired for it when the precheck found nothing to do
+
+
 class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
     status: Status = "active"
     reason: str | None = None
@@ -67,6 +80,7 @@ class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
     feedback: str | None = None  # why the last tick did not finish the job
     sent: dict[str, float] = {}  # when the last tick's reports went out, by key
     last_reports: tuple[str, ...] = ()
+    alerts: tuple[Alert, ...] = ()
 
     @property
     def ticks(self) -> int:
@@ -93,6 +107,21 @@ class Routine(Struct, frozen=True):
             return None
         times = [at for at in (self.slot_at, self.state.fired_at) if at is not None]
         return min(times, default=None)
+
+    @property
+    def trouble(self) -> Literal["failing", "paused"] | None:
+        """Whether its last tick failed, or it has paused itself."""
+        state = self.state
+        if state.status == "paused":
+            return None if state.reason == "external_pause" else "paused"
+        return "failing" if state.status == "active" and state.streak else None
+
+    @property
+    def open_alerts(self) -> tuple[Alert, ...]:
+        """Its alerts. Stopping it drops them; once it is done, acknowledging one does."""
+        status = self.state.status
+        kept = (each for each in self.state.alerts if not (status == "done" and each.acked))
+        return () if status == "stopped" else tuple(kept)
 
     @property
     def overdue_at(self) -> float | None:

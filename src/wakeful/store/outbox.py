@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 from sqlalchemy import Select, bindparam, func, select
 
-from wakeful.core.codec import encode
+from wakeful.core.codec import encode, well_formed
 from wakeful.store.query import Query, Row, Tx, insert_into, update_of
 from wakeful.store.tables import outbox, reports
 
@@ -79,11 +79,17 @@ _GET = Query(lambda: _sends().where(_o.id == bindparam("id")))
 
 def add(tx: Tx, report: Report, destinations: Iterable[str]) -> None:
     keys = {"conversation": report.conversation, "routine": report.routine, "scope": report.scope}
-    tx.run(_ADD_REPORT, key=report.id, at=tx.now, body=encode(report), **keys)
+    content = {"body": encode(report), "folded": fold(report.text), "read_at": None}
+    tx.run(_ADD_REPORT, key=report.id, at=tx.now, **content, **keys)
     for destination in destinations:
         fresh = {"status": "pending", "attempts": 0, "due_at": tx.now, "queued_at": tx.now}
         tx.run(_ADD_SEND, report=report.id, destination=destination, error=None, **fresh)
         tx.topics.add(TOPIC)
+
+
+def fold(text: str) -> str:
+    """Return the text as searches compare it: in one case, with single spaces."""
+    return " ".join(well_formed(text).replace("\0", " ").casefold().split())
 
 
 def heads(tx: Tx) -> list[tuple[int, str, float]]:

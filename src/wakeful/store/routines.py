@@ -41,8 +41,8 @@ _THIS = _r.name == bindparam("name")
 _GET = Query(lambda: _rows().where(_THIS))
 _NAMES = Query(lambda: select(_r.name).limit(1000))
 _ADD, _REPLACE = insert_into(routines), update_of(routines)
-_SET_STATE = update_of(routines, "status", "due_at", "deadline", "state")
-_SET_ASIDE = update_of(routines, "status", "due_at", "deadline")
+_SET_STATE = update_of(routines, "status", "due_at", "deadline", "trouble", "alerts", "state")
+_SET_ASIDE = update_of(routines, "status", "due_at", "deadline", "trouble")
 _FIRST_DUE = Query(
     lambda: (
         _rows()
@@ -160,7 +160,7 @@ def save_state(tx: Tx, routine: Routine) -> None:
 
 def set_aside(tx: Tx, name: str) -> None:
     """Keep a damaged routine from waking, and leave its row for a person to mend."""
-    tx.run(_SET_ASIDE, name=name, status="paused", due_at=None, deadline=None)
+    tx.run(_SET_ASIDE, name=name, status="paused", due_at=None, deadline=None, trouble="paused")
 
 
 def remove(tx: Tx, name: str) -> None:
@@ -184,6 +184,8 @@ def _state_columns(routine: Routine) -> dict[str, Any]:
         "status": routine.state.status,
         "due_at": routine.due_at,
         "deadline": routine.overdue_at,
+        "trouble": routine.trouble,
+        "alerts": len(routine.open_alerts) or None,
         "state": encode(routine.state),
     }
 

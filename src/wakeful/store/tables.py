@@ -109,6 +109,8 @@ routines = Table(
     _required("spec"),
     _required("state"),
     Column("options", _TEXT),  # what the user gave; none for a follow-up or a replica's child
+    Column("trouble", _TEXT),  # `Routine.trouble`
+    Column("alerts", Integer),  # how many are open, if any
     _statuses("routines", "active", "paused", "done", "stopped"),
     _refers("routines", "conversation", "conversations.id", cascade=False),
 )
@@ -117,6 +119,9 @@ _index("routines_by_conversation", _r.conversation, _r.due_at)
 _index("routines_by_scope", _r.scope, where=_r.scope.is_not(None))
 _index("routines_by_parent", _r.parent, where=_r.parent.is_not(None))
 _index("routines_by_replica", _r.replica, where=_r.replica.is_not(None))
+_index("routines_by_due", _r.due_at, where=_r.due_at.is_not(None))
+_index("routines_in_trouble", _r.trouble, _r.name, where=_r.trouble.is_not(None))
+_index("routines_with_alerts", _r.name, where=_r.alerts.is_not(None))
 _index("routines_by_overdue", _r.deadline, where=_r.deadline.is_not(None))
 
 baselines = Table(
@@ -229,7 +234,12 @@ reports = Table(
     Column("scope", _TEXT),
     _required("at", Double),
     _required("body"),
+    Column("read_at", Double),
+    Column("folded", _TEXT),  # its text as searches compare it
 )
+_index("reports_by_scope", reports.c.scope, reports.c.id, where=reports.c.scope.is_not(None))
+_index("reports_by_conversation", reports.c.conversation, reports.c.id)
+_index("reports_unread", reports.c.id, where=reports.c.read_at.is_(None))
 _index("reports_by_key", reports.c.key, unique=True)
 _index("reports_by_routine", reports.c.routine, reports.c.id)
 

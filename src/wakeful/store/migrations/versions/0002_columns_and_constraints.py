@@ -15,7 +15,7 @@ from decimal import Decimal
 from typing import Any
 
 from alembic import op
-from sqlalchemy import Column, Double, Text, text
+from sqlalchemy import Column, Double, Integer, Text, text
 
 revision = "0002"
 down_revision = "0001"
@@ -61,6 +61,7 @@ def upgrade() -> None:
     _marks()
     _fence_old_workers()
     _constraints()
+    _status()
     op.create_index("inbox_by_conversation", "inbox", ["conversation"])
     op.create_index("approvals_by_conversation", "approvals", ["conversation"])
     scoped = text("scope IS NOT NULL")
@@ -257,6 +258,34 @@ def _marks() -> None:
         else:
             _run("INSERT INTO expiring_keys VALUES (:key, :at)", key=key, at=at)
     op.drop_table("marks")
+
+
+def _status() -> None:
+    """Add what `status` and `reports` search by. Earlier reports count as read."""
+    op.add_column("routines", Column("trouble", _TEXT))
+    op.add_column("routines", Column("alerts", Integer))
+    _run(
+        "UPDATE routines SET trouble = 'paused' WHERE status = 'paused' AND state NOT LIKE :asked",
+        asked='%"reason":"external_pause"%',
+    )
+    _run(
+        "UPDATE routines SET trouble = 'failing' WHERE status = 'active' AND state LIKE :failed",
+        failed='%"streak":%',
+    )
+    op.add_column("reports", Column("read_at", Double))
+    op.add_column("reports", Column("folded", _TEXT))
+    for key, body in _rows("reports", "key", "body"):
+        folded = " ".join(json.loads(body)["text"].replace("\0", " ").casefold().split())
+        _run("UPDATE reports SET read_at = at, folded = :to WHERE key = :key", to=folded, key=key)
+    op.create_index("reports_by_conversation", "reports", ["conversation", "id"])
+    for name, table, columns, rule in (
+        ("routines_by_due", "routines", ["due_at"], "due_at IS NOT NULL"),
+        ("routines_in_trouble", "routines", ["trouble", "name"], "trouble IS NOT NULL"),
+        ("routines_with_alerts", "routines", ["name"], "alerts IS NOT NULL"),
+        ("reports_by_scope", "reports", ["scope", "id"], "scope IS NOT NULL"),
+        ("reports_unread", "reports", ["id"], "read_at IS NULL"),
+    ):
+        op.create_index(name, table, columns, sqlite_where=text(rule), postgresql_where=text(rule))
 
 
 def _fence_old_workers() -> None:
