@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.runtimes import BROKEN, judged, outcomes, scripted, serving
-from wakeful import At, Cron, Heartbeat, Loop, Policy, tool
+from wakeful import At, Heartbeat, Loop, Policy, tool
 from wakeful.testing import Call, Say
 
 ALL_CLEAR, ALERT = '{"verdict": "all_clear"}', '{"verdict": "alert"}'
@@ -117,7 +117,7 @@ async def test_a_reports_key_holds_back_reworded_repeats(clock):
         for words in ("The disk is full", "No space is left")
         for line in (Call("report", text=words, key="disk"), "I have told them.")
     ]
-    texts = await heard(scripted(script, tools=["report"]), clock, Cron("@hourly", "look"), "2h")
+    texts = await heard(scripted(script, tools=["report"]), clock, Heartbeat(every="1h"), "2h")
     assert texts == ["The disk is full"]
 
 

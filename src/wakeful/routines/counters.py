@@ -17,7 +17,7 @@ _KEPT = 4000  # characters of a reply, or of a check's output
 def after_tick(
     spec: RoutineSpec, state: State, tick: Tick, outcome: Outcome, evidence: Evidence
 ) -> State:
-    """For a tick that succeeded or failed. The others count toward nothing."""
+    """Return the state after a tick that succeeded or failed. No other tick is counted."""
     failed, text = outcome.failed, evidence.result.text
     unmet = [
         probe.output for probe in (evidence.check, evidence.until) if probe and not probe.passed
@@ -59,6 +59,6 @@ def after_tick(
 
 
 def after_nothing_to_do(state: State) -> State:
-    """The gates work and nothing is owed. That says nothing of an agent that was failing."""
+    """Return the state without the failures of its gates. Those of its agent still count."""
     streak = state.streak - state.gate_failures
     return replace(state, streak=streak, gate_failures=0, failing_since=None)

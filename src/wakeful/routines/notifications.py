@@ -5,31 +5,32 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from wakeful.core.text import clip
+from wakeful.routines import sending
 from wakeful.routines.outcomes import Outcome, messages
-from wakeful.routines.replies import fingerprint
 from wakeful.routines.schedule import period
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Evidence, ReportDraft, Routine, State, Tick, ToolReport
 
 _DAY = 86400.0
-_REMEMBERED_REPORTS = 3
 _QUOTED_TASK = 2000
 
 
 def tell(
     spec: RoutineSpec,
     state: State,
+    tick: Tick,
     outcome: Outcome,
     evidence: Evidence,
     *,
     ended: bool,
     now: float,
 ) -> tuple[State, list[ReportDraft]]:
-    """The reports to send. `ended` says that this very tick ended or paused the routine."""
-    # An explicit report is owed even when the tick then went wrong.
-    said = messages(spec, evidence) if outcome.succeeded else _declared(spec, evidence)
+    """Return the next state and the reports. `ended` says that this tick ended or paused it."""
+    said = _said(spec, outcome, evidence)
     finished = ended and state.status == "done"
-    state, texts = _results(spec, state, said, outcome, finished=finished, now=now)
+    state, results = sending.results(
+        Routine(spec, state), tick, said, now, succeeded=outcome.succeeded, finished=finished
+    )
     notices: list[ReportDraft] = []
     if outcome.succeeded:
         state, notices = recovery(spec, state)
@@ -37,9 +38,9 @@ def tell(
     # A budget for life has its own notice of the pause, once for all that it binds.
     is_told = state.reason == "budget" and not (evidence.spent and evidence.spent.budget.period)
     if ended and not is_told:
-        ending = _ending(spec, state, outcome, withheld=bool(said and not texts))
-        if finished and texts and ending:
-            texts[-1] += f"\n\n{ending}"
+        ending = _ending(spec, state, outcome, withheld=bool(said and not results))
+        if finished and results and ending:
+            results[-1] = ReportDraft("result", f"{results[-1].text}\n\n{ending}")
         elif ending:
             notices.append(ReportDraft("notice", ending))
     elif outcome.is_fault and not state.failure_told:
@@ -51,11 +52,11 @@ def tell(
         notices[-1] = ReportDraft("notice", f"{notices[-1].text}\n\n{task}")
     if outcome.is_fault:
         state = replace(state, alerted=True, failure_told=True)
-    return state, [*(ReportDraft("result", text) for text in texts), *notices]
+    return state, [*results, *notices]
 
 
 def recovery(spec: RoutineSpec, state: State) -> tuple[State, list[ReportDraft]]:
-    """Whoever was told of the trouble hears that it is over."""
+    """Return the notice that it works again, if a person was told of the trouble."""
     if state.streak or not state.alerted:
         return state, []
     notice = ReportDraft("notice", f"{spec.name} is working again.")
@@ -65,7 +66,7 @@ def recovery(spec: RoutineSpec, state: State) -> tuple[State, list[ReportDraft]]
 def missed(
     before: Routine, state: State, tick: Tick, detail: str
 ) -> tuple[State, list[ReportDraft]]:
-    """One miss of a frequent routine is a laptop's nap. Two running may be the start of many."""
+    """Return the notice of a missed slot. A frequent routine gets one only for two in a row."""
     name = before.spec.name
     if (period(before.spec.schedule, tick.due_at) or 0) >= _DAY:
         text = f"{name} was missed. {detail} To run it: wakeful fire {name}"
@@ -79,38 +80,11 @@ def overdue(name: str, cause: str) -> ReportDraft:
     return ReportDraft("notice", f"{name} is overdue: {cause}. To see why: wakeful why {name}")
 
 
-def _declared(spec: RoutineSpec, evidence: Evidence) -> list[ToolReport]:
-    wanted = {each.call_id for each in evidence.declared if not each.failed}
-    return [each for each in messages(spec, evidence) if each.call_id in wanted]
-
-
-def _results(
-    spec: RoutineSpec,
-    state: State,
-    said: list[ToolReport],
-    outcome: Outcome,
-    *,
-    finished: bool,
-    now: float,
-) -> tuple[State, list[str]]:
-    if not said and not outcome.succeeded:
-        return state, []
-    is_wanted = spec.notify_on in ("always", "change") or (finished and spec.notify_on == "end")
-    sent, texts = {}, []
-    for each in said:
-        key = fingerprint(each.key or each.text)
-        last = state.sent.get(key)
-        is_repeat = last is not None and now - last < _DAY
-        held_back = is_repeat and (spec.notify_on == "change" or each.key is not None)
-        if (is_wanted or each.call_id) and not held_back:
-            texts.append(each.text)
-            last = now
-        if last is not None:
-            sent[key] = last
-    if spec.traits.starts_empty:
-        recent = (*state.last_reports, *(clip(each.text, 1000) for each in said))
-        state = replace(state, last_reports=recent[-_REMEMBERED_REPORTS:])
-    return replace(state, sent=sent), texts
+def _said(spec: RoutineSpec, outcome: Outcome, evidence: Evidence) -> list[ToolReport]:
+    """Return what the tick has for a person. A call of `report` counts even if the tick failed."""
+    if evidence.declared:
+        return [each for each in evidence.declared if not each.failed]
+    return messages(spec, evidence) if outcome.succeeded else []
 
 
 def _ending(spec: RoutineSpec, state: State, outcome: Outcome, *, withheld: bool) -> str | None:

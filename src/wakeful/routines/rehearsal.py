@@ -94,7 +94,11 @@ def walk(
     now, slots_left = start, MAX_SLOTS
     while (due := simulation.routine.due_at) is not None and due < end and slots_left:
         now, slots_left = max(now, due), slots_left - 1
-        simulation.take_slot(now)
+        if simulation.routine.resumes_at == due:
+            resumed = transitions.end_pause(simulation.routine, now)
+            simulation.routine = Routine(spec, resumed)
+        else:
+            simulation.take_slot(now)
     reached = end if due is None else min(max(due, now), end)
     state, usd = simulation.routine.state, estimate.usd
     return Rehearsal(

@@ -53,6 +53,7 @@ class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
     next_at: float | None = None
     fired_at: float | None = None  # when someone asked for a tick outside the schedule
     payloads: tuple[str, ...] = ()  # what came with those requests
+    paused_until: float | None = None  # when a pause that was asked for ends by itself
     wait_pid: int | None = None  # a goal sleeps while this process lives
     last_slot: float = 0  # the next slot is later, whatever the clock does
     last_at: float | None = None
@@ -105,8 +106,13 @@ class Routine(Struct, frozen=True):
         """When it wants its next tick. Never while one is open."""
         if self.state.open_tick is not None:
             return None
-        times = [at for at in (self.slot_at, self.state.fired_at) if at is not None]
-        return min(times, default=None)
+        times = (self.slot_at, self.state.fired_at, self.resumes_at)
+        return min((at for at in times if at is not None), default=None)
+
+    @property
+    def resumes_at(self) -> float | None:
+        """When its pause ends by itself."""
+        return self.state.paused_until if self.state.status == "paused" else None
 
     @property
     def trouble(self) -> Literal["failing", "paused"] | None:
@@ -145,6 +151,7 @@ class Tick(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str | None = None
     detail: str = ""
     text: str = ""
+    reports: tuple[str, ...] = ()  # the results that it sent
 
     turn: str | None = None
     model: str | None = None
@@ -173,6 +180,7 @@ class ToolReport(Struct, frozen=True, omit_defaults=True):
     text: str
     failed: bool = False
     key: str | None = None
+    alert: Literal["alert", "worse", "cleared"] | None = None  # what it says of that key's alert
 
 
 class Evidence(Struct, kw_only=True):
@@ -199,6 +207,7 @@ class ReportDraft(Struct, frozen=True):
 
     kind: Literal["result", "approval", "notice"]
     text: str
+    is_reminder: bool = False  # of an open alert
 
 
 class Change(Struct, frozen=True):

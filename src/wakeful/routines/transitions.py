@@ -15,7 +15,7 @@ from wakeful.core.backoff import backoff
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import ConflictError, UsageError
 from wakeful.core.text import clip
-from wakeful.routines import counters, endings, notifications, schedule
+from wakeful.routines import alerts, counters, endings, notifications, schedule, sending
 from wakeful.routines.budgets import Balance
 from wakeful.routines.notifications import missed, recovery, tell
 from wakeful.routines.outcomes import Outcome, messages, read_tick
@@ -32,6 +32,7 @@ from wakeful.routines.state import (
     Trouble,
 )
 from wakeful.routines.times import local_time
+from wakeful.routines.wording import status_words
 
 CHANGED = "routine_changed"  # why a tick was interrupted
 
@@ -70,13 +71,29 @@ def change(old: Routine, spec: RoutineSpec, now: float, *, restart: bool) -> Sta
     return replace(state, next_at=_later(state, _first_due(spec, now)))
 
 
-def pause(routine: Routine) -> State:
+def pause(routine: Routine, until: float | None = None) -> State:
+    """Pause it until it is resumed, or until that time."""
     _require(routine, "pause", "active", "paused")
-    if routine.state.status == "paused":
-        return routine.state
-    return replace(
-        routine.state, status="paused", reason="external_pause", detail="", fired_at=None
-    )
+    state = routine.state
+    if until and routine.trouble == "paused":
+        stands = f"{routine.spec.name} is {status_words(state.status, state.reason)}"
+        raise ConflictError(f"{stands}, and time will not change that. Resume it first.")
+    if state.status == "active":
+        state = replace(state, status="paused", reason="external_pause", fired_at=None)
+    elif routine.trouble:
+        return state
+    detail = f"It resumes at {local_time(until, routine.spec.schedule.tz)}." if until else ""
+    return replace(state, detail=detail, paused_until=until)
+
+
+def end_pause(routine: Routine, now: float) -> State:
+    """Go on after a timed pause. Its caps are not renewed, and a cron job waits for its slot."""
+    plan, state = routine.spec.schedule, routine.state
+    due = state.next_at
+    if due is not None and due < now:
+        due = schedule.first_due(plan, now, at_once=False) if plan.cron else now
+    going = replace(state, status="active", reason=None, detail="", paused_until=None)
+    return replace(going, next_at=_later(state, due), failing_since=None)
 
 
 def resume(routine: Routine, now: float) -> State:
@@ -184,7 +201,7 @@ def nothing_to_do(routine: Routine, tick: Tick, reason: str, now: float) -> Chan
     """A skip by a gate that looked at the world, which may be the end of some trouble."""
     skipped = skip(routine, tick, reason, now)
     state, reports = recovery(routine.spec, counters.after_nothing_to_do(skipped.state))
-    return Change(state, skipped.tick, tuple(reports))
+    return Change(alerts.after_gate(state, reason, now), skipped.tick, tuple(reports))
 
 
 def begin(routine: Routine, tick: Tick) -> Change:
@@ -227,7 +244,10 @@ def give_up(
     state = replace(
         state, payloads=payloads + state.payloads, half_done=state.half_done or made_calls
     )
-    return Change(state, skipped.tick, tuple(ReportDraft("result", each.text) for each in reports))
+    state, drafts = sending.results(
+        replace(routine, state=state), tick, reports, now, succeeded=False
+    )
+    return Change(state, skipped.tick, tuple(drafts))
 
 
 def merge_skip(change: Change, last: Tick | None) -> Change | None:
@@ -297,11 +317,12 @@ def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Chan
         state = _ended(state, "done", "complete", "It has run.")  # or resuming would repeat it
     ended = state.status != routine.state.status
 
-    state, reports = tell(spec, state, outcome, evidence, ended=ended, now=now)
+    state, reports = tell(spec, state, tick, outcome, evidence, ended=ended, now=now)
     kind, reason, detail = outcome
     is_sent = any(each.kind == "result" for each in reports)
     if kind == "reported" and not is_sent and messages(spec, evidence):
-        reason = "repeat" if spec.notify_on in ("always", "change") else "notify_on"
+        is_repeat = evidence.declared or spec.notify_on in ("always", "change")
+        reason = "repeat" if is_repeat else "notify_on"
     detail = detail or evidence.judge_error or (evidence.verdict.reason if evidence.verdict else "")
     text = evidence.result.text
     done = replace(tick, outcome=kind, reason=reason, detail=detail, text=text, ended_at=now)
@@ -419,7 +440,7 @@ def _later(state: State, due: float | None) -> float | None:
 
 def _renewed(state: State) -> State:
     counts = {"used": 0, "streak": 0, "gate_failures": 0, "judge_failures": 0, "repeats": 0}
-    cleared = {"failing_since": None, "failure_told": False, "wait_pid": None}
+    cleared = {"failing_since": None, "failure_told": False, "wait_pid": None, "paused_until": None}
     return replace(state, status="active", reason="resumed", detail="", **counts, **cleared)
 
 

@@ -249,9 +249,13 @@ class Runtime(Operations):
 
         return await self._services.store.read(read)
 
-    async def pause(self, name: str) -> RoutineInfo:
-        """A tick that is running finishes, and no other starts."""
-        return await self._change(lambda tx: commands.pause(tx, name))
+    async def pause(self, name: str, *, duration: Duration | None = None) -> RoutineInfo:
+        """Start no more ticks until `resume`, or for that long. A running tick finishes."""
+
+        def end(tx: Tx) -> float | None:
+            return None if duration is None else commands.time_after(tx, duration)
+
+        return await self._change(lambda tx: commands.pause(tx, name, until=end(tx)))
 
     async def resume(self, name: str) -> RoutineInfo:
         """Renew the tick allowance and the failure count, and fire once."""

@@ -18,6 +18,7 @@ from wakeful.routines.schedule import cadence
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine, Tick
 from wakeful.routines.times import local_time
+from wakeful.routines.wording import status_words
 from wakeful.store.approvals import StoredApproval
 from wakeful.store.outbox import Report as Report
 from wakeful.store.outbox import WaitingCall as WaitingCall
@@ -71,7 +72,8 @@ class TickInfo(Struct, frozen=True, kw_only=True):
     outcome: str
     reason: str | None
     detail: str
-    text: str
+    text: str  # the agent's final reply
+    reports: tuple[str, ...] = ()  # the results that it sent
     model: str | None
     input_tokens: int
     output_tokens: int
@@ -269,7 +271,7 @@ def status_line(info: RoutineInfo, now: float) -> str:
     if info.until:
         parts.append(f"until {clip(' '.join(info.until.split()), 80)}")
     if info.status != "active":
-        parts.append(f"{info.status} ({info.reason})")
+        parts.append(status_words(info.status, info.reason))
     elif info.next_at:
         parts.append(f"next in {format_duration(info.next_at.timestamp() - now, parts=2)}")
     elif info.running:
@@ -290,6 +292,7 @@ def tick_info(tick: Tick) -> TickInfo:
         reason=tick.reason,
         detail=mask(tick.detail),
         text=tick.text,
+        reports=tick.reports,
         model=tick.model,
         input_tokens=tick.input_tokens,
         output_tokens=tick.output_tokens,

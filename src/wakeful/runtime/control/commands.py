@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from wakeful.agents.base import Answer
+from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import ConflictError, NotFoundError, UsageError
 from wakeful.routines import transitions
 from wakeful.routines.presets import check_option
@@ -165,15 +166,22 @@ def interrupt(tx: Tx, name: str, reason: str, *, routine: str | None = None) -> 
     poke(tx, name)
 
 
-def pause(tx: Tx, name: str, *, now: bool = False) -> Routine:
-    """A tick that is running may finish, unless it is to pause `now`."""
-    routine = _save(tx, name, transitions.pause(intact(tx, name)))
+def pause(tx: Tx, name: str, *, now: bool = False, until: float | None = None) -> Routine:
+    """Pause a routine, for good or until a time. A running tick may finish, unless `now`."""
+    routine = _save(tx, name, transitions.pause(intact(tx, name), until))
     _give_up_waiting(tx, routine, None)
     if now:
         interrupt(tx, routine.spec.conversation, "external_pause", routine=name)
     for child in _replicas(tx, routine):
-        pause(tx, child.spec.name, now=now)
+        pause(tx, child.spec.name, now=now, until=None if child.trouble == "paused" else until)
     return _poked(tx, name)
+
+
+def time_after(tx: Tx, duration: Duration) -> float:
+    """Return when a pause or a snooze of that length would end."""
+    if (seconds := to_seconds(duration)) < 1:
+        raise UsageError("The duration must be at least 1s.")
+    return tx.now + seconds
 
 
 def resume(tx: Tx, name: str) -> Routine:

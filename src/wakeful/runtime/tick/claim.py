@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -90,6 +91,8 @@ def _done_without_lease(services: Services, tx: Tx, name: str, work: Work) -> bo
         turns.replace_context(tx, name, work.item.messages)
         inbox.take(tx, work.item.key, inbox.NO_TURN)
         tx.events.append(ContextCleared(conversation=name))
+    elif work.kind == "tick" and routine and (routine.resumes_at or math.inf) <= tx.now:
+        records.save_state(tx, Routine(routine.spec, transitions.end_pause(routine, tx.now)))
     elif work.kind == "tick" and routine:
         return gates.skip_by_time(tx, routine)
     else:

@@ -1,9 +1,11 @@
-"""Writing down what happened, each thing together with its event."""
+"""Storing reports, states and ticks, each together with its event."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from wakeful.core.clock import to_datetime
 from wakeful.core.codec import new_id
@@ -79,7 +81,8 @@ def announce(tx: Tx, routine: Routine, status: str | None = None) -> None:
 
 def commit(tx: Tx, routine: Routine, change: Change) -> None:
     """Store a tick's outcome, the routine's next state and the reports, all or none."""
-    tick, state = change.tick, change.state
+    results = tuple(each.text for each in change.reports if each.kind == "result")
+    tick, state = replace(change.tick, reports=results), change.state
     if tick.number <= routine.state.number:
         ticks.save(tx, tick)
     elif (

@@ -9,7 +9,7 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.clock import machine_zone
 from wakeful.core.errors import Failure
 from wakeful.core.events import TurnEnded
-from wakeful.routines import transitions
+from wakeful.routines import sending, transitions
 from wakeful.routines.outcomes import read_tick
 from wakeful.routines.state import Evidence, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
@@ -48,7 +48,8 @@ def _commit_tick(
     if result.reason == "budget":
         context = TurnContext.of(spec, tick.number)
         evidence.spent = limits.spent_budget(tx, context, limits.balances(tx, context))
-    records.commit(tx, routine, transitions.finish(routine, with_costs(tx, tick), evidence, tx.now))
+    change = transitions.finish(routine, with_costs(tx, tick), evidence, tx.now)
+    records.commit(tx, routine, change)
 
     if spec.conversation != turn.conversation:  # it was moved, and could not be due there until now
         poke(tx, spec.conversation)
@@ -59,7 +60,7 @@ def _commit_tick(
     if outcome.succeeded and turn.watched is not None:
         routines.set_baseline(tx, spec.name, turn.watched)
     unanswered = not result.steps and result.outcome != "cancelled"
-    if unanswered or (spec.traits.forgets_quiet_ticks and outcome.kind == "quiet"):
+    if unanswered or sending.is_left_out(routine, outcome, change):
         turns.leave_out(tx, turn.id)
 
 
