@@ -36,6 +36,7 @@ def tick_prompt(
     change: str | None = None,
     payloads: Sequence[str] = (),
     last_reports: Sequence[str] = (),
+    alerts: str | None = None,
     last_reply: str | None = None,
     feedback: str | None = None,
 ) -> str:
@@ -51,6 +52,7 @@ def tick_prompt(
         checklist and f"Checklist:\n{checklist.strip()}",
         _aim(spec, task),
         _guidance(spec),
+        alerts,
     )
 
 

@@ -9,7 +9,7 @@ from wakeful.core.clock import to_datetime
 from wakeful.core.codec import new_id
 from wakeful.core.events import TickStarted
 from wakeful.core.messages import UserMessage
-from wakeful.routines import transitions
+from wakeful.routines import alerts, transitions
 from wakeful.routines.prompts import repair_prompt, tick_prompt
 from wakeful.routines.state import Evidence, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
@@ -156,6 +156,7 @@ def _prompt(routine: Routine, tick: Tick, task: str, gate: GateResult, agent: Ba
         change=gate.change,
         payloads=transitions.payloads_for(routine, tick),
         last_reports=state.last_reports,
+        alerts=alerts.prompt_section(routine.spec, state.alerts, tick.started_at),
         last_reply=state.last_reply if agent.outside else None,  # a model has its history
         feedback=state.feedback,
     )
