@@ -28,6 +28,7 @@ class StoredApproval(Struct, frozen=True, kw_only=True, omit_defaults=True):
     expires_at: float
     status: ApprovalStatus = "pending"
     answer: Answer | None = None
+    event_key: str | None = None
 
 
 _decode = Decoder(StoredApproval).decode

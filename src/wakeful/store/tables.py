@@ -206,6 +206,7 @@ _index("inbox_by_conversation", inbox.c.conversation)
 _index("inbox_by_key", inbox.c.key, unique=True)
 _index("inbox_waiting", inbox.c.conversation, inbox.c.id, where=inbox.c.turn.is_(None))
 
+# Every call that a turn is parked for: an approval, a question or an outside event.
 approvals = Table(
     "approvals",
     metadata,
@@ -217,12 +218,47 @@ approvals = Table(
     _required("asked_at", Double),
     _required("body"),
     _required("expires_at", Double),
-    _statuses("approvals", "pending", "approved", "rejected", "expired", "void"),
+    Column("event_key", _TEXT),  # set if it waits for an outside event, and not for a person
+    _statuses("approvals", "pending", "approved", "answered", "rejected", "expired", "void"),
     _refers("approvals", "conversation", "conversations.id"),
 )
 _index("approvals_by_conversation", approvals.c.conversation)
 _index("approvals_by_turn", approvals.c.turn)
 _index("approvals_by_status", approvals.c.status)
+_index("approvals_by_event", approvals.c.event_key, where=approvals.c.event_key.is_not(None))
+
+# The results of outside events that came before any call waited for them.
+early_results = Table(
+    "early_results",
+    metadata,
+    _key("key"),
+    _key("scope"),  # empty if it was given none
+    _required("until", Double),
+    _required("body"),
+)
+
+subagents = Table(
+    "subagents",
+    metadata,
+    _key("id"),
+    _required("turn"),  # the stored turn that it works for, at whatever depth
+    Column("checkpoint", _TEXT),
+    _required("body"),
+    _refers("subagents", "turn", "turns.id"),
+)
+_index("subagents_by_turn", subagents.c.turn)
+
+subagent_entries = Table(
+    "subagent_entries",
+    metadata,
+    _serial(),
+    _required("subagent"),
+    _required("in_context", Integer),
+    _required("in_transcript", Integer),  # 0 for a summary, or a copy that compaction kept
+    _required("body"),
+    _refers("subagent_entries", "subagent", "subagents.id"),
+)
+_index("subagent_entries_by_subagent", subagent_entries.c.subagent, subagent_entries.c.id)
 
 reports = Table(
     "reports",

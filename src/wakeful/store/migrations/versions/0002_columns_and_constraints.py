@@ -15,7 +15,7 @@ from decimal import Decimal
 from typing import Any
 
 from alembic import op
-from sqlalchemy import Column, Double, Integer, Text, text
+from sqlalchemy import BigInteger, Column, Double, ForeignKeyConstraint, Integer, Text, text
 
 revision = "0002"
 down_revision = "0001"
@@ -40,7 +40,9 @@ _CHECKS = {
     "routines": {"routines_status": "status IN ('active', 'paused', 'done', 'stopped')"},
     "turns": {"only_an_open_turn_is_parked": "parked IS NULL OR ended_at IS NULL"},
     "approvals": {
-        "approvals_status": "status IN ('pending', 'approved', 'rejected', 'expired', 'void')"
+        "approvals_status": (
+            "status IN ('pending', 'approved', 'answered', 'rejected', 'expired', 'void')"
+        )
     },
     "outbox": {"outbox_status": "status IN ('pending', 'sent', 'dead', 'discarded')"},
     "spend": {"spend_status": "status IN ('reserved', 'settled', 'estimated')"},
@@ -62,6 +64,8 @@ def upgrade() -> None:
     _fence_old_workers()
     _constraints()
     _status()
+    _outside_events()
+    _subagents()
     op.create_index("inbox_by_conversation", "inbox", ["conversation"])
     op.create_index("approvals_by_conversation", "approvals", ["conversation"])
     scoped = text("scope IS NOT NULL")
@@ -212,6 +216,43 @@ def _waits() -> None:
             at=turn.get("resume_at"),
             id=key,
         )
+
+
+def _outside_events() -> None:
+    op.add_column("approvals", Column("event_key", _TEXT))
+    keyed = text("event_key IS NOT NULL")
+    where: dict[str, Any] = {"sqlite_where": keyed, "postgresql_where": keyed}
+    op.create_index("approvals_by_event", "approvals", ["event_key"], **where)
+    op.create_table(
+        "early_results",
+        *(Column(name, _TEXT, primary_key=True) for name in ("key", "scope")),
+        Column("until", Double, nullable=False),
+        Column("body", _TEXT, nullable=False),
+    )
+
+
+def _subagents() -> None:
+    op.create_table(
+        "subagents",
+        Column("id", _TEXT, primary_key=True),
+        Column("turn", _TEXT, nullable=False),
+        Column("checkpoint", _TEXT),
+        Column("body", _TEXT, nullable=False),
+        ForeignKeyConstraint(["turn"], ["turns.id"], "subagents_turn", ondelete="CASCADE"),
+    )
+    op.create_index("subagents_by_turn", "subagents", ["turn"])
+    op.create_table(
+        "subagent_entries",
+        Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+        Column("subagent", _TEXT, nullable=False),
+        Column("in_context", Integer, nullable=False),
+        Column("in_transcript", Integer, nullable=False),
+        Column("body", _TEXT, nullable=False),
+        ForeignKeyConstraint(
+            ["subagent"], ["subagents.id"], "subagent_entries_subagent", ondelete="CASCADE"
+        ),
+    )
+    op.create_index("subagent_entries_by_subagent", "subagent_entries", ["subagent", "id"])
 
 
 def _memory() -> None:
