@@ -96,7 +96,9 @@ NOT_EXPORTED = {"name", "agent"}  # the key of a routine's table; and code, whic
 
 @pytest.fixture(params=SAMPLES)
 def sample(request, tmp_path, monkeypatch):
-    monkeypatch.setenv("WAKEFUL_MODEL", "ollama:qwen3")  # a cost budget needs a known price
+    monkeypatch.setenv("WAKEFUL_MODEL", "openai:gpt-4o")  # a cost budget needs a known price
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    monkeypatch.setenv("OPENAI_API_KEY", "never-used")
     Path("sub").mkdir()
     Path("list.md").write_text("- mail\n")
     Path("mcp.json").write_text('{"mcpServers": {"notes": {"command": "true"}}}')

@@ -143,7 +143,7 @@ class Agent(BaseAgent):
         data: Mapping[str, Any] | None = None,
         clock: Clock | None = None,
     ) -> TurnStream:
-        """Like `run`, as events to iterate over, with commands to steer the turn."""
+        """Run a turn as `run` does, and return a stream of its events that can also steer it."""
         messages = [*to_history(history), to_message(prompt, images)]
         return TurnStream(
             lambda emit: self._unstored_turn(messages, emit, scope, data, clock),
@@ -163,7 +163,7 @@ class Agent(BaseAgent):
         return Turn(self.config, setup)
 
     def begin_compaction(self, setup: TurnSetup) -> Turn:
-        """A turn that compacts the history and ends."""
+        """Return a turn that compacts the history and ends."""
         self._hold_for_runtime()
         return CompactionTurn(self.config, setup)
 
@@ -179,7 +179,7 @@ class Agent(BaseAgent):
         await hold.release()
 
     def _hold_for_runtime(self) -> None:
-        """Whoever begins turns directly also calls `aclose`, and a `run` must not do it sooner."""
+        """Keep the connections open until `aclose`, even after a `run` ends."""
         self._runtime_hold = self._runtime_hold or ConnectionUse(*self._connections())
 
     def _connections(self) -> list[Model | Toolset]:
@@ -207,7 +207,7 @@ class Agent(BaseAgent):
 
 class _NoJournal:
     async def append(self, messages: Sequence[Message], checkpoint: str) -> None:
-        """Nothing is stored."""
+        """Discard the messages, since this turn is not stored."""
 
     async def replace(self, messages: Sequence[Message], checkpoint: str) -> None:
-        """Nothing is stored."""
+        """Discard the messages, since this turn is not stored."""

@@ -1,4 +1,4 @@
-"""The seam between the runtime and whatever answers: a model, a program or a callable."""
+"""The interface between the runtime and whatever answers: a model, a program or a callable."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ class BaseAgent(ABC):
 
     @property
     def account(self) -> str | None:
-        """What its quota belongs to, if that can be known."""
+        """The account whose quota it uses, if that is known."""
         chain = (self.model, *self.fallback) if self.model else ()
         return "+".join(each.account for each in chain) or None
 

@@ -33,7 +33,7 @@ _KNOWN_TOOLS = (*BUILTIN_TOOLS, *RUNTIME_TOOLS)
 def build_agent(
     spec: AgentSpec, *, home: Path, read_timeout: float | None = None
 ) -> BaseAgent | None:
-    """The agent, or None when nothing answers. It connects to nothing yet."""
+    """Return the agent, or None when nothing answers. It connects to nothing yet."""
     if sum(each is not None for each in (spec.model, spec.exec, spec.acp)) > 1:
         raise UsageError("Give only one of --model, --exec and --acp.")
     workspace = spec.workspace or Workspace.here()
@@ -59,7 +59,7 @@ def build_agent(
 
 
 async def tool_verdicts(agent: BaseAgent, *, may_act: bool) -> dict[str, Verdict]:
-    """Which of an agent's tools will run, ask and be withheld. This starts its MCP servers.
+    """Return which of an agent's tools will run, ask and be withheld. This starts its MCP servers.
 
     The tools that the runtime supplies are not among them.
     """
@@ -128,7 +128,7 @@ def _chosen(name: str, patterns: Sequence[str]) -> bool:
 
 
 def _may_match(toolset: Toolset, pattern: str) -> bool:
-    """A server's tools are not known until it runs, so only its own name can be checked."""
+    """Return whether a rule could name one of a server's tools, which are unknown until it runs."""
     prefix = f"{safe_name(toolset.name)}__"
     literal, *wild = re.split(r"[*?\[]", pattern, maxsplit=1)
     return literal.startswith(prefix) or (bool(wild) and prefix.startswith(literal))
@@ -146,7 +146,7 @@ def _time_limit(spec: AgentSpec) -> float:
 
 
 def _refuse(spec: AgentSpec, kind: str, **also: object) -> None:
-    """A setting that an outside agent would ignore must not look as if it were in force."""
+    """Raise for a setting that an outside agent would ignore, so that it does not seem in force."""
     settings = {
         "fallback": spec.fallback,
         "tools": spec.tools is not None,

@@ -57,7 +57,7 @@ def to_workspace(workspace: Workspace | None) -> Workspace | None:
 def to_tools(
     specs: Iterable[ToolSpec], policies: Sequence[Policy] = (), workspace: Workspace | None = None
 ) -> tuple[tuple[Tool, ...], frozenset[str]]:
-    """The tools themselves, and the names of those that the runtime supplies."""
+    """Return the tools themselves, and the names of those that the runtime supplies."""
     given = [specs] if isinstance(specs, str | Tool) or callable(specs) else list(specs)
     names = [each for each in given if isinstance(each, str)]
     tools = [as_tool(each) for each in given if not isinstance(each, str)]

@@ -96,7 +96,7 @@ class ModelClient:
         return self._real_window or self._config.context_window or self._model.context_window
 
     async def respond(self, early: EarlyStart) -> Reply:
-        """The model's response to the history, which is compacted once if it overflows."""
+        """Return the model's response to the history, which is compacted once if it overflows."""
         try:
             return await self._chat(early)
         except ModelError as error:
@@ -158,7 +158,9 @@ class ModelClient:
         )
 
     async def _summarise(self, plan: Plan, required: bool) -> tuple[Plan, str]:
-        """The summary, and the plan that gave it: a smaller one, if the window proves smaller."""
+        """Return the summary, and the plan that gave it: a smaller one, if the window proves
+        smaller.
+        """
         try:
             reply = await self._call(plan.request)
         except ModelError as error:
@@ -216,12 +218,12 @@ class Answered(Struct, frozen=True):
 
 
 class EarlyStart(Protocol):
-    """Whoever wants a response's calls as they stream."""
+    """The receiver of a response's tool calls while it streams."""
 
     def offer(self, call: ToolCall) -> None: ...
 
     async def discard(self) -> None:
-        """The response that made the calls offered so far is discarded."""
+        """Drop the calls offered so far, since their response is discarded."""
 
 
 async def ask(

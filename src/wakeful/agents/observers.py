@@ -1,4 +1,4 @@
-"""The way of an event out of a turn: it is labelled, observed, and then handed to the caller."""
+"""Labels a turn's events, shows them to its observers, and hands them to the caller."""
 
 from __future__ import annotations
 

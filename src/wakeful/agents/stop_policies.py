@@ -229,7 +229,7 @@ class StopRules:
         self.keep_rounds = max(LoopDetection.window, *windows)
 
     def check(self, stats: Statistics, *, final_answer: bool = False) -> str | None:
-        """The reason of the first policy that fires."""
+        """Return the reason of the first policy that fires."""
         for policy in self._policies:
             if (policy.checks_final_answer or not final_answer) and (why := policy.check(stats)):
                 return why if isinstance(why, str) else type(policy).__name__
@@ -240,7 +240,7 @@ class StopRules:
 
 
 def from_flat(spec: object) -> StopPolicy:
-    """The policy that a table such as `{"type": "timeout", "seconds": 30}` describes."""
+    """Return the policy that a table such as `{"type": "timeout", "seconds": 30}` describes."""
     if not isinstance(spec, Mapping) or "type" not in spec:
         raise UsageError(
             f"{spec!r} is not a stop policy. Give one from wakeful.stop, "
@@ -260,7 +260,7 @@ def from_flat(spec: object) -> StopPolicy:
 
 
 def parse_stop(text: str) -> dict[str, Any]:
-    """The checked flat form of `TYPE=VALUE`, as `--stop` takes it."""
+    """Return the checked flat form of `TYPE=VALUE`, as `--stop` takes it."""
     name, equals, value = text.partition("=")
     name = name.strip().replace("-", "_")
     field = _fields_of(name)[0]

@@ -72,7 +72,10 @@ _running_tools: WeakValueDictionary[str, _Operation] = WeakValueDictionary()
 
 
 def telemetry_observer() -> Callable[[Event], None] | None:
-    """An observer for one turn, or for calls outside any turn. None while telemetry is off."""
+    """Return an observer for one turn, or for calls outside any turn.
+
+    None while telemetry is off.
+    """
     if "opentelemetry.trace" not in sys.modules and "opentelemetry.metrics" not in sys.modules:
         return None
     from opentelemetry import metrics, trace

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 def can_ask() -> bool:
-    """Whether someone can see a question and answer it. A background job that read would stop."""
+    """Return whether someone can see a question and answer it.
+
+    A background job that read would stop.
+    """
     if not (is_terminal(sys.stdin) and is_terminal(sys.stderr)):
         return False
     try:
@@ -29,7 +32,7 @@ def can_ask() -> bool:
 
 
 def describe_arguments(arguments: dict[str, Any]) -> str:
-    """Whole, and with nothing hidden: what a person approves must be what will run."""
+    """Return a call's arguments in full, since a person must see exactly what will run."""
     return fields((_visible(name), _visible(value)) for name, value in arguments.items())
 
 
@@ -68,7 +71,7 @@ def _announce(approval: Approval) -> None:
 
 
 async def _read_line(question: str) -> str:
-    """Without a thread, which could not be called off."""
+    """Read a line from the terminal. It uses no thread, so that it can be cancelled."""
     loop, descriptor, typed = asyncio.get_running_loop(), sys.stdin.fileno(), asyncio.Event()
     write(sys.stderr, ERASE_LINE + styled(question, "bold", sys.stderr))
     loop.add_reader(descriptor, typed.set)

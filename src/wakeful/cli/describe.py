@@ -32,7 +32,7 @@ _SUMMARISED = {
 
 
 def when(instant: float | None, tz: str, now: float) -> str | None:
-    """Such as `Fri 2026-06-05 09:00 CEST, in 2h5m`."""
+    """Return an instant in words, such as `Fri 2026-06-05 09:00 CEST, in 2h5m`."""
     if instant is None:
         return None
     distance = format_duration(abs(instant - now), parts=2)

@@ -39,7 +39,7 @@ def warn_of_rights(rights: Rights) -> None:
 
 
 def warn_of_unheard_asks(spec: RoutineSpec, rights: Rights) -> None:
-    """For a routine with nobody at its terminal."""
+    """Warn that a detached routine's approvals would reach no destination."""
     if spec.agent.acp:
         warn(
             "An ACP agent cannot wait for approval, so a call that no --allow covers is rejected. "

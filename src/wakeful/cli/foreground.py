@@ -30,7 +30,10 @@ _REDRAW_EVERY = 0.25
 
 @asynccontextmanager
 async def in_foreground(runtime: Runtime, spec: RoutineSpec) -> AsyncIterator[Foreground]:
-    """Enter it before the routine is stored, so that no event and no signal is missed."""
+    """Watch a routine in the foreground.
+
+    Enter before storing it, so that no event or signal is missed.
+    """
     async with runtime.internal.events(spec.conversation) as events:
         foreground = Foreground(runtime, spec, events)
         try:
@@ -51,7 +54,10 @@ class Foreground:
         self._said: set[object] = set()
 
     def on_signal(self, number: signal.Signals) -> None:
-        """Ctrl-C and any second signal act at once. Otherwise a running turn may finish."""
+        """Handle a signal.
+
+        Ctrl-C and any second signal act at once; otherwise a running turn may finish.
+        """
         if self._signal or number == signal.SIGINT:
             self._hurry.set()
         else:
@@ -61,7 +67,10 @@ class Foreground:
             self.screen.note(DRAINING)
 
     async def drive(self, start: State) -> int:
-        """Gives the exit code. `start` is the routine's state as it was stored."""
+        """Run the routine until it is over, and return the exit code.
+
+        `start` is its state as stored.
+        """
         await first_of(self._internal.serve(self._conversation), self._follow(), self._interrupt())
         last = await showing(self._events, self.screen.show, self._look())
         self._sum_up(last)
@@ -93,7 +102,7 @@ class Foreground:
         return found
 
     async def _ask(self, approval: Approval) -> bool:
-        """False if the person would not answer here. An answer from elsewhere ends the question."""
+        """Ask about an approval, and return False if the person gives no answer here."""
         is_moot = self._until(lambda now: approval not in now.approvals or self._is_over(now))
         return bool(await first_of(is_moot, ask(self._runtime, approval)))
 

@@ -17,7 +17,10 @@ _IMAGE_TYPES = ("image/png", "image/apng", "image/jpeg", "image/gif", "image/web
 
 
 def read_prompt(words: Sequence[str] | None) -> str | None:
-    """The words as one text, or standard input for a lone `-`. None if there are no words."""
+    """Return the words as one text, or standard input for a lone `-`.
+
+    None if there are no words.
+    """
     if not words:
         return None
     if list(words) != ["-"]:

@@ -23,7 +23,10 @@ DRAINING = "Stopping once the running turns end. Signal again to hand them back 
 
 @contextmanager
 def catching_signals(handle: Callable[[signal.Signals], None]) -> Iterator[None]:
-    """Ctrl-C, SIGTERM and SIGHUP go to `handle` meanwhile. Under nohup, SIGHUP stays ignored."""
+    """Send Ctrl-C, SIGTERM and SIGHUP to `handle` during the block.
+
+    Under nohup, SIGHUP stays ignored.
+    """
     loop, caught = asyncio.get_running_loop(), [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         caught.append(signal.SIGHUP)

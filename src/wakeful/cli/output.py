@@ -33,7 +33,7 @@ _RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 @asynccontextmanager
 async def open_runtime(*, looking: bool = False, **options: Any) -> AsyncIterator[Runtime]:
-    """The command line's runtime. Only a command that is just `looking` may run inside a tick."""
+    """Open the command line's runtime. Inside a tick, only a command that is `looking` may."""
     from wakeful.runtime.runtime import Runtime
 
     if not looking:
@@ -60,7 +60,7 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 
 def styled(text: str, style: str | None, stream: TextIO) -> str:
-    """The text made safe to print, in that style if the stream is a terminal."""
+    """Return the text made safe to print, in that style if the stream is a terminal."""
     text = printable(text)
     if text and style and is_terminal(stream) and not os.environ.get("NO_COLOR"):
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
@@ -75,12 +75,12 @@ def write(stream: TextIO, text: str) -> None:
 
 
 def show(text: str, style: str | None = None) -> None:
-    """A result, on standard output."""
+    """Print a result on standard output."""
     _write_line(sys.stdout, text, style)
 
 
 def note(text: str, style: str | None = None) -> None:
-    """Progress, on standard error."""
+    """Print progress on standard error."""
     _write_line(sys.stderr, text, style)
 
 
@@ -92,7 +92,7 @@ def warn(text: str) -> None:
 
 
 def show_json(value: object) -> None:
-    """Structs and plain data, as one line."""
+    """Print structs and plain data as one line of JSON."""
     text = _RAW_IN_JSON.sub(lambda found: _escaped(found[0]), encode(value))
     if not (text.isascii() or (sys.stdout.encoding or "").lower().startswith("utf")):
         text = re.sub("[^\0-\x7f]+", lambda found: _escaped(found[0]), text)
@@ -100,7 +100,7 @@ def show_json(value: object) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns, a row to a line. On a terminal the last column is cut to fit."""
+    """Print aligned columns. On a terminal the last column is cut to fit."""
     lines = [list(headings), *([one_line(cell) or "-" for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     before_last = sum(widths[:-1]) + 2 * (len(widths) - 1)
@@ -111,7 +111,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def fields(pairs: Iterable[tuple[str, object]]) -> str:
-    """Labels and their values in two columns. Those with no value are left out."""
+    """Return labels and their values in two columns. Those with no value are left out."""
     given = [(label, str(value)) for label, value in pairs if value not in (None, "")]
     width = max((len(label) for label, _ in given), default=0) + 2
     indent = "\n  " + " " * width

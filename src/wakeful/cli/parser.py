@@ -47,7 +47,9 @@ def load_command(target: str) -> Command | Mapping[str, Command]:
 
 
 def to_parser(function: Command, *, epilog: str | None = None) -> Any:
-    """The Typer command that calls the function, with its shared flags spread out and `--db`."""
+    """Return the Typer command that calls the function, with its shared flags spread out and
+    `--db`.
+    """
     own, shared = [], []
     for parameter in inspect.signature(function, eval_str=True).parameters.values():
         groups = [each for each in get_args(parameter.annotation) if isinstance(each, FlagGroup)]
@@ -109,7 +111,7 @@ def _call(function: Command, values: dict[str, Any]) -> Any:
 
 
 def _choose(commands: Mapping[str, str], words: list[str]) -> tuple[str, Any, list[str]]:
-    """The command's full name, its parser, and the words that are left for that."""
+    """Return the command's full name, its parser, and the words that are left for that."""
     leading = 2 if words[0] == "--db" else 1 if words[0].startswith("--db=") else 0
     before, (name, *rest) = words[:leading], words[leading:] or [""]
     if name not in commands:
@@ -129,7 +131,7 @@ def _choose(commands: Mapping[str, str], words: list[str]) -> tuple[str, Any, li
 
 
 def _in_flags(message: str, given: Flags) -> str:
-    """The layers below name an option as Python does, but the user typed a flag."""
+    """Return the message with options named as flags, since that is what the user typed."""
     for name in given:
         message = message.replace(f"`{name}`", f"--{name.replace('_', '-')}")
     return message

@@ -34,7 +34,7 @@ _HELD_BACK: dict[str | None, str] = {
 
 
 def spending(usage: Usage, cost: float | None) -> str:
-    """Such as `1,204 tokens, $0.0031`. It is empty when nothing was used."""
+    """Return usage in words, such as `1,204 tokens, $0.0031`; empty when nothing was used."""
     tokens = [counted(usage.total_tokens, "token")] if usage.total_tokens else []
     return ", ".join([*tokens, format_amount("usd", cost)] if cost else tokens)
 
@@ -44,7 +44,7 @@ def tick_outcome(outcome: str, reason: str | None) -> str:
 
 
 def tick_summary(tick: ev.TickEnded) -> str:
-    """How a tick went, on one line."""
+    """Return how a tick went, on one line."""
     summary = tick_outcome(tick.outcome, tick.reason)
     if tick.detail:
         summary += f": {one_line(mask(tick.detail))}"
@@ -52,7 +52,7 @@ def tick_summary(tick: ev.TickEnded) -> str:
 
 
 def activity(event: ev.Event) -> tuple[str, str] | None:
-    """A line about the work that is going on, and its style."""
+    """Return a line about the work that is going on, and its style."""
     match event:
         case ev.ToolCalled():
             return f"→ {event.name} {encode(event.arguments)}", "cyan"
@@ -71,7 +71,10 @@ def activity(event: ev.Event) -> tuple[str, str] | None:
 
 
 class Renderer:
-    """Give it every event in order. `usage` and `cost` add up the model calls that it has seen."""
+    """Prints events, which it must be given in order.
+
+    `usage` and `cost` total the model calls seen.
+    """
 
     def __init__(self) -> None:
         self.streams = is_terminal(sys.stdout)
@@ -117,7 +120,7 @@ class Renderer:
                 self._aside(f"  {line[0]}", line[1])
 
     def answer(self, text: str) -> None:
-        """A result. What has just streamed is not shown a second time."""
+        """Print a result, unless it has just been streamed."""
         self.end_line()
         lines = [line.strip() for line in printable(text).splitlines()]
         if text != self._answered and not all(line in self._streamed for line in lines):
@@ -129,7 +132,7 @@ class Renderer:
         note(text, style)
 
     def status(self, text: str) -> None:
-        """A line that the next output replaces. It is only ever drawn on a terminal."""
+        """Draw a line that the next output replaces. It is drawn only on a terminal."""
         if is_terminal(sys.stderr) and not (self._mid_line or self._loading):
             line = styled(one_line(text, terminal_width() - 1), "dim", sys.stderr)
             # With wrapping off, wide characters cannot spill onto a line that would stay.

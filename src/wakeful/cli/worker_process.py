@@ -1,4 +1,4 @@
-"""Being a worker, for `worker` and `serve`: signals, the log, the ping and Telegram."""
+"""The worker process of `worker` and `serve`: signals, the log, the ping and Telegram."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _PING_EVERY, _PING_TIME = 60.0, 10.0
 
 @asynccontextmanager
 async def open_worker(flags: Flags) -> AsyncIterator[Runtime]:
-    """The runtime that the WORKER flags describe."""
+    """Open the runtime that the WORKER flags describe."""
     options = WORKER.among(flags)
     if "ping" in options:
         _check_ping(options.pop("ping"))

@@ -57,7 +57,7 @@ class Clock:
 
     @asynccontextmanager
     async def timeout(self, seconds: float | None) -> AsyncIterator[asyncio.Timeout]:
-        """Like `asyncio.timeout`, on this clock."""
+        """Limit a block's time as `asyncio.timeout` does, on this clock."""
         async with asyncio.timeout(None) as scope:
             timer = (
                 None if seconds is None else self.call_later(seconds, lambda: scope.reschedule(0))

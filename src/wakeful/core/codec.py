@@ -12,7 +12,7 @@ _encoder = msgspec.json.Encoder()
 
 
 def encode(value: object) -> str:
-    """JSON text for structs and plain data."""
+    """Return jSON text for structs and plain data."""
     try:
         return _encoder.encode(value).decode()
     except UnicodeEncodeError:
@@ -22,17 +22,17 @@ def encode(value: object) -> str:
 
 
 def plain(value: object) -> Any:
-    """Structs as dicts and lists, with times in ISO 8601."""
+    """Return structs as dicts and lists, with times in ISO 8601."""
     return msgspec.json.decode(encode(value))
 
 
 def well_formed(text: str) -> str:
-    """The text with lone surrogates replaced, so that it can be written as UTF-8."""
+    """Return the text with lone surrogates replaced, so that it can be written as UTF-8."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def new_id(prefix: str, size: int = 10) -> str:
-    """A random id that every provider accepts as the id of a tool call."""
+    """Return a random id that every provider accepts as the id of a tool call."""
     return f"{prefix}_{os.urandom(size).hex()}"

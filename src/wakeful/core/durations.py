@@ -24,7 +24,7 @@ _LONGEST = 100 * 365 * 86400
 
 
 def read_duration(text: str) -> float | None:
-    """Seconds, or None when the text is no duration. A bare number is none."""
+    """Return seconds, or None when the text is no duration. A bare number is none."""
     rest = " ".join(text.lower().split()).removeprefix("every ")
     total, position = 0.0, 0
     while position < len(rest):
@@ -37,7 +37,7 @@ def read_duration(text: str) -> float | None:
 
 
 def to_seconds(span: Duration, what: str = "duration") -> float:
-    """Seconds from a number, a timedelta or text; anything else is a UsageError."""
+    """Return seconds from a number, a timedelta or text; anything else is a UsageError."""
     if isinstance(span, str):
         seconds = read_duration(span)
     else:
@@ -50,7 +50,7 @@ def to_seconds(span: Duration, what: str = "duration") -> float:
 
 
 def format_duration(seconds: float, *, parts: int = 4) -> str:
-    """Text that `read_duration` reads back. Fewer `parts` drop the smaller units."""
+    """Return text that `read_duration` reads back. Fewer `parts` drop the smaller units."""
     if seconds < 60:
         return f"{round(max(seconds, 0), 3 if parts == 4 else 0):g}s"
     left = round(seconds)

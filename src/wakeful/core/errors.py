@@ -102,7 +102,7 @@ class ModelError(WakefulError):
 
 
 def describe_error(error: BaseException) -> str:
-    """One line for any exception. Ours need no class name; other people's often do."""
+    """Return one line for any exception. Ours need no class name; other people's often do."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     text = " ".join(str(error).split())
@@ -112,7 +112,7 @@ def describe_error(error: BaseException) -> str:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of an error message: the nearest known word, if one is near."""
+    """Return the end of an error message: the nearest known word, if one is near."""
     from difflib import get_close_matches
 
     nearest = get_close_matches(word, list(known), n=1)

@@ -1,4 +1,4 @@
-"""Everything that can be watched. Whatever starts ends exactly once."""
+"""The events of turns and routines. Each start event is followed by exactly one end event."""
 
 from __future__ import annotations
 

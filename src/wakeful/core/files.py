@@ -11,7 +11,10 @@ from wakeful.core.errors import UsageError
 
 
 def read_text(path: str | os.PathLike[str], *, what: str, limit: int = 10_000_000) -> str:
-    """The file's text, with plain newlines and no byte order mark. `what` names it in errors."""
+    """Return the file's text, with plain newlines and no byte order mark.
+
+    `what` names it in errors.
+    """
     failure = f"Cannot read the {what} {os.fspath(path)}"
     try:
         with open_regular(path) as file:

@@ -114,7 +114,7 @@ def in_request_order(messages: Iterable[Message]) -> list[Message]:
 
 
 def open_calls(messages: Iterable[Message]) -> list[ToolCall]:
-    """The calls that have no result yet."""
+    """Return the calls that have no result yet."""
     calls: dict[str, ToolCall] = {}
     for message in messages:
         if isinstance(message, AssistantMessage):

@@ -68,7 +68,7 @@ class _Child(SubprocessStreamProtocol):
 async def guarded(
     command: str | Sequence[str], *, cwd: str | None, env: Mapping[str, str], limit: int = 2**16
 ) -> AsyncIterator[Process]:
-    """A child with its three streams piped. Its tree ends when it exits, or the block does.
+    """Start a child with its three streams piped. Its tree ends when it exits, or the block does.
 
     Text runs through the shell. A missing program or directory is exit status 127, with the
     cause on standard error.

@@ -93,7 +93,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     temporal_api_key: Annotated[str | None, _about("The API key for Temporal.")] = None
 
     def __repr__(self) -> str:
-        """Without the secrets, since settings end up in logs and tracebacks."""
+        """Return the settings without their secrets, since they end up in logs and tracebacks."""
         hidden = _SECRETS + _MAY_HOLD_SECRETS
         shown = (
             f"{key}={'***' if value and key in hidden else repr(value)}"
@@ -108,12 +108,12 @@ _DURATIONS = {key for key in _KEYS if _TYPES[key].__origin__ is float}
 
 
 def describe_settings() -> dict[str, str]:
-    """Each setting's one-line description, in the order of the fields."""
+    """Return each setting's one-line description, in the order of the fields."""
     return {key: annotated.__metadata__[-1].description for key, annotated in _TYPES.items()}
 
 
 def home_folder() -> Path:
-    """WAKEFUL_HOME, or the user's data folder. It may not exist yet."""
+    """Return wAKEFUL_HOME, or the user's data folder. It may not exist yet."""
     if chosen := os.environ.get("WAKEFUL_HOME"):
         return _absolute(chosen)
     from platformdirs import user_data_path
@@ -122,7 +122,7 @@ def home_folder() -> Path:
 
 
 def load_settings(**flags: object) -> Settings:
-    """The settings in force. A flag that is None is unset. Nothing is created on disk."""
+    """Return the settings in force. A flag that is None is unset. Nothing is created on disk."""
     chosen_home = flags.pop("home", None)
     home = _absolute(str(chosen_home)) if chosen_home else home_folder()
     _refuse_unknown(flags, _KEYS, "There is no setting")
@@ -160,7 +160,10 @@ def _from_variables(skip: set[str]) -> Iterator[tuple[str, object]]:
 
 
 def _read(key: str, value: object, origin: str, base: Path | None = None) -> object:
-    """One checked value. `origin` says where it was written; `base` anchors a relative path."""
+    """Return one checked value.
+
+    `origin` says where it was written; `base` anchors a relative path.
+    """
     try:
         if key in _DURATIONS:
             return _duration(key, value)
@@ -177,7 +180,7 @@ def _read(key: str, value: object, origin: str, base: Path | None = None) -> obj
 
 
 def _unpacked(key: str, value: object) -> object:
-    """Lists, tables and switches out of the plain text that a variable has to be."""
+    """Return the list, table or switch that a variable's text stands for."""
     if isinstance(value, Path):
         return str(value)
     if key == "telegram_users" and isinstance(value, str | int):
@@ -249,17 +252,17 @@ def load_env_file(home: Path) -> None:
 
 
 def env_file_names(home: Path) -> set[str]:
-    """The variables that the home folder's `env` file gives a value."""
+    """Return the variables that the home folder's `env` file gives a value."""
     return {name for name, value in _read_env_file(home / "env").items() if value}
 
 
 def secret_names() -> frozenset[str]:
-    """The variables that this process took from the `env` file."""
+    """Return the variables that this process took from the `env` file."""
     return frozenset(_loaded_names)
 
 
 def _read_env_file(path: Path) -> dict[str, str]:
-    """Values are literal: a ${VAR} in a destination must reach the store unexpanded."""
+    """Return the env file's variables. A ${VAR} stays as it is, since destinations store it so."""
     if not os.path.lexists(path):
         return {}
     from dotenv.parser import parse_stream

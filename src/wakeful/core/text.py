@@ -32,12 +32,15 @@ _LONG_WORD = re.compile(r"[A-Za-z0-9_-]{16,}")
 
 
 def printable(text: str) -> str:
-    """The text without anything that a terminal would obey. Newlines and tabs stay."""
+    """Return the text without anything that a terminal would obey. Newlines and tabs stay."""
     return _CONTROL.sub("", well_formed(text))
 
 
 def spelled_out(json_text: str) -> str:
-    """The same JSON, with an escape for each character that cannot be seen. Newlines stay."""
+    """Return the same JSON, with an escape for each character that cannot be seen.
+
+    Newlines stay.
+    """
     return "".join(
         c if c == "\n" or (c.isprintable() and not _BLANK.match(c)) else json.dumps(c)[1:-1]
         for c in json_text
@@ -45,7 +48,7 @@ def spelled_out(json_text: str) -> str:
 
 
 def clip(text: str, limit: int) -> str:
-    """At most `limit` characters: the head and the tail, with a note of what is left out."""
+    """Return at most `limit` characters: the head and the tail, with a note of what is left out."""
     if len(text) <= limit:
         return text
     note = "\n[... {:,} characters left out ...]\n"
@@ -61,7 +64,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def some(names: Sequence[str], limit: int = 5) -> str:
-    """The first few of the names, and how many more there are."""
+    """Return the first few of the names, and how many more there are."""
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
 
@@ -81,7 +84,7 @@ def expand_variables(text: str, env: Mapping[str, str]) -> str:
 
 
 def mask(text: str) -> str:
-    """The text with passwords and tokens hidden in every URL that it holds."""
+    """Return the text with passwords and tokens hidden in every URL that it holds."""
     return _URL.sub(_mask_url, text) if "://" in text else text
 
 
@@ -115,7 +118,7 @@ def _mask_parameter(pair: str, ordinary: bool) -> str:
 
 
 def _is_token(part: str) -> bool:
-    """Long and mixed, as random strings are and words are not."""
+    """Return whether the text looks like a random token: long, and of mixed characters."""
     return any(
         any(map(str.isdigit, word)) or not (word.islower() or word.istitle())
         for word in _LONG_WORD.findall(part)

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, for code that may never return.
+    """Run a function in a daemon thread, so that one that never returns cannot block the exit.
 
     A thread cannot be killed, so cancelling abandons it. In a pool it would keep its slot,
     and the interpreter would wait for it at exit.

@@ -1,1 +1,1 @@
-"""Doors for callers with limited rights: chat apps and MCP."""
+"""Frontends for callers with limited rights: chat apps and MCP."""

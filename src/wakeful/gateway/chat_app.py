@@ -1,4 +1,4 @@
-"""What a chat app provides in order to be a door. It holds no rules: those are in `chats`."""
+"""The interface that a chat app implements. The rules are in `chats`."""
 
 from __future__ import annotations
 
@@ -20,13 +20,16 @@ class Post(NamedTuple):
 
 
 class ChatApp(Protocol):
-    """An address names one chat, or one topic in it, and never changes."""
+    """One chat app. An address names one chat, or one topic in it, and never changes."""
 
     name: str
     longest: int  # a message, in UTF-16 units
 
     def pace(self, address: str) -> tuple[str, float]:
-        """What the app's rate limit counts by, and the seconds to leave between its messages."""
+        """Return what the app's rate limit counts by, and the seconds to leave between messages."""
 
     async def send(self, address: str, post: Post) -> None:
-        """One attempt. Raises NotSent if another may succeed, and Refused if none will."""
+        """Make one attempt to send.
+
+        Raises NotSent if another may succeed, and Refused if none will.
+        """

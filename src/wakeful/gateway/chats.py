@@ -1,4 +1,4 @@
-"""A chat app as a door: who is heard, and what their messages and button presses do.
+"""A chat app as a frontend: who may write, and what their messages and button presses do.
 
 Each chat is a guest with one conversation, named APP:ADDRESS. Apps deliver a message again when
 they are unsure that it arrived, so each has a key, under which it counts once.
@@ -28,7 +28,10 @@ _MAX_STRANGERS = 1000
 
 
 class Chats:
-    """The app's listener calls `hear` and `press`, and acknowledges a message once they return."""
+    """Handles a chat app's input.
+
+    Its listener acknowledges a message once `hear` or `press` returns.
+    """
 
     def __init__(self, runtime: Runtime, app: ChatApp, users: Collection[str]) -> None:
         self._runtime, self._app, self._users = runtime, app, users
@@ -39,7 +42,7 @@ class Chats:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
-        """While the door is open, this worker's outbox delivers to the app's chats."""
+        """Deliver this worker's reports to the app's chats during the block."""
         name = self._app.name
         if not self._users:
             log.warning("%s_users is empty, so nobody is heard on %s.", name, name.title())
@@ -106,7 +109,10 @@ class Chats:
         return False
 
     async def _command(self, key: str, address: str, text: str) -> None:
-        """A command has transactions of its own, so its start is stored first, as a call's is."""
+        """Run a slash command once.
+
+        Its start is stored first, since it has transactions of its own.
+        """
         if not await self._delivery.use_key(f"begun {key}", _REMEMBERED):
             cut_off = f"This was interrupted, and may not have taken effect: {clip(text, 200)}"
             await self._reply(key, address, cut_off)

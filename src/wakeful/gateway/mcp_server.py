@@ -137,7 +137,7 @@ class _Handlers:
         }
 
     def _name_of(self, destination: str) -> str:
-        """A guest knows a destination by its name alone: the address is the owner's."""
+        """Return a destination's name. A guest is never shown its address."""
         named = self._settings.destinations.items()
         return next((name for name, url in named if url == destination), "default")
 

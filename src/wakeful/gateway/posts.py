@@ -27,7 +27,7 @@ def to_posts(report: Report, longest: int, *, with_buttons: bool) -> list[Post]:
 
 
 def _request(report: Report, call: WaitingCall, longest: int) -> list[Post]:
-    """Whoever approves has been sent all the arguments, with nothing invisible among them."""
+    """Return the posts that ask for an approval, with all arguments and no invisible characters."""
     shown = spelled_out(encode(call.arguments))
     buttons = [Button(verb.title(), f"{verb} {call.id}") for verb in (APPROVE, REJECT)]
     text = f"{report.routine or 'The agent'} asks to call {call.tool} with:\n{shown}"
@@ -48,7 +48,7 @@ def _fit(text: str, longest: int, buttons: Sequence[Button] = ()) -> list[Post]:
 
 
 def _first_part(text: str, longest: int) -> str:
-    """As much as fits, up to the end of a line or a word if one is near."""
+    """Return as much of the text as fits, up to the end of a line or a word if one is near."""
     head = text[:longest].encode("utf-16-le")[: 2 * longest].decode("utf-16-le", "ignore")
     if len(head) < len(text):
         for gap in "\n ":
@@ -63,7 +63,9 @@ class Poster:
         self._free_at: dict[str, float] = {}
 
     async def send(self, address: str, report: Report, posts: Sequence[Post]) -> None:
-        """One attempt of the outbox's. It starts after the last post that is known to have gone."""
+        """Make one attempt to send a report, starting after the last post that is known to have
+        gone.
+        """
         clock, delivery = self._internal.clock, self._internal.delivery
         last_start = clock.monotonic() + _LAST_START
         keys = [f"posted {report.id} {self._app.name}:{address} {n}" for n in range(len(posts))]

@@ -14,8 +14,8 @@ from wakeful.models.decoding import (
     Billing,
     Count,
     Decoder,
+    Draft,
     Finish,
-    ReportDraft,
     TokenDetails,
     draft_call,
     nested,
@@ -91,10 +91,10 @@ class ChatDecoder(Decoder):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._text: ReportDraft | None = None
-        self._reasoning: ReportDraft | None = None
-        self._latest: ReportDraft | None = None
-        self._by_index: dict[int | None, ReportDraft] = {}
+        self._text: Draft | None = None
+        self._reasoning: Draft | None = None
+        self._latest: Draft | None = None
+        self._by_index: dict[int | None, Draft] = {}
         self._refusing = False
 
     def feed(self, data: bytes) -> list[Chunk]:
@@ -137,17 +137,17 @@ class ChatDecoder(Decoder):
         return chunks
 
     def _say(self, text: str) -> Chunk:
-        self._text = self._text or self._begin(ReportDraft("text"))
+        self._text = self._text or self._begin(Draft("text"))
         self._text.pieces.append(text)
         return TextChunk(text)
 
     def _think(self, text: str) -> Chunk:
-        self._reasoning = self._reasoning or self._begin(ReportDraft("reasoning"))
+        self._reasoning = self._reasoning or self._begin(Draft("reasoning"))
         self._reasoning.pieces.append(text)
         return ReasoningChunk(text)
 
     def _opaque_reasoning(self) -> dict[str, Any]:
-        self._reasoning = self._reasoning or self._begin(ReportDraft("reasoning"))
+        self._reasoning = self._reasoning or self._begin(Draft("reasoning"))
         self._reasoning.opaque = self._reasoning.opaque or {}
         return self._reasoning.opaque
 
@@ -176,7 +176,7 @@ class ChatDecoder(Decoder):
             chunks.append(call.announce())
         return chunks
 
-    def _continued(self, piece: _CallPiece, name: str | None, arguments: str) -> ReportDraft | None:
+    def _continued(self, piece: _CallPiece, name: str | None, arguments: str) -> Draft | None:
         """Return the call that a piece continues. Its index and id are both unreliable."""
         call = self._latest if piece.index is None else self._by_index.get(piece.index)
         if call is None:

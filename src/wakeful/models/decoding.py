@@ -68,7 +68,7 @@ def _amount(value: object) -> float | None:
 
 
 @dataclass(slots=True)
-class ReportDraft:
+class Draft:
     """A text, a block of reasoning or a call, while it streams."""
 
     kind: Literal["text", "reasoning", "call"]
@@ -98,8 +98,8 @@ class ReportDraft:
         return parse_arguments(self.text) is not None
 
 
-def draft_call(name: str | None, wire_id: str | None) -> ReportDraft:
-    return ReportDraft("call", id=new_id("call"), name=name or "", wire_id=wire_id or "")
+def draft_call(name: str | None, wire_id: str | None) -> Draft:
+    return Draft("call", id=new_id("call"), name=name or "", wire_id=wire_id or "")
 
 
 def parse_arguments(text: str) -> dict[str, Any] | None:
@@ -112,7 +112,7 @@ def parse_arguments(text: str) -> dict[str, Any] | None:
 
 def assemble(
     model: str,
-    drafts: list[ReportDraft],
+    drafts: list[Draft],
     finish: Finish,
     usage: Usage | None,
     *,
@@ -147,14 +147,14 @@ def assemble(
 
 
 class Decoder(ABC):
-    """Reads one response. Whatever it is fed, it raises nothing but `ModelError`."""
+    """Decodes one response. It raises only `ModelError`, whatever its input."""
 
     keeps_order = True
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.done = False  # the protocol's last event has come
         self._endpoint = endpoint
-        self._drafts: list[ReportDraft] = []
+        self._drafts: list[Draft] = []
         self._finish: Finish | None = None
         self._usage: Usage | None = None
         self._billed_usd: float | None = None
@@ -182,7 +182,7 @@ class Decoder(ABC):
             self._usage = usage
             self._billed_usd = self._billed_usd if billed_usd is None else billed_usd
 
-    def _begin(self, draft: ReportDraft) -> ReportDraft:
+    def _begin(self, draft: Draft) -> Draft:
         self._drafts.append(draft)
         return draft
 

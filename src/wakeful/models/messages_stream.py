@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from wakeful.core.codec import encode
 from wakeful.core.messages import Usage
 from wakeful.models.base import Chunk, ReasoningChunk, TextChunk
-from wakeful.models.decoding import Count, Decoder, Finish, ReportDraft, draft_call
+from wakeful.models.decoding import Count, Decoder, Draft, Finish, draft_call
 from wakeful.models.vendors import Endpoint
 
 
@@ -63,7 +63,7 @@ _FINISHES: dict[str, Finish] = {"max_tokens": "length", "pause_turn": "pause", "
 class MessagesDecoder(Decoder):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._blocks: dict[int, ReportDraft] = {}
+        self._blocks: dict[int, Draft] = {}
         self._counts = _Usage()
 
     def feed(self, data: bytes) -> list[Chunk]:
@@ -93,11 +93,11 @@ class MessagesDecoder(Decoder):
     def _start(self, index: int, block: _Block) -> list[Chunk]:
         match block.type:
             case "text":
-                draft = ReportDraft("text")
+                draft = Draft("text")
             case "thinking":
-                draft = ReportDraft("reasoning")
+                draft = Draft("reasoning")
             case "redacted_thinking":
-                draft = ReportDraft("reasoning", opaque={"redacted": block.data})
+                draft = Draft("reasoning", opaque={"redacted": block.data})
             case "tool_use":
                 draft = draft_call(block.name, block.id)
                 block.partial_json = encode(block.input) if block.input else None
@@ -129,7 +129,7 @@ class MessagesDecoder(Decoder):
             self._finish = _FINISHES.get(reason, "end")
 
 
-def _add(draft: ReportDraft, delta: _Block) -> list[Chunk]:
+def _add(draft: Draft, delta: _Block) -> list[Chunk]:
     if draft.kind == "text" and delta.text:
         draft.pieces.append(delta.text)
         return [TextChunk(delta.text)]

@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from wakeful.core.messages import AssistantMessage, Reasoning, ToolCall, ToolResult, Usage
 from wakeful.models.base import ArgumentsChunk, Chunk, ReasoningChunk, Request, TextChunk
-from wakeful.models.decoding import Finish, ReportDraft, assemble, draft_call
+from wakeful.models.decoding import Draft, Finish, assemble, draft_call
 from wakeful.models.requests import (
     CallIds,
     Input,
@@ -97,7 +97,7 @@ class Reader:
 
     def __init__(self, model: str) -> None:
         self._model = model
-        self._calls: dict[int, ReportDraft] = {}
+        self._calls: dict[int, Draft] = {}
 
     def feed(self, event: ai.ModelResponseStreamEvent) -> list[Chunk]:
         match event:
@@ -127,9 +127,9 @@ class Reader:
             if isinstance(part, ai.ToolCallPart):
                 drafts.append(_fill(calls.pop(0) if calls else draft_call(None, None), part))
             elif isinstance(part, ai.TextPart):
-                drafts.append(ReportDraft("text", [part.content], _opaque(part)))
+                drafts.append(Draft("text", [part.content], _opaque(part)))
             elif isinstance(part, ai.ThinkingPart):
-                drafts.append(ReportDraft("reasoning", [part.content], _opaque(part)))
+                drafts.append(Draft("reasoning", [part.content], _opaque(part)))
         counts = response.usage
         usage = Usage(
             input_tokens=counts.input_tokens,
@@ -143,7 +143,7 @@ class Reader:
         return assemble(self._model, drafts, finish, counted, keep_order=True)
 
 
-def _fill(call: ReportDraft, part: ai.ToolCallPart) -> ReportDraft:
+def _fill(call: Draft, part: ai.ToolCallPart) -> Draft:
     call.name, call.wire_id, call.opaque = part.tool_name, part.tool_call_id, _opaque(part)
     call.pieces = [part.args if isinstance(part.args, str) else part.args_as_json_str()]
     return call

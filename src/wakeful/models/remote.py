@@ -76,11 +76,11 @@ class RemoteModel(ListedModel):
 
     @abstractmethod
     def _client(self, key: str, timeout: httpx2.Timeout) -> Any:
-        """A client of the official SDK, with its retries off."""
+        """Return a client of the official SDK, with its retries off."""
 
     @abstractmethod
     def _connection_errors(self) -> tuple[type[Exception], ...]:
-        """What the transport raises when no connection could be made."""
+        """Return what the transport raises when no connection could be made."""
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         if request.max_output is None and self.max_output:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from wakeful.core.messages import Usage
 from wakeful.models.base import Chunk, ReasoningChunk, TextChunk
-from wakeful.models.decoding import Billing, Count, Decoder, ReportDraft, TokenDetails, draft_call
+from wakeful.models.decoding import Billing, Count, Decoder, Draft, TokenDetails, draft_call
 from wakeful.models.vendors import Endpoint
 
 
@@ -72,7 +72,7 @@ _ITEM_OF_DELTA = {
 class ResponsesDecoder(Decoder):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._items: dict[tuple[int, str], ReportDraft] = {}
+        self._items: dict[tuple[int, str], Draft] = {}
         self._refusing = False
 
     def feed(self, data: bytes) -> list[Chunk]:
@@ -93,12 +93,12 @@ class ResponsesDecoder(Decoder):
             return self._end(kind, event.response or _Response())
         return []
 
-    def _draft(self, index: int, kind: str) -> ReportDraft:
+    def _draft(self, index: int, kind: str) -> Draft:
         if (index, kind) not in self._items:
             if kind == "function_call":
                 draft = draft_call(None, None)
             else:
-                draft = ReportDraft("text" if kind == "message" else "reasoning")
+                draft = Draft("text" if kind == "message" else "reasoning")
             self._items[index, kind] = self._begin(draft)
         return self._items[index, kind]
 
@@ -119,7 +119,7 @@ class ResponsesDecoder(Decoder):
         chunks: list[Chunk] = []
         for item in output:
             if item.type == "message" and not has_text:
-                chunks += _complete(self._begin(ReportDraft("text")), item)
+                chunks += _complete(self._begin(Draft("text")), item)
             elif item.type == "function_call" and not calls:
                 chunks += _complete(self._begin(draft_call(item.name, item.call_id)), item)
             elif item.call_id in calls and not calls[item.call_id].whole:
@@ -148,7 +148,7 @@ class ResponsesDecoder(Decoder):
         return self._catch_up(response.output or []) if self._finish == "end" else []
 
 
-def _complete(draft: ReportDraft, item: _Item) -> list[Chunk]:
+def _complete(draft: Draft, item: _Item) -> list[Chunk]:
     """Replace what streamed with the finished item, which is all that some servers send."""
     draft.opaque = _opaque(item)
     whole, streamed = _text_of(item), draft.text
@@ -159,7 +159,7 @@ def _complete(draft: ReportDraft, item: _Item) -> list[Chunk]:
     return chunks
 
 
-def _add(draft: ReportDraft, text: str) -> list[Chunk]:
+def _add(draft: Draft, text: str) -> list[Chunk]:
     if not text:
         return []
     if draft.kind == "call":

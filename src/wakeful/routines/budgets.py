@@ -59,7 +59,7 @@ class Balance(Struct, frozen=True):
 
 
 class Grant(Struct, frozen=True):
-    """Leave for one model call: its output cap, and what to reserve for it."""
+    """Permission for one model call: its output cap, and what to reserve for it."""
 
     max_output: int
     usd: float
@@ -67,7 +67,7 @@ class Grant(Struct, frozen=True):
 
 
 def parse_budget(unit: Unit, text: str | float, tz: str) -> Budget:
-    """Reads `2/day`, `$0.50`, `100k/day` or `1.5m/month`. With no period it is for life."""
+    """Parse `2/day`, `$0.50`, `100k/day` or `1.5m/month`. With no period the budget is for life."""
     written = format(Decimal(repr(text)), "f") if isinstance(text, float) else str(text)
     name, examples = _EXAMPLES[unit]
     problem = f"{written[:60]!r} is not a {name} budget"
@@ -87,7 +87,7 @@ def parse_budget(unit: Unit, text: str | float, tz: str) -> Budget:
 
 
 def format_budget(budget: Budget) -> str:
-    """Such as `$2.00/day` or `100k tokens`."""
+    """Return a budget in words, such as `$2.00/day` or `100k tokens`."""
     amount = format_amount(budget.unit, budget.limit)
     return f"{amount}/{budget.period}" if budget.period else amount
 
@@ -114,7 +114,7 @@ def format_amount(unit: Unit, amount: float) -> str:
 
 
 def window(budget: Budget, now: float) -> tuple[float, float]:
-    """The start and end of the period that holds `now`, in the budget's zone."""
+    """Return the start and end of the period that holds `now`, in the budget's zone."""
     if budget.period is None:
         return 0.0, FOREVER
     zone = ZoneInfo(budget.tz)
@@ -136,7 +136,9 @@ def window(budget: Budget, now: float) -> tuple[float, float]:
 def grant(
     balances: Sequence[Balance], *, input_tokens: int, max_output: int, price: Price | None
 ) -> Grant | Balance | None:
-    """Leave for a call, or the balance that is spent, or None to wait for others to settle."""
+    """Return a grant for a call; or the balance that is spent; or None to wait for reservations to
+    end.
+    """
     metered = [balance for balance in balances if balance.budget.unit != "ticks"]
     if price is None and any(balance.budget.unit == "usd" for balance in metered):
         message = "A cost budget applies, but the model's price is unknown. Give it a price."
@@ -145,7 +147,7 @@ def grant(
     token_usd = price.output / 1e6 if price else 0.0
 
     def room(balance: Balance, held: float = 0) -> float:
-        """The output tokens that the balance can pay for, after the input."""
+        """Return the output tokens that the balance can pay for, after the input."""
         left = balance.budget.limit - balance.spent - held
         if balance.budget.unit == "tokens":
             return left - input_tokens
@@ -162,7 +164,7 @@ def grant(
 
 
 def exhausted(balances: Sequence[Balance]) -> Balance | None:
-    """The balance that forbids another tick, if any does."""
+    """Return the balance that forbids another tick, if any does."""
     return _longest_lasting(filter(_is_spent, balances))
 
 

@@ -53,7 +53,7 @@ class Slots:
         self._minutes_on = lru_cache(maxsize=2)(self._place)
 
     def after(self, instant: float) -> float:
-        """The first slot strictly after the instant."""
+        """Return the first slot strictly after the instant."""
         # From a minute back, since the minute under way may have seconds left.
         for day in self._days(instant - 60, _DAY):
             minutes = self._minutes_on(day)
@@ -64,7 +64,7 @@ class Slots:
         raise self._never()
 
     def latest(self, instant: float) -> float:
-        """The newest slot at or before the instant."""
+        """Return the newest slot at or before the instant."""
         for day in self._days(instant, -_DAY):
             minutes = self._minutes_on(day)
             if index := bisect_right(minutes, instant - self._seconds[0]):
@@ -73,7 +73,9 @@ class Slots:
         raise self._never()
 
     def count(self, start: float, end: float) -> int:
-        """The slots in (start, end]. Beyond a year of days with slots, the rest is estimated."""
+        """Return the slots in (start, end]. Beyond a year of days with slots, the rest is
+        estimated.
+        """
         total, last, reached = 0, local_date(end, self._zone), end
         for day in islice(self._days(start - 60, _DAY), _COUNTED_DAYS):
             if day > last:
@@ -96,7 +98,7 @@ class Slots:
             day += step
 
     def _place(self, day: date) -> list[float]:
-        """The instants at which the day's matching minutes begin."""
+        """Return the instants at which the day's matching minutes begin."""
         midnight = datetime.combine(day, time())
         starts, ends = occurrences(midnight, self._zone), occurrences(midnight + _DAY, self._zone)
         if len(starts) == len(ends) == 1 and ends[0] - starts[0] == 86400:
@@ -116,7 +118,7 @@ def slots(expression: str, tz: str) -> Slots:
 
 
 def check_cron(expression: str) -> str:
-    """The expression with its spacing tidied, if it is valid and ever fires."""
+    """Return the expression with its spacing tidied, if it is valid and ever fires."""
     tidy = " ".join(expression.split())
     slots(tidy, "UTC").after(0)
     return tidy

@@ -1,4 +1,4 @@
-"""What agents are told. Every word costs on every tick, so there are few."""
+"""The prompts of ticks. They are short, since every tick pays for them."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def tick_prompt(
     last_reply: str | None = None,
     feedback: str | None = None,
 ) -> str:
-    """The message that starts a tick."""
+    """Return the message that starts a tick."""
     return paragraphs(
         _heading(spec, number, now, due_at, last_at),
         *(as_data("An earlier report of yours", report, _NOTE) for report in last_reports),
@@ -57,7 +57,7 @@ def tick_prompt(
 
 
 def repair_prompt(spec: RoutineSpec, *, brief: str, output: str, last_reply: str | None) -> str:
-    """The message that gives an agent its one chance after a failed check."""
+    """Return the message that gives an agent its one chance after a failed check."""
     command = f" `{spec.check.target}`" if spec.check and spec.check.kind == "command" else ""
     return paragraphs(
         brief,
@@ -112,7 +112,7 @@ def _guidance(spec: RoutineSpec) -> str:
 
 
 def describe_change(before: str | None, after: str) -> str:
-    """A watch's first output, or how its output changed, short enough for a prompt."""
+    """Return a watch's first output, or how its output changed, short enough for a prompt."""
     if before is None:
         return clip(f"First output:\n{after or '(empty)'}", _OUTPUT)
     old, new = (text.split("\n") for text in _changed_parts(before, after))
@@ -127,7 +127,7 @@ def describe_change(before: str | None, after: str) -> str:
 
 
 def _changed_parts(before: str, after: str) -> tuple[str, str]:
-    """Both texts without the start and end that they share, but for a little context.
+    """Return both texts without the start and end that they share, but for a little context.
 
     Cutting by characters finds a change in the middle of one enormous line, too.
     """

@@ -73,7 +73,7 @@ class Rehearsal(Struct, frozen=True, kw_only=True):
 
 
 def due_from(spec: RoutineSpec, start: float) -> State:
-    """The state of a routine with no past, whose first slot may be `start` itself."""
+    """Return the state of a routine with no past, whose first slot may be `start` itself."""
     plan = spec.schedule
     if plan.at is not None and plan.at < start:
         return State(started_at=start, status="done", reason="complete")
@@ -82,14 +82,14 @@ def due_from(spec: RoutineSpec, start: float) -> State:
 
 
 def as_if_finished(routine: Routine, tick: Tick, now: float) -> State:
-    """The state once that tick has succeeded, and has found nothing that ends the routine."""
+    """Return the state once that tick has succeeded without ending the routine."""
     return transitions.finish(routine, tick, _REPLIES[routine.state.succeeded % 2], now).state
 
 
 def walk(
     routine: Routine, start: float, end: float, balances: Sequence[Balance], estimate: Estimate
 ) -> Rehearsal:
-    """`balances` are the budgets that bind it, as they stand at the start."""
+    """Rehearse a routine. `balances` are the budgets that bind it, as they stand at the start."""
     spec, simulation = routine.spec, _Simulation(routine, balances, estimate)
     now, slots_left = start, MAX_SLOTS
     while (due := simulation.routine.due_at) is not None and due < end and slots_left:

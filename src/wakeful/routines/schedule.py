@@ -21,7 +21,7 @@ _DAY_MINUTES = 24 * 60
 
 
 def first_due(schedule: Schedule, now: float, *, at_once: bool) -> float:
-    """When a new routine first fires: now if `at_once`, else at its first slot."""
+    """Return when a new routine first fires: now if `at_once`, else at its first slot."""
     if schedule.mode == "once":
         due = now + (schedule.every or 0) if schedule.at is None else schedule.at
     elif at_once:
@@ -34,7 +34,7 @@ def first_due(schedule: Schedule, now: float, *, at_once: bool) -> float:
 
 
 def next_due(schedule: Schedule, *, due_at: float, now: float, pace: float) -> float | None:
-    """When to fire again, now that the tick due at `due_at` has ended."""
+    """Return when to fire again, now that the tick due at `due_at` has ended."""
     if schedule.mode == "once":
         return None
     if schedule.cron:
@@ -48,7 +48,7 @@ def next_due(schedule: Schedule, *, due_at: float, now: float, pace: float) -> f
 
 
 def latest_slot(schedule: Schedule, due_at: float, now: float) -> tuple[float, int]:
-    """The newest slot from `due_at` up to `now`, and how many earlier ones it merges."""
+    """Return the newest slot from `due_at` up to `now`, and how many earlier ones it merges."""
     if schedule.cron:
         cron = slots(schedule.cron, schedule.tz)
         if cron.after(due_at) <= now:
@@ -60,14 +60,14 @@ def latest_slot(schedule: Schedule, due_at: float, now: float) -> tuple[float, i
 
 
 def _steps(every: float, anchor: float, now: float) -> int:
-    """The grid points in (anchor, now]."""
+    """Return the grid points in (anchor, now]."""
     steps = max(int((now - anchor) // every), 0)
     # Division can fall just short of a point that addition lands on.
     return steps + 1 if anchor + (steps + 1) * every <= now else steps
 
 
 def period(schedule: Schedule, at: float) -> float | None:
-    """The time between slots around `at`; the longest delay if self-paced; else None."""
+    """Return the time between slots around `at`; the longest delay if self-paced; else None."""
     if schedule.cron:
         cron = slots(schedule.cron, schedule.tz)
         span = cron.after(at) - cron.latest(at)
@@ -79,7 +79,7 @@ def period(schedule: Schedule, at: float) -> float | None:
 
 
 def _shifts(schedule: Schedule, at: float) -> bool:
-    """Whether the zone's clocks change within a day or so of `at`."""
+    """Return whether the zone's clocks change within a day or so of `at`."""
     zone, reach = ZoneInfo(schedule.tz), 26 * 3600
     before, after = (datetime.fromtimestamp(at + way * reach, zone) for way in (-1, 1))
     return before.utcoffset() != after.utcoffset()
@@ -102,14 +102,14 @@ def overdue_after(schedule: Schedule, at: float) -> float:
 
 
 def next_pace(schedule: Schedule, pace: float | None, *, changed: bool) -> float:
-    """The self-paced delay: the shortest after a change, doubling while nothing changes."""
+    """Return the self-paced delay: the shortest after a change, doubling while nothing changes."""
     shortest, longest = schedule.pace
     return shortest if changed or pace is None else min(max(pace * 2, shortest), longest)
 
 
 @lru_cache(maxsize=256)
 def read_hours(text: str) -> tuple[int, int]:
-    """The minutes of the day at which `HH:MM-HH:MM` opens and closes."""
+    """Return the minutes of the day at which `HH:MM-HH:MM` opens and closes."""
     if found := _HOURS.fullmatch(text.strip()):
         opens, closes = int(found[1]) * 60 + int(found[2]), int(found[3]) * 60 + int(found[4])
         if opens == closes:
@@ -120,7 +120,7 @@ def read_hours(text: str) -> tuple[int, int]:
 
 
 def in_hours(schedule: Schedule, instant: float) -> bool:
-    """Whether the instant is in the active hours, which hold their start and not their end."""
+    """Return whether the instant is in the active hours, whose end is excluded."""
     if schedule.active is None:
         return True
     opens, closes = read_hours(schedule.active)
@@ -130,7 +130,7 @@ def in_hours(schedule: Schedule, instant: float) -> bool:
 
 
 def next_opening(schedule: Schedule, instant: float) -> float:
-    """The instant itself if it is in the active hours, else when they next open."""
+    """Return the instant itself if it is in the active hours, else when they next open."""
     if schedule.active is None or in_hours(schedule, instant):
         return instant
     zone = ZoneInfo(schedule.tz)
@@ -144,7 +144,7 @@ def next_opening(schedule: Schedule, instant: float) -> float:
 
 
 def cadence(schedule: Schedule) -> str:
-    """The schedule in a few words."""
+    """Return the schedule in a few words."""
     every = format_duration(schedule.every or 0)
     match schedule.mode:
         case "delay":

@@ -34,7 +34,10 @@ class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Probe(Struct, frozen=True, omit_defaults=True):
-    """A look at the world that costs no tokens. Only a watch can be a file or a URL."""
+    """A command, callable, file or URL that Wakeful checks itself.
+
+    Only a watch can be a file or URL.
+    """
 
     kind: Literal["command", "function", "file", "url"]
     target: str  # for a function, the name under which a worker was given it
@@ -97,7 +100,9 @@ class RoutineSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     replica: str | None = None  # the one worker that runs this child
     parent: str | None = None  # whose budgets it spends, and with which it is stopped
     depth: int = 0  # how many follow-ups led to this one
-    origin: str | None = None  # the door that made it, such as `mcp`, or the file that declares it
+    origin: str | None = (
+        None  # the frontend that made it, such as `mcp`, or the file that declares it
+    )
 
     @property
     def traits(self) -> Traits:

@@ -1,4 +1,4 @@
-"""Where a routine stands, what its ticks left behind, and what a tick found out."""
+"""The state of a routine, the record of a tick, and the evidence about a tick."""
 
 from __future__ import annotations
 
@@ -162,7 +162,7 @@ class Tick(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Trouble(Struct, frozen=True, omit_defaults=True):
-    """A spell in which a tick's model calls fail. It ends when the turn makes another step."""
+    """A period in which a tick's model calls fail. It ends when the turn makes another step."""
 
     since: float
     steps: int  # of the turn, when it began

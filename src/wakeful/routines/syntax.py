@@ -30,7 +30,7 @@ _CRON_FIELD = re.compile(r"(?:[0-9*/,#L-]|mon|tue|wed|thu|fri|sat|sun)++", re.IG
 
 
 def split_interval(words: Sequence[str]) -> tuple[str | None, list[str]]:
-    """The interval that the words begin with, if they do, and the words of the prompt."""
+    """Return the interval that the words begin with, if they do, and the words of the prompt."""
     text = " ".join(words)
     end = _interval_end(text, words)
     if not end:
@@ -74,7 +74,7 @@ def _refuse_mistyped(words: Sequence[str]) -> None:
 
 
 def parse_routine(kind: str, text: str) -> dict[str, Any]:
-    """The options in the text after `/loop`, `/goal`, `/heartbeat`, `/cron` or `/at`."""
+    """Return the options in the text after `/loop`, `/goal`, `/heartbeat`, `/cron` or `/at`."""
     options, rest = _read_flags(text)
     if kind in ("loop", "heartbeat"):
         interval, rest = _take_interval(rest)
@@ -88,7 +88,7 @@ def parse_routine(kind: str, text: str) -> dict[str, Any]:
 
 
 def _read_flags(text: str) -> tuple[dict[str, Any], str]:
-    """The flags as options, and the text around them with its spacing kept."""
+    """Return the flags as options, and the text around them with its spacing kept."""
     flags: list[
         tuple[Option, int, int]
     ] = []  # each one's option, start, and the start of its value
@@ -147,7 +147,7 @@ def _put(options: dict[str, Any], key: str, value: object) -> None:
 
 
 def _unquoted(text: str) -> str:
-    """The text without the quotes that habit puts around the whole of it."""
+    """Return the text without the quotes that habit puts around the whole of it."""
     text = text.strip()
     found = re.fullmatch(r""""([^"]*+)"|'([^']*+)'|“([^”]*+)”""", text)
     return found[found.lastindex or 0] if found else text
@@ -159,7 +159,7 @@ def _take_word(text: str) -> tuple[str, str]:
 
 
 def _skip(text: str, count: int) -> str:
-    """The text after its first words."""
+    """Return the text after its first words."""
     return "".join(text.split(None, count)[count:])
 
 

@@ -14,7 +14,7 @@ _YEARS = range(1970, 3000)
 
 
 def check_zone(name: str) -> str:
-    """The zone's name as the database spells it."""
+    """Return the zone's name as the database spells it."""
     try:
         return ZoneInfo(name).key
     except (KeyError, ValueError, OSError):
@@ -28,7 +28,7 @@ def check_zone(name: str) -> str:
 
 
 def local_time(instant: float, tz: str) -> str:
-    """Such as `Fri 2026-06-05 09:00 CEST`, with seconds only where there are any."""
+    """Return an instant as `Fri 2026-06-05 09:00 CEST`, with seconds only where there are any."""
     moment = datetime.fromtimestamp(instant, ZoneInfo(tz))
     return moment.strftime("%a %Y-%m-%d %H:%M:%S %Z" if moment.second else "%a %Y-%m-%d %H:%M %Z")
 
@@ -38,7 +38,7 @@ def local_date(instant: float, zone: ZoneInfo) -> date:
 
 
 def occurrences(wall: datetime, zone: ZoneInfo) -> tuple[float, ...]:
-    """When the zone's clocks show `wall`: never in a DST gap, twice in a repeated hour."""
+    """Return when the zone's clocks show `wall`: never in a DST gap, twice in a repeated hour."""
     first = wall.replace(tzinfo=zone, fold=0).timestamp()
     second = wall.replace(tzinfo=zone, fold=1).timestamp()
     if first == second:
@@ -47,14 +47,17 @@ def occurrences(wall: datetime, zone: ZoneInfo) -> tuple[float, ...]:
 
 
 def first_occurrence(wall: datetime, zone: ZoneInfo) -> float:
-    """When the zone's clocks first reach `wall`. For a time in a gap, that is the gap's end."""
+    """Return when the zone's clocks first reach `wall`.
+
+    For a time in a gap, that is the gap's end.
+    """
     while not (found := occurrences(wall, zone)):
         wall = wall.replace(second=0, microsecond=0) + timedelta(minutes=1)
     return found[0]
 
 
 def read_delay(text: str) -> float | None:
-    """The seconds in `20m`, `in 8m` or `now`; None for anything else."""
+    """Return the seconds in `20m`, `in 8m` or `now`; None for anything else."""
     words = " ".join(text.lower().split())
     if words == "now":
         return 0.0
@@ -64,7 +67,7 @@ def read_delay(text: str) -> float | None:
 
 
 def read_clock(text: str) -> time | None:
-    """The time of day in `18:30` or `6:30pm`. A bare number is none."""
+    """Return the time of day in `18:30` or `6:30pm`. A bare number is none."""
     found = _CLOCK.fullmatch(text.strip().lower())
     if not found or not (found[2] or found[4]):
         return None
@@ -77,7 +80,7 @@ def read_clock(text: str) -> time | None:
 
 
 def parse_instant(text: str, *, now: float, tz: str) -> float:
-    """The instant that a delay, a time of day (the next one) or an ISO 8601 time names."""
+    """Return the instant that a delay, a time of day (the next one) or an ISO 8601 time names."""
     zone = ZoneInfo(check_zone(tz))
     if (delay := read_delay(text)) is not None:
         return now + delay
@@ -98,7 +101,7 @@ def parse_instant(text: str, *, now: float, tz: str) -> float:
 
 
 def parse_when(text: str, *, now: float, tz: str) -> float:
-    """Like `parse_instant`, for an appointment: the past is refused."""
+    """Return the instant of an appointment, as `parse_instant` does, but refuse the past."""
     tz = check_zone(tz)
     instant = parse_instant(text, now=now, tz=tz)
     if instant < now:

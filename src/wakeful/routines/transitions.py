@@ -50,7 +50,10 @@ def create(spec: RoutineSpec, now: float) -> State:
 
 
 def change(old: Routine, spec: RoutineSpec, now: float, *, restart: bool) -> State:
-    """New settings keep the history and the phase. `restart` also sets it going again."""
+    """Return the state under new settings, with its history and phase.
+
+    `restart` also reactivates it.
+    """
     state = old.state
     retimed = _timing(spec) != _timing(old.spec)
     has_ticks_left = spec.times is None or state.counted < spec.times
@@ -135,7 +138,7 @@ def wait(state: State, now: float, *, seconds: float | None, pid: int | None) ->
 
 
 def slot(routine: Routine, now: float) -> Tick:
-    """The tick that is due: the one that was asked for, or else the scheduled one."""
+    """Return the tick that is due: the one that was asked for, or else the scheduled one."""
     name, state = routine.spec.name, routine.state
     if state.fired_at is None:
         return scheduled(routine, now)
@@ -144,7 +147,7 @@ def slot(routine: Routine, now: float) -> Tick:
 
 
 def scheduled(routine: Routine, now: float) -> Tick:
-    """The scheduled tick. Slots that passed meanwhile merge into the newest."""
+    """Return the scheduled tick. Slots that passed meanwhile merge into the newest."""
     spec, state = routine.spec, routine.state
     due_at, merged = _later(state, state.next_at) or now, 0
     if spec.schedule.mode != "delay" or spec.traits.can_miss:
@@ -181,7 +184,7 @@ def skip(
     detail: str = "",
     until: float | None = None,
 ) -> Change:
-    """A tick that runs nothing and counts toward no cap. `until` overrides the next slot."""
+    """Record a tick that runs nothing and counts toward no cap. `until` overrides the next slot."""
     state = _with_reason(_take_slot(routine.state, tick), Outcome("skipped", reason, detail))
     if state.open_tick == tick.number:
         state = replace(state, open_tick=None, retry_at=None)
@@ -198,7 +201,7 @@ def skip(
 
 
 def nothing_to_do(routine: Routine, tick: Tick, reason: str, now: float) -> Change:
-    """A skip by a gate that looked at the world, which may be the end of some trouble."""
+    """Skip a tick for which a gate found nothing to do. That may end a run of gate failures."""
     skipped = skip(routine, tick, reason, now)
     state, reports = recovery(routine.spec, counters.after_nothing_to_do(skipped.state))
     return Change(alerts.after_gate(state, reason, now), skipped.tick, tuple(reports))
@@ -214,13 +217,13 @@ def begin(routine: Routine, tick: Tick) -> Change:
 
 
 def payloads_for(routine: Routine, tick: Tick) -> tuple[str, ...]:
-    """They go to the tick that was fired for them; or, if that was skipped, to the next."""
+    """Return a tick's payloads: those fired for it, or those of a skipped fired tick."""
     state = routine.state
     return state.payloads if tick.fired or state.fired_at is None else ()
 
 
 def park(routine: Routine, tick: Tick, outcome: Outcome, now: float, until: float | None) -> Change:
-    """The tick waits without a worker: until a time, or else for an approval."""
+    """Record that the tick waits without a worker: until a time, or else for an approval."""
     state = _with_reason(replace(routine.state, retry_at=until), outcome)
     if until is None and routine.recurs and state.status in ("active", "paused"):
         state = replace(state, next_at=_later(state, _next_slot(routine, tick, now)))
@@ -303,7 +306,7 @@ def pause_for_quota(
 
 
 def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Change:
-    """The tick's outcome, the routine's next state, and what to tell a person."""
+    """Return the tick's outcome, the routine's next state, and what to tell a person."""
     spec = routine.spec
     outcome = read_tick(spec, evidence)
     state = _with_reason(replace(routine.state, open_tick=None, retry_at=None), outcome)
@@ -330,7 +333,7 @@ def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Chan
 
 
 def _with_reason(state: State, outcome: Outcome) -> State:
-    """An active routine's reason says what kept its last tick from succeeding."""
+    """Return the state with why the last tick did not succeed, if the routine is active."""
     if state.status != "active":
         return state
     if outcome.succeeded:
@@ -339,7 +342,10 @@ def _with_reason(state: State, outcome: Outcome) -> State:
 
 
 def _overlapped(routine: Routine, now: float) -> int:
-    """The slots that passed while a tick ran. They are not made up for, but its row counts them."""
+    """Return the slots that passed while a tick ran.
+
+    They are not made up for, but its row counts them.
+    """
     plan, state = routine.spec.schedule, routine.state
     if plan.mode not in ("rate", "cron") or routine.slot_at is None or routine.slot_at > now:
         return 0
@@ -406,7 +412,10 @@ def _first_due(spec: RoutineSpec, now: float) -> float | None:
 
 
 def _timing(spec: RoutineSpec) -> tuple[object, ...]:
-    """What decides when it fires. An interval is the same in any zone, and under any grace."""
+    """Return what decides when it fires.
+
+    An interval is the same in any zone, and under any grace.
+    """
     plan = spec.schedule
     zone = plan.tz if plan.cron or plan.active else ""
     return replace(plan, tz=zone, grace=None), spec.per_replica

@@ -1,4 +1,4 @@
-"""What a turn runs under. Whatever the turn books inherits exactly this."""
+"""The settings that a turn runs under, which its follow-ups inherit."""
 
 from __future__ import annotations
 

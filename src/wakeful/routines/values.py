@@ -57,7 +57,10 @@ def _check_when(value: object) -> None:
 
 
 def _pin_when(value: Any, where: Surroundings) -> str:
-    """A delay stays a delay, so that adding the routine again finds it unchanged."""
+    """Return the stored form of a time.
+
+    A delay stays a delay, so that adding it again is no change.
+    """
     text = str(written_time(value))
     delay = value.total_seconds() if isinstance(value, timedelta) else read_delay(text)
     if delay is not None:

@@ -73,7 +73,10 @@ class Conversation:
         return await self._queue_and_wait(await self._message(text, images))
 
     async def stream(self, text: str, *, images: Iterable[Image] = ()) -> AsyncIterator[Event]:
-        """Like `run`, as events. The last is `turn_ended`. Leaving early does not end the turn."""
+        """Run a turn and yield its events, ending with `turn_ended`.
+
+        Leaving early does not end the turn.
+        """
         item = await self._message(text, images)
         async with self._services.event_bus.subscribe(
             self._services.store, self.id
@@ -106,11 +109,11 @@ class Conversation:
     # The history
 
     async def messages(self) -> list[Message]:
-        """What the model would be shown now."""
+        """Return what the model would be shown now."""
         return await self._services.store.read(lambda tx: turns.context(tx, self.id))
 
     async def history(self, limit: int = 1000) -> list[Message]:
-        """The newest of all that was said, including what was compacted or cleared."""
+        """Return the newest of all that was said, including what was compacted or cleared."""
         return await self._services.store.read(lambda tx: turns.history(tx, self.id, limit))
 
     async def clear(self) -> None:
@@ -133,7 +136,7 @@ class Conversation:
     # What people's turns run under, from the next step on. Routines keep their own.
 
     async def switch_model(self, model: str | None) -> None:
-        """None goes back to the agent's own."""
+        """Use this model for the conversation's turns. None goes back to the agent's own."""
         if model is not None and not (isinstance(model, str) and model.strip()):
             raise UsageError(f"Name a model, like 'openai', not {model!r}.")
         config = await self._config("model")
@@ -143,7 +146,7 @@ class Conversation:
         await self._set(ModelSwitched(chosen.name, window), model=spec)
 
     async def set_effort(self, effort: str | None) -> None:
-        """None goes back to the agent's own."""
+        """Use this effort for the conversation's turns. None goes back to the agent's own."""
         await self._config("reasoning effort")
         await self._set(effort=check_effort(effort))
 
@@ -201,7 +204,7 @@ class Conversation:
             return cast("Agent", agent).config
 
     async def _answering(self) -> AgentSpec:
-        """The agent that was named; else the one last spoken to, if this runtime has it."""
+        """Return the agent that was named; else the one last spoken to, if this runtime has it."""
         if isinstance(self._agent, AgentSpec):
             return self._agent
         if self._agent is None and len(self._services.registry.given) != 1:
@@ -258,7 +261,7 @@ def services_of(conversation: Conversation) -> Services:
 
 
 async def agent_of(conversation: Conversation) -> AgentSpec:
-    """The agent that would answer a message sent now."""
+    """Return the agent that would answer a message sent now."""
     return await conversation._answering()
 
 
@@ -283,5 +286,8 @@ def cancel_in(tx: Tx, conversation: str) -> None:
 
 
 def _is_for_a_person(event: Event) -> bool:
-    """Ticks have their own audience, and the turn's end is sent last, from what was stored."""
+    """Return whether an event of a person's turn is streamed.
+
+    Its end is sent last, from the store.
+    """
     return event.routine is None and not isinstance(event, TurnEnded)

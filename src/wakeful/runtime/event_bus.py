@@ -33,7 +33,7 @@ class Subscription:
         return event
 
     async def poll(self) -> Event | None:
-        """The next event if there is one. Otherwise `arrived` is set when there may be."""
+        """Return the next event if there is one. Otherwise `arrived` is set when there may be."""
         self.arrived.clear()
         while not self._queue and self.stale.is_set():
             await self._catch_up()
@@ -73,7 +73,7 @@ class EventBus:
     async def subscribe(
         self, store: Store, conversation: str | None, *, elsewhere: bool = True
     ) -> AsyncIterator[Subscription]:
-        """Without `elsewhere`, only what this runtime does."""
+        """Subscribe to events. Without `elsewhere`, only to those of this runtime."""
         subscription = Subscription(store, self._worker, conversation)
         watching = self._watching.setdefault(conversation, set())
         watching.add(subscription)

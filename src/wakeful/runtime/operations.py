@@ -1,4 +1,4 @@
-"""The part of the Runtime that is for looking after it: budgets, memory, diagnosis and upkeep.
+"""The methods of `Runtime` for budgets, memory, diagnosis and maintenance.
 
 Each method imports its work when called, so that a command pays only for what it uses.
 """
@@ -81,7 +81,7 @@ class Operations(ABC):
         await clear_budget(self._services, account_for(scope, shared))
 
     async def budgets(self) -> list[BudgetInfo]:
-        """Those that `set_budget` made. `usage` has the routines' own too."""
+        """Return the budgets that `set_budget` made. `usage` has the routines' own too."""
         from wakeful.runtime.control.budgets import budgets
 
         return await budgets(self._services)
@@ -89,7 +89,7 @@ class Operations(ABC):
     async def usage(
         self, *, days: int = 7, scope: str | None = None, tz: str | None = None
     ) -> Spending:
-        """Spend by day and routine, today included, and where each budget stands."""
+        """Return spend by day and routine, today included, and where each budget stands."""
         from wakeful.runtime.control.budgets import usage
 
         return await usage(self._services, days=days, scope=scope, tz=tz)
@@ -102,7 +102,8 @@ class Operations(ABC):
         span: Duration | None = None,
         cost_per_tick: float | None = None,
     ) -> Rehearsal:
-        """When a routine, stored or not, would run and what it would cost, by default for a week.
+        """Return when a routine, stored or not, would run and what it would cost, by default for a
+        week.
 
         Nothing is called, sent or stored. From a `start`, it is walked as if new and due then.
         """
@@ -117,7 +118,7 @@ class Operations(ABC):
     # Diagnosis
 
     async def why(self, name: str) -> Why:
-        """What happened last, why nothing was heard, what comes next, and how to fix it."""
+        """Return what happened last, why nothing was heard, what comes next, and how to fix it."""
         from wakeful.runtime.diagnostics.why import why
 
         return await why(self._services, name)
@@ -141,13 +142,13 @@ class Operations(ABC):
         return findings
 
     async def health(self) -> list[str]:
-        """What is wrong, cheaply enough for a health probe. Empty is healthy."""
+        """Return what is wrong, cheaply enough for a health probe. Empty is healthy."""
         from wakeful.runtime.diagnostics.doctor import health
 
         return await health(self._services)
 
     async def workers(self) -> list[WorkerInfo]:
-        """The workers that are alive, in any process."""
+        """Return the workers that are alive, in any process."""
         return await self._services.store.read(
             lambda tx: live_workers(tx, self._services.settings.lease)
         )
@@ -155,7 +156,7 @@ class Operations(ABC):
     # Dead letters
 
     async def dead_letters(self, *, scope: str | None = None) -> list[DeadLetter]:
-        """Oldest first."""
+        """Return the reports that could not be delivered, oldest first."""
         store = self._services.store
         dead = await store.read(
             lambda tx: outbox.find_sends(tx, ALL_ROWS, status="dead", scope=scope)
@@ -245,7 +246,7 @@ def copy_to_postgres(settings: Settings, url: str) -> dict[str, int]:
 
 
 async def prune_if_untended(services: Services) -> None:
-    """A store that sees only short commands has no worker to prune it, so they do as they leave."""
+    """Prune the store if no worker has, so that one used only by short commands does not grow."""
     try:
         if await services.store.read(feed.age) > _UNTENDED:
             from wakeful.runtime.worker.retention import prune

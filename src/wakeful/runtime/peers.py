@@ -16,7 +16,10 @@ def live_workers(tx: Tx, lease: float) -> list[WorkerInfo]:
 
 
 def can_run(worker: WorkerInfo, spec: RoutineSpec) -> bool:
-    """As far as its row tells, which does not list the callables that it has."""
+    """Return whether a worker can run the work, as far as its row shows.
+
+    The row lists no callables.
+    """
     if worker.conversation not in (None, spec.conversation):
         return False
     if spec.replica not in (None, worker.name) or (spec.per_replica and not worker.name):

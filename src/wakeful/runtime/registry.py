@@ -100,7 +100,7 @@ class Registry:
             self._in_threads.discard(call)
 
     def given_name(self, name: str | None) -> str:
-        """Which of the given agents a caller means."""
+        """Return which of the given agents a caller means."""
         if name is None and len(self.given) == 1:
             return next(iter(self.given))
         if (name or DEFAULT) in self.given:
@@ -118,7 +118,7 @@ class Registry:
 
     @asynccontextmanager
     async def agent(self, spec: AgentSpec) -> AsyncIterator[BaseAgent | None]:
-        """The agent that the spec describes; None if nothing answers."""
+        """Open the agent that the spec describes, or give None if nothing answers."""
         if spec.given is not None:
             yield self.given[self.given_name(spec.given)]
             return

@@ -1,4 +1,4 @@
-"""The Runtime: the one object through which every door reaches routines and conversations."""
+"""`Runtime`, through which every frontend reaches routines and conversations."""
 
 from __future__ import annotations
 
@@ -154,7 +154,7 @@ class Runtime(Operations):
         scope: str | None = None,
         notify: Destination | Sequence[Destination] | None = None,
     ) -> Conversation:
-        """The conversation with that id, which is stored once something is said in it."""
+        """Return the conversation with that id, which is stored once something is said in it."""
         to = (self._services.settings.notify or None) if notify is None else _several(notify)
         return self.internal.conversations.open(id, agent=agent, scope=scope, notify=to)
 
@@ -220,7 +220,10 @@ class Runtime(Operations):
         after: str = "",
         limit: int | None = None,
     ) -> builtins.list[RoutineInfo]:
-        """Routines by name, follow-ups and jobs included. `after` a name gives the next page."""
+        """Return routines by name, follow-ups and jobs included.
+
+        `after` a name gives the next page.
+        """
         filters = {"scope": scope, "conversation": conversation, "kind": kind, "status": status}
         found = await self._services.store.read(
             lambda tx: routines.find(tx, after=after, limit=limit, live=False, **filters)
@@ -230,7 +233,7 @@ class Runtime(Operations):
     async def log(
         self, name: str, *, limit: int | None = None, before: int | None = None
     ) -> builtins.list[TickInfo]:
-        """A routine's newest ticks, oldest first."""
+        """Return a routine's newest ticks, oldest first."""
 
         def read(tx: Tx) -> builtins.list[Tick]:
             routines.require(tx, name)
@@ -239,7 +242,7 @@ class Runtime(Operations):
         return [tick_info(each) for each in await self._services.store.read(read)]
 
     async def transcript(self, name: str, tick: int) -> builtins.list[Message]:
-        """All that was said and done in one tick."""
+        """Return all that was said and done in one tick."""
 
         def read(tx: Tx) -> builtins.list[Message]:
             routines.require(tx, name)
@@ -307,7 +310,7 @@ class Runtime(Operations):
     # Approvals and reports
 
     async def approvals(self, *, scope: str | None = None) -> builtins.list[Approval]:
-        """The calls that wait for an answer, oldest first."""
+        """Return the calls that wait for an answer, oldest first."""
         pending = await self._services.store.read(approvals.pending)
         return [approval_info(each) for each in pending if scope in (None, each.scope)]
 
@@ -324,7 +327,7 @@ class Runtime(Operations):
     async def reports(
         self, *, routine: str | None = None, scope: str | None = None, limit: int = 100
     ) -> builtins.list[Report]:
-        """The newest reports, oldest first, whether or not they had a destination."""
+        """Return the newest reports, oldest first, whether or not they had a destination."""
         find = partial(outbox.find_reports, limit=limit, routine=routine, scope=scope)
         return await self._services.store.read(find)
 
@@ -353,7 +356,7 @@ def _several(given: Destination | Sequence[Destination]) -> Sequence[Destination
 async def _run_slash_command(
     services: Services, context: TurnContext, text: str, write: Write | None
 ) -> str | None:
-    """Hand ticks the slash commands, which lie above them. Few routines ever need them loaded."""
+    """Run a tick's slash command. The dispatcher is imported here, since few routines need it."""
     from wakeful.runtime.slash.ticks import run_in_tick
 
     return await run_in_tick(services, context, text, write)

@@ -54,7 +54,7 @@ class Services:
     run_slash_command: SlashRunner
 
     def notifying(self, destinations: tuple[str, ...]) -> Services:
-        """With other default destinations."""
+        """Return these services with other default destinations."""
         return dataclasses.replace(self, settings=replace(self.settings, notify=destinations))
 
 

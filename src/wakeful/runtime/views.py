@@ -265,7 +265,9 @@ def describe_agent(agent: AgentSpec) -> str | None:
 
 
 def status_line(info: RoutineInfo, now: float) -> str:
-    """The cadence, the ticks against the cap, the condition and the countdown."""
+    """Return one line with the schedule, the ticks against the cap, the condition and the
+    countdown.
+    """
     cap = "" if info.ticks_left is None else f"/{info.ticks + info.ticks_left}"
     parts = [info.name, info.cadence, f"{info.ticks}{cap} ticks"]
     if info.until:

@@ -15,7 +15,9 @@ Heard = Callable[[Collection[str] | None], None]  # given the topics, or None fo
 
 
 class Backend(ABC):
-    """Connections are the driver's own, in autocommit mode. Each stays on one thread.
+    """One kind of database.
+
+    Connections are the driver's own, in autocommit mode, each on one thread.
 
     The defaults suit a database in a file, which is never away and cannot call back.
     """
@@ -29,7 +31,7 @@ class Backend(ABC):
 
     @abstractmethod
     def connect(self, *, create: bool) -> Any | None:
-        """A connection to a store at the newest revision; None if there is none yet."""
+        """Return a connection to a store at the newest revision; None if there is none yet."""
 
     @abstractmethod
     def begin(self, cursor: Any, *, write: bool) -> float | None:
@@ -42,14 +44,14 @@ class Backend(ABC):
         cursor.execute("SAVEPOINT job")
 
     def commit(self, cursor: Any, topics: Collection[str] | None) -> None:
-        """Other processes may be waiting for these topics, or with None for any."""
+        """Commit, and wake the processes that wait for these topics, or with None for any."""
         cursor.execute("COMMIT")
 
     def end_read(self, cursor: Any) -> None:
         cursor.execute("ROLLBACK")
 
     def changed_elsewhere(self, connection: Any) -> bool:
-        """Whether another connection has committed since this was last asked."""
+        """Return whether another connection has committed since this was last asked."""
         return False
 
     def listen(self, heard: Heard) -> Callable[[], None]:
@@ -61,7 +63,9 @@ class Backend(ABC):
 
     @abstractmethod
     def identity(self, tx: Tx) -> str:
-        """The same for every process on this store, and different for a copy of it."""
+        """Return an id that is the same for every process on this store, and different for a copy
+        of it.
+        """
 
     @abstractmethod
     def explain(self, error: Exception) -> StoreError: ...

@@ -123,7 +123,7 @@ def recent(tx: Tx, limit: int) -> list[Conversation]:
 
 
 def ensure(tx: Tx, conversation: str, scope: str | None) -> Conversation:
-    """The conversation, made if need be. It keeps the first scope that it is given."""
+    """Return the conversation, made if need be. It keeps the first scope that it is given."""
     found = get(tx, conversation)
     if found is None:
         found = Conversation(
@@ -177,7 +177,7 @@ def topic_of(conversation: str) -> str:
 
 
 def due(tx: Tx, can: Capabilities, limit: int, *, by: float, only: Only = None) -> list[str]:
-    """The conversations that are due by that time and need no more than this, longest first."""
+    """Return the conversations due by then that this worker can run, longest due first."""
     return [row[0] for row in tx.all(_due_query(can, only), by=by, limit=limit)]
 
 
@@ -203,7 +203,7 @@ def _due_query(can: Capabilities, only: Only) -> Query:
 
 
 def next_wake(tx: Tx) -> float | None:
-    """The first wake time that is still to come."""
+    """Return the first wake time that is still to come."""
     wake_at: float | None = tx.value(_NEXT, now=tx.now)
     return wake_at
 
@@ -269,12 +269,12 @@ def renew(tx: Tx, held: Claim, seconds: float) -> None:
 
 
 def free(tx: Tx, conversation: str) -> None:
-    """End the lease. Whoever held it can write no more."""
+    """End the lease, so that its holder can write no more."""
     tx.run(_FREE, id=conversation, owner=None, lease_until=None, working_on=None, cancel=None)
 
 
 def owned_by(tx: Tx, owner: str) -> dict[Claim, int]:
-    """The owner's leases, with the revision of each conversation."""
+    """Return the owner's leases, with the revision of each conversation."""
     rows = tx.all(_OWNED, owner=owner)
     return {Claim(name, owner, epoch): revision for name, epoch, revision in rows}
 

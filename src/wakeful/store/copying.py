@@ -83,7 +83,7 @@ def _copy_table(table: Table, source: sqlite3.Connection, cursor: Any) -> int:
 
 
 def _last_id(table: Table, source: sqlite3.Connection) -> int:
-    """The highest id so far, even if its row has been pruned."""
+    """Return the highest id so far, even if its row has been pruned."""
     pruned = "SELECT seq FROM sqlite_sequence WHERE name = ?"
     highest = f"SELECT max(id) FROM (SELECT max(id) AS id FROM {table.name} UNION {pruned})"
     return int(source.execute(highest, (table.name,)).fetchone()[0] or 0)

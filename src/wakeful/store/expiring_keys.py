@@ -1,4 +1,4 @@
-"""Facts that hold until a time."""
+"""Keys that expire, for what must happen only once in a period."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ _FORGET = Query(
 
 
 def until(tx: Tx, key: str) -> float | None:
-    """When the mark lapses; None if there is none."""
+    """Return when the key expires, or None if there is none."""
     at: float | None = tx.value(_UNTIL, key=key, now=tx.now)
     return at
 
 
 def put(tx: Tx, key: str, lapses_at: float) -> bool:
-    """Set or extend the mark, and say whether it is new."""
+    """Set or extend the key, and return whether it is new."""
     held = until(tx, key)
     if held is None or held < lapses_at:
         tx.put(_MOVE, _ADD, key=key, until=lapses_at)

@@ -45,7 +45,7 @@ def newest(tx: Tx) -> int:
 
 
 def age(tx: Tx) -> float:
-    """Of the oldest event."""
+    """Return the age of the oldest event."""
     return float(tx.now - (tx.value(_OLDEST_AT) or tx.now))
 
 

@@ -13,13 +13,13 @@ _LOCK_WAIT = 20.0
 
 
 def parts(store: Path) -> list[Path]:
-    """The files that hold the store's data at present."""
+    """Return the files that hold the store's data at present."""
     named = (store.with_name(store.name + ending) for ending in ("", "-wal", "-shm"))
     return [path for path in named if path.exists()]
 
 
 def faults(store: Path) -> list[str]:
-    """What SQLite's integrity check finds. It reads the whole file."""
+    """Return what SQLite's integrity check finds. It reads the whole file."""
     try:
         with closing(_open(store)) as connection:
             found = [row[0] for row in connection.execute("PRAGMA integrity_check(5)")]

@@ -44,7 +44,7 @@ _TAKE = Query(
 
 
 def add(tx: Tx, conversation: str, item: Item) -> None:
-    """An item whose key is known is a redelivery, and is not added again."""
+    """Add an item, unless its key is known, which makes it a redelivery."""
     if not tx.all(_TURN_OF, of=item.key):
         body = encode(item)
         tx.run(_ADD, key=item.key, conversation=conversation, turn=None, at=tx.now, body=body)
@@ -59,6 +59,6 @@ def take(tx: Tx, key: str, turn: str) -> None:
 
 
 def turn_of(tx: Tx, key: str) -> str | None:
-    """None while the item waits."""
+    """Return the turn that took the item, or None while it waits."""
     row = tx.first(_TURN_OF, of=key)
     return row[0] if row else NO_TURN

@@ -105,14 +105,14 @@ def _sum_query(kind: str, reserved: bool) -> Query:
 
 
 def binding(tx: Tx, context: TurnContext) -> list[tuple[str, Budget]]:
-    """Every budget that the turn is under, with its account."""
+    """Return every budget that the turn is under, with its account."""
     own = [(f"routine:{context.payer}", budget) for budget in context.budgets]
     rows = tx.all(_BINDING, **_accounts(None, context.scope, context.shared_budget))
     return own + [(account, budget) for account, body in rows for budget in _budgets(body)]
 
 
 def all_budgets(tx: Tx) -> dict[str, tuple[Budget, ...]]:
-    """Those that are not a routine's own, by account."""
+    """Return the budgets that are not a routine's own, by account."""
     return {account: _budgets(body) for account, body in tx.all(_ALL_BUDGETS)}
 
 
@@ -124,7 +124,10 @@ def set_budgets(tx: Tx, account: str, limits: tuple[Budget, ...]) -> None:
 
 
 def balance(tx: Tx, account: str, budget: Budget, *, keep_tally: bool = False) -> Balance:
-    """Where a budget stands now. A write should `keep_tally`, which makes the next look cheap."""
+    """Return where a budget stands now.
+
+    A write should `keep_tally`, which speeds up the next read.
+    """
     start, end = window(budget, tx.now)
     kind, _, name = account.partition(":")
     key = {"account": account, "starts_at": start, "ends_at": end}
@@ -139,7 +142,7 @@ def balance(tx: Tx, account: str, budget: Budget, *, keep_tally: bool = False) -
 
 
 def forget_routine(tx: Tx, name: str) -> None:
-    """A new routine of the same name starts afresh. Wider budgets still count what was spent."""
+    """Detach a removed routine's spend from its name. Wider budgets still count it."""
     tx.run(_DROP_TALLIES, account=f"routine:{name}")
     tx.run(_DISOWN, name=name, past=f"{name} (removed)")
 
@@ -178,7 +181,7 @@ def of_turn(tx: Tx, turn: str) -> list[Charge]:
 
 
 def between(tx: Tx, start: float, end: float) -> list[tuple[float, str | None, str | None, Charge]]:
-    """Each charge with its time, its routine and its scope."""
+    """Return each charge with its time, its routine and its scope."""
     rows = tx.all(_BETWEEN, start=start, end=end)
     return [(at, routine, scope, Charge(*rest)) for at, routine, scope, *rest in rows]
 

@@ -93,7 +93,7 @@ def fold(text: str) -> str:
 
 
 def heads(tx: Tx) -> list[tuple[int, str, float]]:
-    """For each destination, the id of its oldest unsent row, and when that may be tried."""
+    """Return for each destination, the id of its oldest unsent row, and when that may be tried."""
     return [(row[0], row[1], row[2]) for row in tx.all(_HEADS)]
 
 
@@ -112,7 +112,10 @@ def unsent_counts(tx: Tx) -> dict[str, int]:
 
 
 def find_sends(tx: Tx, limit: int, **equal: str | None) -> list[Send]:
-    """The newest, oldest first. Filters: status, report, routine, conversation, scope."""
+    """Return the newest sends, oldest first.
+
+    Filters: status, report, routine, conversation, scope.
+    """
     given = {column: value for column, value in equal.items() if value is not None}
     return [
         _load(row) for row in reversed(tx.all(_sends_query(tuple(given)), limit=limit, **given))
@@ -120,7 +123,7 @@ def find_sends(tx: Tx, limit: int, **equal: str | None) -> list[Send]:
 
 
 def find_reports(tx: Tx, limit: int, **equal: str | None) -> list[Report]:
-    """The newest, oldest first. Filters: routine, conversation, scope."""
+    """Return the newest reports, oldest first. Filters: routine, conversation, scope."""
     given = {column: value for column, value in equal.items() if value is not None}
     rows = tx.all(_reports_query(tuple(given)), limit=limit, **given)
     return [_decode(body) for (body,) in reversed(rows)]

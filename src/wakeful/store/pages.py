@@ -1,4 +1,4 @@
-"""Reads for those who look through much: searches, and pages that go back in time."""
+"""Searches, and pages that go back in time."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ _BATCH_BEFORE = Query(
 
 
 def search_routines(tx: Tx, text: str, status: str | None, *, skip: int, limit: int) -> list[str]:
-    """The names of those whose name or scope holds the text. Those that are over come last."""
+    """Return the names of the routines whose name or scope holds the text, the ended ones last."""
     escaped = "".join(f"/{c}" if c in "/%_" else c for c in text.lower())
     rows = tx.all(_SEARCH, pattern=f"%{escaped}%", status=status or "%", skip=skip, limit=limit)
     return [name for (name,) in rows]
@@ -79,13 +79,13 @@ def conversation_ids(tx: Tx, after: str, limit: int) -> list[str]:
 def messages_before(
     tx: Tx, conversation: str, before: int, limit: int
 ) -> list[tuple[int, Message]]:
-    """The newest before that number, oldest first, each with its own."""
+    """Return the newest before that number, oldest first, each with its own."""
     rows = tx.all(_MESSAGES, of=conversation, before=before, limit=limit)
     return [(number, _message.decode(body)) for number, body in reversed(rows)]
 
 
 def last_turn(tx: Tx, conversation: str) -> str | None:
-    """The id of the newest turn in which anything was said."""
+    """Return the id of the newest turn in which anything was said."""
     turn: str | None = tx.value(_LAST_TURN, of=conversation)
     return turn
 
@@ -93,7 +93,10 @@ def last_turn(tx: Tx, conversation: str) -> str | None:
 def reports_before(
     tx: Tx, before: int, limit: int, **equal: str | None
 ) -> list[tuple[int, Report]]:
-    """Likewise. Filters: routine, conversation, scope."""
+    """Return the newest reports before that number, oldest first.
+
+    Filters: routine, conversation, scope.
+    """
     given = {column: value for column, value in equal.items() if value is not None}
     rows = tx.all(_reports_query(tuple(given)), before=before, limit=limit, **given)
     return [(number, _report(body)) for number, body in reversed(rows)]
@@ -111,5 +114,5 @@ def oldest_batch(tx: Tx) -> int:
 
 
 def batch_before(tx: Tx, at: float) -> int:
-    """The id after which the feed holds all that has happened since that time."""
+    """Return the id after which the feed holds all that has happened since that time."""
     return int(tx.value(_BATCH_BEFORE, at=at) or 0)

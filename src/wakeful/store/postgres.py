@@ -154,7 +154,7 @@ class Postgres(Backend):
         return connection
 
     def _revision(self, connection: Connection) -> str | None:
-        """None if the database has none of our tables."""
+        """Return the store's revision, or None if the database has none of our tables."""
         ours = {name for (name,) in connection.execute(_TABLES)} & metadata.tables.keys()
         if not ours:
             return None
@@ -248,7 +248,7 @@ class _NumberLoader(Loader):
 
 
 def _parse(url: str) -> dict[str, Any]:
-    """libpq quotes what it cannot read, which may be a password, so its message is dropped."""
+    """Parse a connection URL. libpq's message is dropped, since it may quote a password."""
     try:
         given = conninfo_to_dict(url.replace("postgresql+psycopg:", "postgresql:", 1))
     except (psycopg.Error, UnicodeError):
@@ -268,5 +268,5 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 def _cause(error: Exception) -> str:
-    """The first line. The others are hints, or quote the row."""
+    """Return the first line. The others are hints, or quote the row."""
     return " ".join(str(error).partition("\n")[0].split()).rstrip(".")

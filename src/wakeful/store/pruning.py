@@ -95,7 +95,10 @@ def _old(column: ColumnElement[float], cutoff: str = "history") -> Where:
 
 
 def _turn_is_gone(turn: ColumnElement[str]) -> Where:
-    """A turn that is open, or has ended lately, keeps all that belongs to it."""
+    """Return the condition that a turn has been pruned.
+
+    Until then, all that belongs to it is kept.
+    """
     return ~exists().where(t.turns.c.id == turn)
 
 
@@ -112,7 +115,7 @@ def _is_unsent() -> Where:
 
 
 def finished(then: Callable[[Tx, Row, Cutoffs], None]) -> Rule:
-    """Finds the follow-ups and jobs that have no recent tick, and pay for no follow-up."""
+    """Return the rule for follow-ups and jobs with no recent tick that pay for no follow-up."""
     r, child = t.routines.c, t.routines.alias("child")
     ticks = t.ticks.c
     return Rule(

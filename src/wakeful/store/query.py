@@ -42,7 +42,9 @@ class Query:
 
 
 def insert_into(table: Table) -> Query:
-    """Inserts a row from parameters named after its columns. A serial id is returned."""
+    """Return a query that inserts a row from parameters named after its columns, and gives a serial
+    id.
+    """
     serial = table.autoincrement_column
     values: dict[str, Any] = {c.name: bindparam(c.name) for c in table.c if c is not serial}
     if serial is None:
@@ -51,7 +53,7 @@ def insert_into(table: Table) -> Query:
 
 
 def update_of(table: Table, *columns: str) -> Query:
-    """Sets those columns, or all, of the row with the given primary key."""
+    """Return a query that sets those columns, or all, of the row with the given primary key."""
     names = columns or [column.name for column in table.c if not column.primary_key]
     return Query(
         lambda: (
@@ -77,7 +79,7 @@ class Tx:
         self._cursor, self._dialect = cursor, dialect
 
     def run(self, query: Query, **parameters: object) -> int:
-        """How many rows it changed."""
+        """Run a statement, and return how many rows it changed."""
         sql, constants = query.compile(self._dialect)
         self._cursor.execute(sql, constants | parameters)
         if self._cursor.description:

@@ -90,7 +90,10 @@ def require(tx: Tx, name: str) -> Routine:
 def find(
     tx: Tx, *, after: str = "", limit: int | None = None, live: bool = False, **equal: str | None
 ) -> list[Routine]:
-    """By name. Filters are columns: conversation, kind, scope, parent, origin or status."""
+    """Return routines by name.
+
+    Filters are columns: conversation, kind, scope, parent, origin or status.
+    """
     given = {column: value for column, value in equal.items() if value is not None}
     rows = tx.all(_find_query(tuple(given), live), after=after, limit=limit or ALL_ROWS, **given)
     return [_load(row) for row in rows]
@@ -112,13 +115,13 @@ def _find_query(columns: tuple[str, ...], live: bool) -> Query:
 
 
 def first_due(tx: Tx, conversation: str) -> tuple[Routine, float] | None:
-    """A goal that is due, else the routine due first; and when."""
+    """Return a goal that is due, else the routine due first; and when."""
     row = tx.first(_FIRST_DUE, conversation=conversation, now=tx.now)
     return (_load(row), row[-1]) if row else None
 
 
 def past_their_time(tx: Tx, after: Place, limit: int) -> tuple[list[Routine], Place | None]:
-    """A page of them, the longest overdue first, and where the next page begins."""
+    """Return a page of overdue routines, oldest first, and where the next page begins."""
     rows = tx.all(_OVERDUE, now=tx.now, since=after[0], after=after[1], limit=limit)
     return [_load(row) for row in rows], (rows[-1][-1], rows[-1][0]) if len(rows) == limit else None
 
@@ -129,7 +132,7 @@ def next_overdue(tx: Tx) -> float | None:
 
 
 def replicated(tx: Tx) -> list[Routine]:
-    """The routines that run on each replica, and their children."""
+    """Return the routines that run on each replica, and their children."""
     return [_load(row) for row in tx.all(_REPLICATED)]
 
 
@@ -209,7 +212,7 @@ def _check_schedule(schedule: Schedule) -> None:
 
 
 def _stand_in(row: Row, error: Exception) -> Routine:
-    """What is shown for a row that cannot be read, so that one such row stops nothing else."""
+    """Return a placeholder for a row that cannot be read, so that it stops nothing else."""
     name, conversation, kind, scope = row[:4]
     spec = RoutineSpec(
         name=name,

@@ -30,7 +30,10 @@ class _Connection(sqlite3.Connection):
 
 
 class _ReplacedError(sqlite3.OperationalError):
-    """The path names another file now, or none. SQLite itself would go on in the old one."""
+    """The store's path now names another file, or none.
+
+    SQLite itself would go on in the old one.
+    """
 
 
 class Sqlite(Backend):
@@ -124,7 +127,7 @@ class Sqlite(Backend):
         return rows[0][0] if rows else None
 
     def _create(self) -> None:
-        """Build it aside and link it into place, so that nobody ever sees half a store."""
+        """Create the store beside its path and link it into place, so that it appears whole."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(".new", self.path.name, self.path.parent)
         os.close(descriptor)
@@ -165,7 +168,7 @@ class Sqlite(Backend):
 
 
 def empty_store() -> sqlite3.Connection:
-    """Answers reads while no store exists, since a read must not create one."""
+    """Return an empty store in memory, which answers reads so that they do not create a file."""
     connection = sqlite3.connect(":memory:", isolation_level=None)
     _fill(connection)
     return connection

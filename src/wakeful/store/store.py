@@ -1,4 +1,4 @@
-"""The store, as the event loop sees it: run a function in a transaction, and hear of changes."""
+"""The store's async interface: run a function in a transaction, and wait for changes."""
 
 from __future__ import annotations
 
@@ -48,12 +48,12 @@ class Store:
         return await self._run(self._writer, work, urgent)
 
     async def identity(self) -> str:
-        """What every process on this store agrees on. It creates the store."""
+        """Return what every process on this store agrees on. It creates the store."""
         return await self.write(self.backend.identity)
 
     @contextmanager
     def listen(self, topic: str, event: asyncio.Event | None = None) -> Iterator[asyncio.Event]:
-        """An event that is set after each commit that may concern the topic."""
+        """Return an event that is set after each commit that may concern the topic."""
         if self._stop_listening is None:
             self._stop_listening = self.backend.listen(self._heard)
         event = event or asyncio.Event()
@@ -101,7 +101,7 @@ class Store:
         self._soon(self._deliver, jobs)
 
     def _heard(self, topics: Collection[str] | None = None) -> None:
-        """From any thread: another store object has committed."""
+        """Wake the listeners after another store object's commit. It is safe from any thread."""
         self._soon(self._wake, None if topics is None else (*topics, ELSEWHERE))
 
     def _soon(self, callback: Callable[..., None], *arguments: Any) -> None:

@@ -31,7 +31,7 @@ _TEXT = Text().with_variant(Text(collation="C"), "postgresql")
 
 
 def literal(value: str | int) -> ColumnElement[Any]:
-    """A constant written into the SQL, since only then can a partial index serve the query."""
+    """Return a constant written into the SQL, so that a partial index can serve the query."""
     return literal_column(repr(value))
 
 

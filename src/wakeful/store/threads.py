@@ -55,7 +55,7 @@ class ConnectionThread(ABC):
             self._wanted.set()
 
     def close(self) -> None:
-        """Blocks until all that is queued has run."""
+        """Run all that is queued, and then end the thread."""
         self._closing = True
         self._wanted.set()
         self._thread.join()
@@ -65,7 +65,7 @@ class ConnectionThread(ABC):
         """Fill in each job's value or error. What this raises becomes the error of them all."""
 
     def idle(self) -> None:  # noqa: B027  (only the writer has idle work)
-        """Called between batches, and every `poll` seconds."""
+        """Do periodic work. It is called between batches, and every `poll` seconds."""
 
     def _serve(self) -> None:
         while self._jobs or not self._closing:
@@ -97,7 +97,10 @@ class ConnectionThread(ABC):
         return explanation
 
     def begin(self, *, write: bool) -> tuple[Any, float | None] | None:
-        """A cursor in a new transaction, and the server's time. None if there is no store."""
+        """Return a cursor in a new transaction, and the server's time.
+
+        None if there is no store.
+        """
         while True:
             was_connected = self.connection is not None
             try:
@@ -120,7 +123,10 @@ class ConnectionThread(ABC):
         return cursor, self.backend.begin(cursor, write=write)
 
     def _wait_for_server(self) -> bool:
-        """Sit out a short outage. In a long one, each batch fails after a single attempt."""
+        """Wait for the server through a short outage.
+
+        In a long one, each batch fails after one attempt.
+        """
         self._away_since = self._away_since or time.monotonic()
         if self._closing or time.monotonic() - self._away_since >= self.backend.patience:
             return False
@@ -147,7 +153,7 @@ class Reader(ConnectionThread):
                 self._read(job)  # a read can be repeated
 
     def _read(self, job: Job) -> bool:
-        """False if the connection was lost meanwhile."""
+        """Run a batch of reads, and return False if the connection was lost meanwhile."""
         job.error = None
         if (begun := self.begin(write=False)) is None:
             with closing(empty_store()) as nothing:

@@ -42,7 +42,7 @@ def get(tx: Tx, routine: str, number: int) -> Tick | None:
 def newest(
     tx: Tx, routine: str, limit: int | None, *, before: int | None = None, after: int = 0
 ) -> list[Tick]:
-    """The newest ticks between those numbers, oldest first."""
+    """Return the newest ticks between those numbers, oldest first."""
     bounds = {"before": _LAST if before is None else min(before, _LAST), "after": after}
     rows = tx.all(_NEWEST, routine=routine, limit=min(limit or ALL_ROWS, ALL_ROWS), **bounds)
     return [_decode(body) for (body,) in reversed(rows)]

@@ -127,7 +127,7 @@ def append(tx: Tx, conversation: str, turn: str | None, messages: Sequence[Messa
 
 
 def replace_context(tx: Tx, conversation: str, messages: Sequence[Message]) -> None:
-    """The old context stays in the transcripts."""
+    """Replace a conversation's context. The old messages stay in the transcripts."""
     tx.run(_CLEAR, of=conversation)
     append(tx, conversation, None, messages)
 
@@ -138,7 +138,7 @@ def leave_out(tx: Tx, turn: str) -> None:
 
 
 def context(tx: Tx, conversation: str) -> list[Message]:
-    """What the model is shown."""
+    """Return what the model is shown."""
     return in_request_order(_message.decode(body) for (body,) in tx.all(_CONTEXT, of=conversation))
 
 
@@ -147,7 +147,7 @@ def transcript(tx: Tx, turn: str) -> list[Message]:
 
 
 def history(tx: Tx, conversation: str, limit: int) -> list[Message]:
-    """The newest of all that was said, whether or not it is still in the context."""
+    """Return the newest of all that was said, whether or not it is still in the context."""
     rows = tx.all(_HISTORY, of=conversation, limit=limit)
     return in_request_order(_message.decode(body) for (body,) in reversed(rows))
 

@@ -1,4 +1,4 @@
-"""A clock that leaps to the next deadline once everything is waiting."""
+"""A clock that jumps to the next deadline once everything is waiting."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ class ToolContext:
     _may_reach: Reach = field(default=lambda arguments: True, repr=False)
 
     def progress(self, message: str, fraction: float | None = None) -> None:
-        """Tell whoever watches how the call is going. Safe from any thread."""
+        """Report how the call is going. It is safe from any thread."""
         if self._on_progress:
             self._on_progress(message, fraction)
 
@@ -61,7 +61,7 @@ class Tool(ABC):
     akin_to: str | None = None  # a tool that does the same, whose restricting patterns bind this
 
     def reason_to_ask(self, arguments: Mapping[str, Any]) -> str | None:
-        """Why this call needs approval even where a policy allows the tool."""
+        """Return why this call needs approval even where a policy allows the tool."""
         return f"{self.name} always asks first" if self.always_asks else None
 
     @abstractmethod
@@ -76,11 +76,14 @@ class Toolset(ABC):
 
     @abstractmethod
     async def tools(self) -> Sequence[Tool]:
-        """The present tools. Connects on first use, and is cheap while nothing has changed."""
+        """Return the present tools.
+
+        It connects on first use, and is fast while nothing has changed.
+        """
 
     @abstractmethod
     def instructions(self) -> str:
-        """Text for the system prompt, known once `tools()` has returned."""
+        """Return text for the system prompt, known once `tools()` has returned."""
 
     @abstractmethod
     async def aclose(self) -> None:

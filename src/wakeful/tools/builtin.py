@@ -36,7 +36,10 @@ _SHELL_SECONDS = Tool.timeout - 10  # ends first, so that the model sees the out
 def builtin_tools(
     workspace: Workspace, *, home: Path, guarded: Sequence[str] = (), rules: Sequence[str] = ()
 ) -> list[Tool]:
-    """`rules` are those that allow: they may name a sensitive path or a private host."""
+    """Return the built-in tools.
+
+    `rules` are those that allow: they may name a sensitive path or host.
+    """
     guard = PathGuard(workspace.path, home, guarded)
     file_tool = partial(_FileTool, guard, rules)
     return [
@@ -93,7 +96,7 @@ def builtin_tools(
 
 
 class _FileTool(SchemaTool):
-    """Keeps `act` within the territory, and asks before it touches anything sensitive."""
+    """Keeps `act` within the working folder, and asks before it touches anything sensitive."""
 
     def __init__(
         self,

@@ -31,7 +31,7 @@ _UNSEARCHED = {".git", ".hg", ".venv", "venv", "node_modules", "__pycache__", ".
 
 
 def read(path: Path, offset: int | None = None) -> str:
-    """A page from line `offset`; a negative one counts from the end.
+    """Return a page from line `offset`; a negative one counts from the end.
 
     With no offset, the file's ending follows the page, since that is where a log has its news.
     """
@@ -55,7 +55,7 @@ def read(path: Path, offset: int | None = None) -> str:
 
 
 def _page(text: io.TextIOWrapper, first: int, room: int) -> tuple[str, int | None]:
-    """The lines that fit from `first` on, and the number of the one after them."""
+    """Return the lines that fit from `first` on, and the number of the one after them."""
     lines: list[str] = []
     for number, line in enumerate(_lines(text), 1):
         if number >= first:
@@ -66,7 +66,7 @@ def _page(text: io.TextIOWrapper, first: int, room: int) -> tuple[str, int | Non
 
 
 def _ending(file: BinaryIO, encoding: str) -> str:
-    """The last whole lines, or the end of one long line."""
+    """Return the last whole lines, or the end of one long line."""
     start = max(file.seek(0, os.SEEK_END) - _ENDING, 0)
     file.seek(start - start % 4)  # on a character's edge in the wide encodings
     text = file.read(_ENDING + 4).decode(encoding, "replace").replace("\r\n", "\n")
@@ -74,7 +74,7 @@ def _ending(file: BinaryIO, encoding: str) -> str:
 
 
 def _lines(text: io.TextIOWrapper) -> Iterator[str]:
-    """Every line from the start. One longer than a page counts as several."""
+    """Yield every line from the start. One longer than a page counts as several."""
     text.seek(0)
     return iter(lambda: text.readline(_PAGE), "")
 
@@ -121,7 +121,10 @@ def edit(path: Path, old_text: str, new_text: str) -> str:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Keeps out other threads and workers. Not on the file itself, which each write replaces."""
+    """Lock a file against other threads and workers.
+
+    The lock is elsewhere, since a write replaces it.
+    """
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -132,7 +135,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """A reader, or a crash, sees the old file or the new one and nothing between."""
+    """Replace a file atomically, so that a reader or a crash sees the old one or the new one."""
     before = path.stat() if os.path.lexists(path) else None
     if before and not stat.S_ISREG(before.st_mode):
         raise OSError(0, "It is not a regular file")
@@ -154,7 +157,10 @@ def _replace(path: Path, data: bytes) -> None:
 
 
 async def search(guard: PathGuard, path: Path, pattern: str, may_reach: Reach) -> str:
-    """Matching runs in a child, since nothing in this process can interrupt a runaway regex."""
+    """Search files with a regex.
+
+    It runs in a child, since a slow regex cannot be interrupted here.
+    """
     candidates = islice(_searchable(guard, path, may_reach), _MAX_SEARCHED + 1)
     files = await in_thread(lambda: list(candidates))
     script = Path(__file__).with_name("search_child.py")
@@ -176,7 +182,7 @@ async def search(guard: PathGuard, path: Path, pattern: str, may_reach: Reach) -
 
 
 def _searchable(guard: PathGuard, start: Path, may_reach: Reach) -> Iterator[str]:
-    """Regular files, relative to the working directory. Links are not followed."""
+    """Yield regular files, relative to the working directory. Links are not followed."""
     root = os.path.realpath(guard.directory)
     if not start.is_dir():
         open_regular(start).close()

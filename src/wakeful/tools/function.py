@@ -62,7 +62,7 @@ class FunctionTool(Tool, Generic[P, R]):
         return self._function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> FunctionTool[..., R]:
-        """On a method, each instance gets a tool of its own."""
+        """Return a tool bound to the instance, when the function is a method."""
         if instance is None:
             return self
         method = self._function.__get__(instance, owner)
@@ -130,7 +130,10 @@ def tool(
 
 
 def as_tool(value: Tool | Callable[..., Any]) -> Tool:
-    """The value as a tool. A signature that no model could call is refused now, not mid-turn."""
+    """Return the value as a tool.
+
+    A signature that no model could call is refused now, not mid-turn.
+    """
     made = value if isinstance(value, Tool) else FunctionTool(value)
     _ = made.parameters
     return made

@@ -32,7 +32,7 @@ class PathGuard:
         self._guarded = guarded
 
     def resolve(self, path: str) -> Path:
-        """Where the path really leads. A ToolError if that is out of bounds."""
+        """Return where the path really leads, or raise a ToolError if that is out of bounds."""
         if not os.path.isdir(self.directory):
             raise ToolError(f"The working directory {self.directory} is missing.")
         try:
@@ -53,7 +53,7 @@ class PathGuard:
         return any(inside(f"{each.casefold()}/") for each in folders) or _is_open_database(real)
 
     def reason_to_ask(self, path: str, *, writing: bool, patterns: Sequence[str]) -> str | None:
-        """Why a person should see this first, unless one of the user's patterns names it."""
+        """Return why a person should see this first, unless one of the user's patterns names it."""
         try:
             spellings = locate(path, self.directory)
         except ValueError:
@@ -89,6 +89,6 @@ def _is_open_database(real: str) -> bool:
 
 
 def holds_secrets(absolute: str) -> bool:
-    """Judged by name alone."""
+    """Return whether the file's name suggests that it holds secrets."""
     folded = absolute.casefold()
     return bool(_SECRET_FILE.fullmatch(os.path.basename(folded)) or _SECRET_FOLDER.search(folded))

@@ -27,7 +27,7 @@ _URL_PATTERN = re.compile(
 
 
 def fits(pattern: str, text: str) -> bool:
-    """Glob matching that never backtracks."""
+    """Return whether the text fits the glob. It never backtracks."""
     if "*" not in pattern:
         return pattern == text
     first, *middle, last = pattern.split("*")
@@ -41,7 +41,7 @@ def fits(pattern: str, text: str) -> bool:
 
 
 def command_is(pattern: str, command: str) -> bool:
-    """The command does what the pattern spells out: no `*` hides an operator or a substitution."""
+    """Return whether the command fits the pattern, with no operator or expansion in a `*`."""
     if command.strip() == pattern:
         return True
     wanted, given = _split(pattern), _split(command.strip())
@@ -51,7 +51,7 @@ def command_is(pattern: str, command: str) -> bool:
 
 
 def _split(command: str) -> list[str] | None:
-    """Texts and the operators between them, in turn. None when the shell might do more."""
+    """Return a command's texts and the operators between them; None if it may do more."""
     parts: list[str] = []
     start = position = 0
     while position < len(command):
@@ -75,7 +75,9 @@ def _simple_command_is(pattern: str, command: str) -> bool:
 
 
 def command_holds(pattern: str, command: str) -> bool:
-    """The pattern fits from some word on, as in `ls; rm x`, `sudo rm x` and `/bin/rm x`."""
+    """Return whether the pattern fits from some word on, as in `ls; rm x`, `sudo rm x` and `/bin/rm
+    x`.
+    """
     wanted = " ".join(_QUOTING.sub("", pattern).split())
     bare = _QUOTING.sub("", command)
     return any(
@@ -87,7 +89,7 @@ def command_holds(pattern: str, command: str) -> bool:
 
 
 def locate(path: str, directory: str | None) -> tuple[str, str]:
-    """A path made absolute: as it is written, and with its links resolved."""
+    """Return a path made absolute: as it is written, and with its links resolved."""
     if "\0" in path:
         raise ValueError("a path cannot hold a null character")
     joined = os.path.join(os.path.realpath(directory or "."), os.path.expanduser(path))
@@ -98,12 +100,14 @@ def locate(path: str, directory: str | None) -> tuple[str, str]:
 
 
 def path_is(pattern: str, path: str, directory: str | None) -> bool:
-    """The file that the path really leads to fits the pattern, or lies in a folder that does."""
+    """Return whether the file that the path really leads to fits the pattern, or a folder above it
+    does.
+    """
     return _path_fits(locate(pattern, directory)[1], locate(path, directory)[1])
 
 
 def path_may_be(pattern: str, path: str, directory: str | None) -> bool:
-    """As `path_is`, by any of its names, and in any case since some file systems ignore it."""
+    """Return whether any name of the path fits, ignoring case as some file systems do."""
     return any(
         _path_fits(wanted.casefold(), given.casefold())
         for wanted in locate(pattern, directory)
@@ -117,7 +121,9 @@ def _path_fits(pattern: str, path: str) -> bool:
 
 
 def url_is(pattern: str, url: str) -> bool:
-    """Each part that the pattern gives fits on its own, so a `*` in the host stays in the host."""
+    """Return whether each part of the URL fits that of the pattern, so a `*` in the host stays
+    there.
+    """
     from yarl import URL  # the parser of the client that will connect
 
     wanted, given = _URL_PATTERN.fullmatch(pattern), URL(url.strip())
@@ -134,6 +140,6 @@ def url_is(pattern: str, url: str) -> bool:
 
 
 def names_a_host(pattern: str) -> bool:
-    """False for a pattern such as `*` or `http://*`, which any host would fit."""
+    """Return whether the pattern names a host, which `*` and `http://*` do not."""
     parts = _URL_PATTERN.fullmatch(pattern)
     return bool(parts and parts["host"].strip("*."))

@@ -54,7 +54,7 @@ class Policy:
         )
 
     def decide(self, tool: Tool, arguments: Mapping[str, Any]) -> Decision:
-        """The answer for one call."""
+        """Return the answer for one call."""
         verdict, source = self._default, "default"
         for rule, ruling in self._rules:
             if rule.covers(tool, arguments, in_doubt=ruling != "allow"):
@@ -68,7 +68,7 @@ class Policy:
         return Decision(verdict, f"{tool.name} {_WORDING[verdict]} by {source}", only_reads)
 
     def usual_verdict(self, tool: Tool) -> Verdict:
-        """The answer before the arguments are known. "deny" means that no call could run."""
+        """Return the answer before the arguments are known. "deny" means that no call could run."""
         rules = [(rule, verdict) for rule, verdict in self._rules if rule.concerns(tool)]
         usual = next((verdict for rule, verdict in rules if not rule.pattern), self._default)
         if usual == "deny":
@@ -90,7 +90,7 @@ _OPEN = (Policy(),)
 def decide(
     policies: Sequence[Policy], tool: Tool, arguments: Mapping[str, Any], *, may_act: bool
 ) -> Decision:
-    """The strictest answer. Without `may_act`, nothing that acts is allowed by any rule."""
+    """Return the strictest answer. Without `may_act`, nothing that acts is allowed by any rule."""
     decisions = [policy.decide(tool, arguments) for policy in policies or _OPEN]
     only_reads = any(each.only_reads for each in decisions)
     if not (may_act or only_reads or tool.effect in _HARMLESS):
@@ -100,7 +100,8 @@ def decide(
 
 
 def reach(policies: Sequence[Policy], tool: Tool, arguments: Mapping[str, Any]) -> Reach:
-    """How far a call that may run can go: a search to files below it, a fetch to another page.
+    """Return how far a call that may run can go: a search to files below it, a fetch to another
+    page.
 
     Every restricting pattern stops it, but for those that covered the call and were approved.
     """
@@ -114,7 +115,7 @@ def reach(policies: Sequence[Policy], tool: Tool, arguments: Mapping[str, Any]) 
 
 
 def usual_verdict(policies: Sequence[Policy], tool: Tool, *, may_act: bool) -> Verdict:
-    """The strictest standing. A tool whose standing is "deny" is withheld from the model."""
+    """Return the strictest standing. A tool whose standing is "deny" is withheld from the model."""
     policies = policies or _OPEN
     verdict = max((policy.usual_verdict(tool) for policy in policies), key=_strictness)
     if may_act or verdict == "deny" or tool.effect in _HARMLESS:
@@ -129,7 +130,9 @@ def usual_verdict(policies: Sequence[Policy], tool: Tool, *, may_act: bool) -> V
 def command_line_policy(
     allow: Iterable[str] = (), deny: Iterable[str] = (), read_only: Iterable[str] = ()
 ) -> Policy:
-    """Allows `read` and `internal`, and asks for the rest, unless the rules say otherwise."""
+    """Return a policy that allows `read` and `internal` and asks for the rest, but as the rules
+    say.
+    """
     deny = tuple(deny)
     usual = () if Rule("all") in _parse(deny) else _HARMLESS
     return Policy(allow=(*allow, *usual), deny=deny, read_only=read_only, default="ask")

@@ -42,7 +42,7 @@ class Rule(Struct, frozen=True):
 
     @property
     def precision(self) -> int:
-        """Of the rules that cover a call, the most precise decides."""
+        """How precise the rule is. Of the rules that cover a call, the most precise decides."""
         if not self.names_tools:
             return 0 if self.name == "all" else 1
         return 4 if self.pattern else 2 if "*" in self.name else 3
@@ -53,7 +53,7 @@ class Rule(Struct, frozen=True):
         return self.name in ("all", tool.effect)
 
     def covers(self, tool: Tool, arguments: Mapping[str, Any], *, in_doubt: bool) -> bool:
-        """`in_doubt` is the answer when it is unclear: True for a rule that restricts."""
+        """Return whether the rule covers a call, or `in_doubt` where that is unclear."""
         binds_kin = in_doubt and self.pattern and self.name == tool.akin_to
         if not (binds_kin or self.concerns(tool)):
             return False
@@ -89,7 +89,7 @@ def _main_argument(tool: Tool, arguments: Mapping[str, Any]) -> tuple[str, objec
 
 
 def patterns_for(tool_name: str, rules: Iterable[str]) -> list[str]:
-    """The patterns that these rules give for one tool."""
+    """Return the patterns that these rules give for one tool."""
     parsed = map(Rule.parse, rules)
     return [rule.pattern for rule in parsed if rule.pattern and patterns.fits(rule.name, tool_name)]
 

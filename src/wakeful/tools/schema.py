@@ -52,12 +52,12 @@ class SchemaTool(Tool):
 
 
 def object_schema(required: Mapping[str, Any], **optional: Any) -> dict[str, Any]:
-    """The schema of a tool's arguments, from the schema of each."""
+    """Return the schema of a tool's arguments, from the schema of each."""
     return {"type": "object", "properties": {**required, **optional}, "required": list(required)}
 
 
 def bad_arguments(tool: Tool, problems: list[str]) -> ToolError:
-    """An error that tells the model what to send instead."""
+    """Return an error that tells the model what to send instead."""
     names = ", ".join(tool.parameters.get("properties", {})) or "no arguments"
     return ToolError(f"Bad arguments for {tool.name}: {' '.join(problems[:10])} It takes: {names}.")
 

@@ -54,7 +54,7 @@ class Signature:
     def bind(
         self, arguments: Mapping[str, Any], context: ToolContext
     ) -> Callable[[], Any] | list[str]:
-        """The call, ready to make, or what is wrong with the arguments."""
+        """Return the call, ready to make, or what is wrong with the arguments."""
         try:
             checked = self._model.model_validate(arguments)
         except pydantic.ValidationError as error:
@@ -70,7 +70,10 @@ class Signature:
 
 
 def _hint(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
-    """Hints are resolved one by one, since that of the result need not resolve at all."""
+    """Return one parameter's type hint.
+
+    They are resolved one by one, since the result's may not resolve.
+    """
     if parameter.annotation is parameter.empty:
         return Any
     source = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)

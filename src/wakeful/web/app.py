@@ -22,7 +22,7 @@ _APIS = (routines.api, conversations.api, events.api, operations.api)
 
 
 def create_app(runtime: Runtime, *, token: str | None = None, hosts: Iterable[str] = ()) -> FastAPI:
-    """The HTTP API and the dashboard, to run or to mount under any prefix.
+    """Return the HTTP API and the dashboard, to run or to mount under any prefix.
 
     The runtime must be open while requests come. The app does not serve it: call `runtime.serve()`,
     or run a worker elsewhere.

@@ -78,7 +78,10 @@ class Guard:
         return None
 
     def _answers_to(self, host: str) -> bool:
-        """Only a name can be rebound to this machine by someone else's DNS."""
+        """Return whether the server answers to this Host.
+
+        An address always passes, since DNS cannot rebind it.
+        """
         if not (found := _HOST.fullmatch(host)):
             return False
         name = found[1] or found[2]
@@ -117,7 +120,7 @@ def _is_address(name: str) -> bool:
 
 
 async def _read_body(request: Request) -> bytes | None:
-    """None as soon as it is known to be too large, which a chunked body does not say ahead."""
+    """Return a request's body, or None as soon as it proves too large."""
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and float(declared) > _LARGEST_BODY:
         return None

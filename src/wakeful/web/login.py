@@ -38,7 +38,7 @@ async def submit(request: Request, site: Here) -> Response:
 
 @router.get("/login/{asset}")
 async def login_asset(asset: Literal["app.css", "icon.svg"]) -> Response:
-    """What the login page needs, which is all that is served without the token."""
+    """Serve a file that the login page needs. Nothing else is served without the token."""
     return FileResponse(STATIC / asset, headers={"cache-control": "no-cache"})
 
 

@@ -1,4 +1,4 @@
-"""What machines watch: /healthz and /metrics. Both tell of the store, so of every worker."""
+"""/healthz and /metrics. Both describe the store, and so every worker."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ router = APIRouter(tags=["Monitoring"])
 @router.head("/healthz", include_in_schema=False)  # which is what many uptime monitors send
 @router.get("/healthz", operation_id="check_health", responses={503: {"description": "Not well"}})
 async def check_health(site: Here) -> JSONResponse:
-    """200, or 503 with `no_worker`, `overdue` or `store` in `problems`. It needs no token."""
+    """Answer 200, or 503 with `no_worker`, `overdue` or `store` in `problems`.
+
+    It needs no token.
+    """
     try:
         problems = await site.runtime.internal.monitoring.problems()
     except StoreError as error:
@@ -37,7 +40,7 @@ async def check_health(site: Here) -> JSONResponse:
     openapi_extra={"security": [{"token": []}]},
 )
 async def show_metrics(site: Here) -> Response:
-    """Gauges in Prometheus's text format."""
+    """Show gauges in Prometheus's text format."""
     gauges = _Gauges(list(_gauges(await site.runtime.internal.monitoring.metrics())))
     text = generate_latest(gauges) + generate_latest(REGISTRY)
     return Response(text, media_type=CONTENT_TYPE_LATEST)

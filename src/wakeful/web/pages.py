@@ -38,7 +38,10 @@ class _Frame(NamedTuple):
 
 
 async def _frame(site: Site, following: str | None = None, **events: str) -> _Frame:
-    """Taken before the page's own reads, so that no change falls between them and the events."""
+    """Return a page's frame.
+
+    Read it before the page's data, so that no event is missed in between.
+    """
     after = await site.runtime.internal.monitoring.feed_position(following)
     return _Frame(
         site.runtime.internal.clock.now(), after, urlencode(events), await site.runtime.approvals()

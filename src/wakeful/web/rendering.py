@@ -47,7 +47,7 @@ def _parsed(text: str) -> Markup:
 
 
 def exact_json(value: Any) -> str:
-    """JSON in which nothing can hide: invisible and reordering characters are spelled out."""
+    """Return JSON with invisible and reordering characters spelled out."""
     return spelled_out(json.dumps(value, indent=2, ensure_ascii=False))
 
 

@@ -18,7 +18,10 @@ _PARTING = 1.0  # how long requests may take to finish, once the server stops
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Taken before anything else starts, so that a busy port is the only thing that happens."""
+    """Open the server's socket.
+
+    This comes first, so that a busy port leaves nothing else started.
+    """
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family)

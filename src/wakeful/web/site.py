@@ -45,11 +45,11 @@ Here = Annotated[Site, Depends(_site)]
 
 
 def root_of(request: Request) -> str:
-    """The prefix under which the app is mounted, with no slash at its end."""
+    """Return the prefix under which the app is mounted, with no slash at its end."""
     return str(request.scope.get("root_path", "")).rstrip("/")
 
 
 def own_path(request: Request) -> str:
-    """The path without that prefix, as the router sees it."""
+    """Return the path without that prefix, as the router sees it."""
     path, root = str(request.scope["path"]), root_of(request)
     return path[len(root) :] if f"{path}/".startswith(f"{root}/") else path

@@ -30,7 +30,10 @@ class Token:
         return _same(given, self.text)
 
     def session(self, ends_at: int) -> str:
-        """A cookie's value. It proves that its holder knew the token, and does not reveal it."""
+        """Return a cookie's value.
+
+        It proves that its holder knew the token, and does not reveal it.
+        """
         return f"{ends_at}.{self._derive(f'session {ends_at}').hex()}"
 
     def admits(self, session: str, now: float) -> bool:
@@ -46,7 +49,7 @@ class Token:
 
 
 def load_token(settings: Settings) -> Token:
-    """The configured token, or else the one in the home folder, which is made on first use."""
+    """Return the configured token, or else that of the home folder, made on first use."""
     if settings.token:
         return Token(settings.token)
     path = settings.home / "token"
@@ -65,7 +68,7 @@ def load_token(settings: Settings) -> Token:
 
 
 def _generate(path: Path) -> None:
-    """The file appears whole or not at all, and of two servers that start together one wins."""
+    """Create the token's file atomically. Of two servers that start together, one wins."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
         print(secrets.token_urlsafe(32), file=draft, flush=True)

@@ -128,7 +128,7 @@ async def _on_a_terminal(opened: Chat, events: Subscription, status: Conversatio
 
 
 def _greeting(name: str, agent: AgentSpec) -> str:
-    """An earlier conversation brings its rights and its folder along, which must be no surprise."""
+    """Return the first lines of a chat, with the rights and folder that it goes on with."""
     lines = [f"Conversation {name}. /help lists the commands, and Ctrl-D leaves."]
     if agent.workspace and agent.workspace.path != os.getcwd():
         lines.append(f"It works in {agent.workspace.path}.")
@@ -184,7 +184,7 @@ class _Plain:
         note(f"  {one_line(text, 300)}", style)
 
     def refresh(self) -> None:
-        """There is no status line to bring up to date."""
+        """Do nothing, since plain output has no status line."""
 
 
 async def _say_what_is_left(opened: Chat) -> None:

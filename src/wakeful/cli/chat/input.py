@@ -20,7 +20,7 @@ _VERBS = tuple(dict.fromkeys(VERBS.values()))
 
 
 def open_history(home: Path) -> History:
-    """People paste secrets, so the file is its owner's alone."""
+    """Open the history of typed lines. Only its owner can read it, since people paste secrets."""
     path = home / "chat_history"
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ _BEGINS_A_BLOCK = re.compile(r"(?![-*+] |[0-9]+[.)] )\S")  # a list goes on acro
 
 
 def finished_length(text: str) -> int:
-    """How much of a text that is still growing will look the same whatever follows."""
+    """Return how much of a text that is still growing will look the same whatever follows."""
     length = position = 0
     after_blank = False
     for line, is_fenced in marked_lines(text[: text.rfind("\n") + 1]):
@@ -33,7 +33,7 @@ def finished_length(text: str) -> int:
 
 
 def render(text: str, width: int) -> list[str]:
-    """The lines to print. The only control sequences in them are our own colours."""
+    """Return the lines to print. The only control sequences in them are our own colours."""
     console = Console(
         file=io.StringIO(),
         width=width,

@@ -99,7 +99,7 @@ class Screen:
         self._app.ttimeoutlen, self._app.timeoutlen = 0.05, 0.2  # a lone Esc acts soon
 
     async def run(self) -> None:
-        """Until the person leaves."""
+        """Show the screen until the person leaves."""
         with redirect_stderr(_Notes(self.note)):
             try:
                 await self._app.run_async(handle_sigint=False, set_exception_handler=False)
@@ -193,7 +193,10 @@ class Screen:
     # Typing
 
     def _asked(self) -> str | None:
-        """The approval that `y` would answer. A line begun before the question answers nothing."""
+        """Return the approval that `y` would answer.
+
+        A line begun before the question answers nothing.
+        """
         waiting = [each.id for each in self._current().approvals]
         if self._is_blank:
             return waiting[0] if waiting else None
@@ -254,7 +257,7 @@ class _Notes(io.TextIOBase):
 
 @lru_cache(maxsize=1)
 def _draw(draft: str, width: int, rows: int) -> ANSI:
-    """The end of the draft, and the empty row that sets the prompt apart."""
+    """Return the end of the draft, and the empty row that sets the prompt apart."""
     if len(draft) > _DRAFT_RENDERED:
         lines = printable(draft[-_DRAFT_RENDERED:]).split("\n")
     else:

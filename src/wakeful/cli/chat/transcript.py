@@ -21,28 +21,28 @@ _RECALLED = 2000  # characters of each earlier message
 
 class View(Protocol):
     def reply(self, markdown: str) -> None:
-        """What the agent has said."""
+        """Show the agent's finished reply."""
 
     def draft(self, markdown: str) -> int:
-        """What it is saying. Gives how much of that has been shown for good."""
+        """Show the reply that is streaming, and return how much of it will not be redrawn."""
 
     def result(self, text: str) -> None:
-        """A command's reply."""
+        """Show a command's reply."""
 
     def echo(self, text: str) -> None:
-        """What the person said."""
+        """Show what the person said."""
 
     def note(self, text: str, style: str | None = "dim") -> None: ...
 
     def refresh(self) -> None:
-        """The conversation stands differently now."""
+        """Redraw the conversation's status."""
 
     def aside(self, text: str, style: str = "dim") -> None:
-        """A note that is cut to one line."""
+        """Show a note, cut to one line."""
 
 
 class Transcript:
-    """Loops and goals are shown as they work. Other routines are heard only when they report."""
+    """Shows loops and goals as they work, and other routines only when they report."""
 
     def __init__(self, view: View) -> None:
         self._view = view

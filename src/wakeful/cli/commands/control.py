@@ -24,7 +24,10 @@ from wakeful.runtime.views import RoutineInfo
 
 @asynccontextmanager
 async def _opened(name: str) -> AsyncIterator[tuple[Runtime, RoutineInfo]]:
-    """It reads first, so that a wrong name makes no store."""
+    """Open the runtime and find the routine.
+
+    It reads first, so that a wrong name makes no store.
+    """
     async with open_runtime() as runtime:
         yield runtime, await runtime.get(name)
 

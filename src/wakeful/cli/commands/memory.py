@@ -101,7 +101,7 @@ memory = {
 
 
 def _edited(entries: list[str]) -> Path:
-    """A file that held the entries, once the editor has closed it."""
+    """Return a file that held the entries, once the editor has closed it."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     descriptor, draft = tempfile.mkstemp(".txt", "wakeful-memory-")
     with os.fdopen(descriptor, "w", encoding="utf-8") as file:

@@ -104,7 +104,9 @@ async def _agent(runtime: Runtime, conversation: str, options: Flags) -> AgentSp
 
 
 async def _unless_interrupted(conversation: Conversation, talking: Work[TurnEnded]) -> TurnEnded:
-    """A signal or a closed pipe cancels the turn. Nobody expects a worker to finish it later."""
+    """Await the turn, and cancel it on a signal or a closed pipe, so that no worker finishes it
+    later.
+    """
     signalled = asyncio.Event()
 
     async def cancel_when_signalled() -> None:

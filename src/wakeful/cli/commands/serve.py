@@ -33,7 +33,7 @@ async def serve(
         typer.Option(metavar="NAME", help="Also answer to this name, as behind a proxy."),
     ] = None,
 ) -> int:
-    """Be a worker, with the HTTP API, the dashboard and inbound webhooks.
+    """Run a worker, with the HTTP API, the dashboard and inbound webhooks.
 
     The token is WAKEFUL_TOKEN, or else is made on the first start and kept in the home folder.
     Whoever has it can run commands as you.

@@ -55,7 +55,9 @@ async def service(
 
 
 def _checked(command: list[str]) -> list[str]:
-    """A mistake in the flags would otherwise show only as a service that keeps restarting."""
+    """Return the worker's flags, checked now so that a mistake does not restart the service for
+    ever.
+    """
     name, *flags = command
     if name not in ("worker", "serve"):
         raise UsageError(f"A service runs worker or serve, not {name[:60]!r}.")
@@ -74,7 +76,7 @@ def _variables(settings: Settings) -> dict[str, str]:
 
 
 def _needed(spec: RoutineSpec) -> set[str]:
-    """The variables that the routine cannot do without, or that it would get in this shell."""
+    """Return the variables that the routine needs, or would get in this shell."""
     models = spec.agent.models
     try:
         spare_keys = {key_variable(model) for model in models if not missing_key(model)}
@@ -86,7 +88,7 @@ def _needed(spec: RoutineSpec) -> set[str]:
 
 
 def _check_env_file(settings: Settings, needed: set[str], service: Service) -> None:
-    """Every command has already refused a file that others can read."""
+    """Check that the env file has the variables that the service needs."""
     path = settings.home / "env"
     chosen = {f"WAKEFUL_{key.upper()}" for key in describe_settings()} - {"WAKEFUL_MODEL"}
     needed |= {name for name in chosen if os.environ.get(name)}

@@ -80,6 +80,6 @@ def _add_tensors(
 
 
 def _interleave_rotary_halves(weight: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
-    """llama.cpp rotates adjacent pairs of rows; the checkpoint stores two halves per head."""
+    """Reorder a head's rows for llama.cpp, which rotates adjacent pairs and not two halves."""
     rows, columns = weight.shape
     return weight.reshape(heads, 2, -1, columns).swapaxes(1, 2).reshape(rows, columns)

@@ -26,7 +26,7 @@ class Source(Struct, frozen=True):
 
     @property
     def is_smollm2(self) -> bool:
-        """These repositories hold no GGUF file, and Wakeful makes one from their checkpoint."""
+        """Return whether the repository is SmolLM2's, whose checkpoint Wakeful converts to GGUF."""
         return bool(_SMOLLM2.fullmatch(self.repo))
 
     @property

@@ -35,7 +35,7 @@ _MAX_DAYS = 3660
 async def usage(
     services: Services, *, days: int = 7, scope: str | None = None, tz: str | None = None
 ) -> Spending:
-    """Spend by day and routine, today included, and where each budget stands."""
+    """Return spend by day and routine, today included, and where each budget stands."""
     if type(days) is not int or not 1 <= days <= _MAX_DAYS:
         raise UsageError(f"The number of days must be from 1 to {_MAX_DAYS:,}, not {days!r}.")
     wanted = {GLOBAL, account_for(scope, None)}
@@ -176,7 +176,7 @@ async def check_prices(services: Services, account: str, *, besides: Container[s
 
 
 def _models(services: Services, agent: AgentSpec) -> list[Model]:
-    """Another program's agents cannot be seen from here. The meter refuses their first call."""
+    """Return the models of this runtime's agents. The meter checks those of other programs."""
     if given := services.registry.given.get(agent.given or ""):
         return given.models
     return [services.registry.model(spec) for spec in agent.models]

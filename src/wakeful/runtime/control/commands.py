@@ -101,7 +101,7 @@ def all_options(tx: Tx, routine: Routine) -> dict[str, Any]:
 
 
 def is_same(old: RoutineSpec, new: RoutineSpec, *, exactly: bool = False) -> bool:
-    """A program's PATH may differ from one start to the next without it meaning anything."""
+    """Return whether two specs are equal. A different PATH counts only if `exactly` is set."""
     was, now = old.agent.workspace, new.agent.workspace
     if not exactly and was and now and was.path == now.path:
         now = replace(now, search_path=was.search_path, virtual_env=was.virtual_env)
@@ -120,7 +120,7 @@ def _update_follow_ups(tx: Tx, parent: RoutineSpec) -> None:
 def _set_conversation_agent(
     tx: Tx, conversation: conversations.Conversation, spec: RoutineSpec
 ) -> None:
-    """So that a person can talk to the routine's agent without describing it again."""
+    """Store the routine's agent on its conversation, so that it answers a person there."""
     if spec.agent.given or spec.agent.model:
         settings = replace(conversation.settings, agent=spec.agent)
         conversations.save_settings(tx, conversation.id, settings)

@@ -1,6 +1,6 @@
 """What a guest may do. A guest calls through MCP or a chat app, and is not the owner.
 
-A door is `mcp`, or one chat such as `telegram:42`. It is the origin of all that its guest makes,
+A frontend is `mcp`, or a chat such as `telegram:42`. It is the origin of all that its guest makes,
 which decides what they see and steer, and also the scope, which keeps their memory apart from
 everyone else's whatever names they choose.
 """
@@ -43,7 +43,9 @@ async def draft(
     notify: Sequence[str] | None,
     agent: AgentSpec | None = None,
 ) -> Draft:
-    """Only `kind` and `options` are the guest's word. The rest is the door's.
+    """Check a guest's routine.
+
+    Only `kind` and `options` come from the guest; the frontend gives the rest.
 
     Reports go to `notify` and to the destinations that the options name; with neither, to the
     default ones.
@@ -79,13 +81,13 @@ def store(tx: Tx, settings: Settings, drafted: Draft) -> Stored:
 
 
 def ensure_budget(tx: Tx) -> None:
-    """Guests never spend without a limit: where the owner has set none, the default holds."""
+    """Set the default budget for guests, unless the owner has set one."""
     if (account := f"shared:{BUDGET}") not in ledger.all_budgets(tx):
         ledger.set_budgets(tx, account, (parse_budget("tokens", DEFAULT_TOKENS, machine_zone()),))
 
 
 def conversation_settings(frontend: str, notify: Sequence[str]) -> dict[str, Any]:
-    """What a guest's own turns run under, and so the follow-ups that they book."""
+    """Return the settings of a guest's own turns, which their follow-ups inherit."""
     return {"origin": frontend, "shared_budget": BUDGET, "notify": tuple(notify)}
 
 
@@ -94,7 +96,7 @@ def own_routines(tx: Tx, frontend: str, *, live: bool = False) -> list[Routine]:
 
 
 def require_own(tx: Tx, frontend: str, name: str) -> Routine:
-    """Someone else's routine is answered for exactly as one that does not exist."""
+    """Return the guest's routine. Another's routine raises the same error as a missing one."""
     found = routines.get(tx, name) if name.isprintable() else None
     if found and found.spec.origin == frontend:
         return found
@@ -124,7 +126,7 @@ def _destinations(settings: Settings, names: object) -> list[str]:
 
 
 def _check_pace(services: Services, spec: RoutineSpec) -> None:
-    """The owner's own cron expression may go under the minimum, with a note. A guest's may not."""
+    """Refuse a guest's schedule that is under the minimum interval."""
     schedule, least = spec.schedule, services.settings.min_interval
     if schedule.cron and shortest_gap(schedule.cron, schedule.tz, services.clock.now()) < least:
         raise UsageError(f"That fires more often than the minimum of {format_duration(least)}.")

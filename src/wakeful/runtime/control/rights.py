@@ -14,7 +14,7 @@ from wakeful.tools.schema import SchemaTool
 
 
 async def rights_of(services: Services, spec: RoutineSpec) -> Rights:
-    """This starts the agent's MCP servers, to ask them for their tools."""
+    """Return what an agent may do. This starts its MCP servers, to ask them for their tools."""
     may_act = spec.allow_actions
     async with services.registry.agent(spec.agent) as agent:
         if not isinstance(agent, Agent):

@@ -1,4 +1,4 @@
-"""What each page shows. Each is read in one transaction, so a page agrees with itself."""
+"""The data of the dashboard's pages. Each is read in one transaction, so it is consistent."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def overview(tx: Tx, search: str, status: str, page: int, lease: float) -> Overv
 
 
 def routine(tx: Tx, name: str, number: int | None, before: int | None) -> RoutinePage:
-    """With that tick's transcript, or else that of the newest tick that has one."""
+    """Return a routine's page, with that tick's transcript or else the newest one."""
     found = routines.require(tx, name)
     row = _row(tx, found, _TIMELINE, before, {})
     if number is None and row.ticks:
@@ -102,7 +102,7 @@ def chat(tx: Tx, conversation: str) -> Chat:
 
 
 def feed_position(tx: Tx, conversation: str | None) -> int:
-    """Where a page starts to listen: early enough to hear all of a reply that is streaming."""
+    """Return the feed position from which a page receives all of a reply that is streaming."""
     unfinished = turns.unfinished(tx, conversation) if conversation else None
     if unfinished and not unfinished.turn.parked:
         return pages.batch_before(tx, unfinished.turn.started_at)
@@ -133,7 +133,7 @@ def _row(
 def _balances(
     tx: Tx, binding: list[tuple[str, Budget]], shared: dict[tuple[str, Budget], Balance]
 ) -> list[Balance]:
-    """`shared` keeps those already looked up, since a wide budget binds many rows."""
+    """Return a routine's balances. `shared` caches those of budgets that bind many routines."""
     for each in binding:
         if each not in shared:
             shared[each] = ledger.balance(tx, *each)

@@ -53,7 +53,7 @@ async def rehearse(
     span: Duration | None = None,
     cost_per_tick: float | None = None,
 ) -> Rehearsal:
-    """From now, as the routine stands. From a `start`, as if it were new and due then."""
+    """Rehearse a routine: from now as it stands, or as if new and due at `start`."""
     seconds = to_seconds(_DEFAULT_SPAN if span is None else span, "span")
     if not seconds:
         raise UsageError("The span to rehearse must be longer than zero.")
@@ -116,7 +116,7 @@ def _balances(tx: Tx, spec: RoutineSpec, start: float) -> list[Balance]:
 
 
 def _estimate(tx: Tx, spec: RoutineSpec) -> Estimate:
-    """From the ticks that succeeded on its present model. A failed one may have used nothing."""
+    """Return a tick's usual cost, from the ticks that succeeded on the routine's present model."""
     if spec.say:
         return Estimate(0.0, 0, "no_model")
     model = spec.agent.model
@@ -138,7 +138,7 @@ def _estimate(tx: Tx, spec: RoutineSpec) -> Estimate:
 
 
 def describe_rehearsal(found: Rehearsal) -> str:
-    """A calendar in the routine's zone, the totals, and the assumptions."""
+    """Return a calendar in the routine's zone, the totals, and the assumptions."""
     heading = f"{found.routine}: {found.cadence}"
     span = f"From {_local(found, found.start)} to {_local(found, found.end)}:"
     calendar = list(_calendar(found))
@@ -158,7 +158,7 @@ def _local(found: Rehearsal, moment: datetime) -> str:
 
 
 def _calendar(found: Rehearsal) -> Iterator[str]:
-    """A line for each day, or for each run of days that are alike."""
+    """Yield a line for each day, or for each run of days that are alike."""
     zone = ZoneInfo(found.tz)
     moments = (tick.astimezone(zone) for tick in found.ticks)
     days = {day: [_times(list(each))] for day, each in groupby(moments, datetime.date)}

@@ -121,7 +121,7 @@ class _Diagnosis:
         )
 
     def _causes(self) -> Iterator[_Cause]:
-        """The one that explains most comes first."""
+        """Yield the causes of a routine's silence, the most important first."""
         if self.state.reason == routines.DAMAGED:
             sentence = f"It is damaged, and is set aside. {_sentence(self.state.detail)}"
             yield _Cause("damaged", sentence, f"wakeful remove {self.name}")
@@ -204,7 +204,7 @@ class _Diagnosis:
                 )
 
     def _own(self) -> Iterator[_Cause]:
-        """What the routine itself is doing, or did last."""
+        """Yield what the routine itself is doing, or did last."""
         state, tick, plan = self.state, self.tick, self.spec.schedule
         if waiting := self._leased() or self._asking():
             yield waiting
@@ -292,7 +292,7 @@ class _Diagnosis:
         return _sentence(failed[-1].detail) if failed else ""
 
     def _raise_budget(self) -> str | None:
-        """The command that raises the limit that is in the way, if one still is."""
+        """Return the command that raises the limit that is in the way, if one still is."""
         context = TurnContext.of(self.spec)
         balances = [ledger.balance(self.tx, *each) for each in ledger.binding(self.tx, context)]
         if (spent := limits.spent_budget(self.tx, context, balances)) is None:
@@ -345,7 +345,7 @@ class _Diagnosis:
 
 
 def _best_fix(causes: list[_Cause]) -> str | None:
-    """The main cause's; but no way round a gate is of use while nothing would run the tick."""
+    """Return the fix for the main cause; or for the lack of a worker, which comes first."""
     for cause in causes:
         if cause.name in _UNATTENDED and (cause is causes[0] or causes[0].name in _HARMLESS):
             return cause.fix
@@ -357,6 +357,6 @@ def _recency(tick: Tick) -> tuple[bool, int]:
 
 
 def _sentence(detail: str) -> str:
-    """A cause in someone else's words, made safe to show and ended with a stop."""
+    """Return outside text as one sentence that is safe to show."""
     text = " ".join(printable(clip(mask(detail), _EXCERPT)).split())
     return text if text[-1:] in ".?!" else f"{text}."

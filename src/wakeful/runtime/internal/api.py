@@ -64,7 +64,7 @@ class Internal:
         return self._worker.running
 
     async def serve(self, conversation: str | None = None) -> None:
-        """Be a worker for every conversation, or for only that one."""
+        """Run a worker for every conversation, or for only that one."""
         await self._worker.serve(conversation)
 
     async def wait_until_serving(self) -> None:

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Monitoring:
-    """Each method reads one snapshot, so what it returns agrees with itself."""
+    """Reads for monitoring. Each method reads one snapshot, so its result is consistent."""
 
     def __init__(self, internal: Internal) -> None:
         self._internal, self._lease = internal, internal.settings.lease
@@ -45,7 +45,7 @@ class Monitoring:
         return await self._read(lambda tx: metrics.collect(tx, self._lease))
 
     async def feed_position(self, following: str | None = None) -> int:
-        """Return the batch after which a reader hears all that is new, and a streaming reply."""
+        """Return the batch after which a reader gets all that is new, and any streaming reply."""
         return await self._read(lambda tx: dashboard.feed_position(tx, following))
 
     async def feed(self, after: int) -> tuple[int, list[tuple[int, list[Event]]]]:

@@ -39,7 +39,7 @@ class Routines:
         return await create.draft(self._internal._services, kind, options)
 
     async def draft_from_request(self, kind: str, options: Mapping[str, Any]) -> Draft:
-        """Like `draft`, for options that came over the network and so cannot name code."""
+        """Check options as `draft` does, for a request from the network, which cannot name code."""
         create.refuse_code(options, "request")
         return await self.draft(kind, options)
 

@@ -175,7 +175,10 @@ def _stored(tx: Tx, name: str) -> tuple[Routine | None, Table]:
 
 
 def _with_agent(services: Services, agents: Mapping[str, Table], routine: Table) -> Table:
-    """The routine's keys over those of its agent. `agent` stays only if it names the runtime's."""
+    """Return the routine's keys over those of its agent.
+
+    `agent` stays only if it names the runtime's.
+    """
     name = routine.get("agent")
     if name is None:
         if not agents or routine.keys() & {"say", "model", "exec", "acp"}:
@@ -191,7 +194,9 @@ def _with_agent(services: Services, agents: Mapping[str, Table], routine: Table)
 
 
 async def _check_others_prices(services: Services, file: _File, *, prune: bool) -> None:
-    """A new dollar budget also binds routines that are not in the file."""
+    """Check that the routines outside the file have prices, since a new dollar budget binds them
+    too.
+    """
     stored = await services.store.read(ledger.all_budgets)
     leaving = await services.store.read(lambda tx: _undeclared(tx, file)) if prune else []
     for account, limits in file.declared.budgets.items():

@@ -50,7 +50,7 @@ class Applied(Struct, frozen=True):
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Difference]:
-    """Compared in full, and given with secrets masked."""
+    """Return the keys that differ, compared in full and given with secrets masked."""
     return [
         Difference(key, _masked(old.get(key)), _masked(new.get(key)))
         for key in {**new, **old}
@@ -59,7 +59,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Differen
 
 
 def describe_change(change: Change) -> str:
-    """A line for what happened, and one below it for each key."""
+    """Return a line for what happened, and one below it for each key."""
     subject = change.name if change.type == "routine" else f"budget {change.name}"
     lines = [f"{subject}: {change.action}"]
     for each in change.differences:

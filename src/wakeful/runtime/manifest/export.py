@@ -36,7 +36,8 @@ class Exported(NamedTuple):
 async def export(
     services: Services, names: Sequence[str] = (), *, secrets: bool = False
 ) -> Exported:
-    """Those routines, or else all that are active or paused, with the budgets that bind them.
+    """Return those routines, or else all that are active or paused, with the budgets that bind
+    them.
 
     Unless `secrets` is set they are masked, and only this store can then take the text.
     """

@@ -38,7 +38,7 @@ def located(where: str) -> Iterator[None]:
 
 
 def read_declaration(text: str, source: str, *, zone: str) -> Declaration:
-    """What the text declares. `source` names it in errors, and `zone` is the machine's."""
+    """Return what the text declares. `source` names it in errors, and `zone` is the machine's."""
     if len(text.encode(errors="replace")) > LARGEST_FILE:
         raise UsageError(f"{source} is larger than the limit of 10 MB.")
     top = parse_toml(text.removeprefix("\ufeff"), source)
@@ -55,7 +55,7 @@ def read_declaration(text: str, source: str, *, zone: str) -> Declaration:
 
 
 def budget_table(limits: Sequence[Budget]) -> Table:
-    """One account's budgets as a file writes them."""
+    """Return one account's budgets as a file writes them."""
     table: Table = {}
     zones: dict[str, str] = {}
     for key, unit in _UNITS.items():
@@ -78,7 +78,7 @@ def _named(parent: Table, key: str, path: str = "") -> Iterator[tuple[str, Table
 
 
 def _keys(table: Table, known: Collection[str], otherwise: str = "") -> Table:
-    """The table with its keys checked. A key may be spelled like its flag, with dashes."""
+    """Return the table with its keys checked. A key may be spelled like its flag, with dashes."""
     checked: Table = {}
     for written, value in table.items():
         key = written.replace("-", "_")

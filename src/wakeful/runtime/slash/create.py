@@ -59,7 +59,7 @@ async def _draft(caller: Caller, kind: str, options: dict[str, Any]) -> Draft:
 
 
 def _pinned(agent: AgentSpec, chosen: ConversationSettings) -> tuple[AgentSpec, list[str]]:
-    """The agent with the model and effort that the conversation has now."""
+    """Return the agent with the model and effort that the conversation has now."""
     if agent.model:
         model, effort = chosen.model or agent.model, chosen.effort or agent.effort
         return replace(agent, model=model, effort=effort), []

@@ -1,7 +1,7 @@
 """Slash commands: one dispatcher for the terminal, the dashboard and chat apps.
 
 A command acts on the caller's conversation and on nothing else. Its reply is plain text, which
-may quote a model, so a door shows it as text.
+may quote a model, so a frontend shows it as text.
 """
 
 from __future__ import annotations

@@ -47,7 +47,7 @@ async def carry_out(
 
 
 def find(tx: Tx, conversation: str, name: str, *, live: bool = True) -> list[Routine]:
-    """The routines that the command with that name is about, oldest first."""
+    """Return the routines that the command with that name is about, oldest first."""
     found = routines.find(tx, conversation=conversation, kind=KINDS[name], live=live)
     return sorted(found, key=lambda each: each.state.started_at)
 

@@ -78,7 +78,7 @@ def _read(tx: Tx, conversation: str) -> tuple[ConversationStatus, ConversationSe
 
 
 def _context_size(messages: Sequence[Message]) -> int:
-    """What the provider last reported, and an estimate of what has been added since."""
+    """Return what the provider last reported, and an estimate of what has been added since."""
     size = 0
     for message in reversed(messages):
         size += estimate_tokens(message)

@@ -103,7 +103,7 @@ class Order(NamedTuple):
 
 
 def read_command(text: str) -> Command | None:
-    """The command that the text is, if it is a known one."""
+    """Return the command that the text is, if it is a known one."""
     found = _COMMAND.fullmatch(text)
     if not found or found[1].lower() not in COMMANDS:
         return None
@@ -111,7 +111,7 @@ def read_command(text: str) -> Command | None:
 
 
 def refuse_unknown(text: str) -> None:
-    """`/lop 5m look` is a slip, while `/tmp is full` is a message."""
+    """Raise for a mistyped command such as `/lop 5m look`. `/tmp is full` passes as a message."""
     if not (found := _COMMAND.fullmatch(text)):
         return
     if near := get_close_matches(found[1].lower(), COMMANDS, n=1, cutoff=_SLIP):
@@ -121,7 +121,7 @@ def refuse_unknown(text: str) -> None:
 
 
 def read_order(command: Command, names: Collection[str]) -> Order:
-    """`names` are the conversation's routines: `stop NAME` steers, and `stop nginx` is a prompt."""
+    """Parse a command about routines. `stop NAME` steers only if NAME is among `names`."""
     first, rest = first_word(command.text)
     word = first.lower() or "status"
     may_be_a_prompt = command.name in SINGLE and rest not in ("", "all") and rest not in names

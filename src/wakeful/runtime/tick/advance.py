@@ -47,7 +47,10 @@ async def advance(services: Services, leases: Leases, conversation: str) -> floa
 
 
 async def _work(lease: Lease, claimed: Claimed) -> float | None:
-    """Steps 2 to 6. Each way out releases the lease, in the transaction that commits the result."""
+    """Run steps 2 to 6.
+
+    Every path releases the lease, in the transaction that commits the result.
+    """
     async with lease.services.registry.agent(claimed.context.agent) as agent:
         if routine := claimed.due_routine:
             # 2. Pass the gates, which cost no tokens.

@@ -136,7 +136,10 @@ def _reopen(tx: Tx, unfinished: OpenTurn, routine: Routine | None) -> OpenTurn:
 
 
 def _starts_empty(routine: Routine) -> bool:
-    """A cron job empties nobody else's context, and must see what it did so as not to repeat it."""
+    """Return whether the tick starts with an empty context.
+
+    Never in a shared or half-done conversation.
+    """
     spec = routine.spec
     return (
         spec.traits.starts_empty and spec.conversation == spec.name and not routine.state.half_done

@@ -47,7 +47,7 @@ class Declined:
 
 
 def claim(services: Services, tx: Tx, name: str) -> Claimed | Declined | float | None:
-    """A lease and the work to do under it; or, with nothing to do here, the next wake time."""
+    """Take a lease and its work; or, with nothing to do here, return the next wake time."""
     found = conversations.get(tx, name)
     if found is None:
         return None

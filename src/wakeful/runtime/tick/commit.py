@@ -79,7 +79,10 @@ def fail(claimed: Claimed, failure: Failure, tx: Tx) -> None:
 
 
 def _may_resume(session: Session, evidence: Evidence, cancelled: str | None) -> bool:
-    """An outside agent starts from the top, so it runs again only if it could not begin."""
+    """Return whether the turn may be parked.
+
+    An outside agent restarts, so only if it could not begin.
+    """
     error = evidence.result.error
     if error and session.agent and session.agent.outside:
         return error.kind in ("wait", "unreachable")

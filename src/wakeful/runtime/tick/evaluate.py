@@ -77,7 +77,7 @@ async def _gather(session: Session, spec: RoutineSpec, result: TurnResult) -> Ev
 
 
 async def _judge(session: Session, spec: RoutineSpec, evidence: Evidence) -> None:
-    """Add the judge's verdict to the findings, or why there is none."""
+    """Add the judge's verdict to the evidence, or why there is none."""
     if (condition := conditions.condition(spec)) is None:
         return
     transcript = await session.lease.services.store.read(

@@ -57,7 +57,7 @@ class GateResult(NamedTuple):
 
 
 def skip_by_time(tx: Tx, routine: Routine) -> bool:
-    """Gates 1 and 2. Returns whether the tick was turned away, which is then recorded."""
+    """Apply gates 1 and 2, and return whether the tick was turned away, which is then recorded."""
     state = routine.state
     if state.wait_pid and state.fired_at is None and _process_lives(state.wait_pid):
         still = transitions.wait(state, tx.now, seconds=None, pid=state.wait_pid)
@@ -69,7 +69,7 @@ def skip_by_time(tx: Tx, routine: Routine) -> bool:
 
 
 def admit(tx: Tx, routine: Routine, tick: Tick, agent: BaseAgent | None) -> Routine | None:
-    """Gates 3 and 4. Returns the routine as it is now, or None if the tick must not begin."""
+    """Apply gates 3 and 4. Returns the routine as it is now, or None if the tick must not begin."""
     current = still_due(tx, routine, tick)
     account = None if routine.spec.say else account_of(agent, routine.spec.name)
     if current and (change := _limits(tx, current, tick, account)):
@@ -81,7 +81,7 @@ def admit(tx: Tx, routine: Routine, tick: Tick, agent: BaseAgent | None) -> Rout
 async def check(
     lease: Lease, routine: Routine, tick: Tick, agent: BaseAgent | None
 ) -> GateResult | None:
-    """Gates 5 to 7. Returns None if `admit` has turned the tick away before them."""
+    """Apply gates 5 to 7. Returns None if `admit` has turned the tick away before them."""
     spec = routine.spec
     if not (spec.checklist or spec.precheck or spec.watch):
         return GateResult()
@@ -92,7 +92,7 @@ async def check(
 
 
 def still_due(tx: Tx, routine: Routine, tick: Tick) -> Routine | None:
-    """The routine as it is now, unless it was paused, stopped or changed since the claim."""
+    """Return the routine as it is now, unless it was paused, stopped or changed since the claim."""
     current = routines.get(tx, routine.spec.name)
     if current is None or current.spec != routine.spec or current.due_at is None:
         return None
@@ -130,7 +130,7 @@ def _process_lives(pid: int) -> bool:
 async def _probe(
     services: Services, spec: RoutineSpec, tick: Tick, tool_context: ToolContext
 ) -> GateResult:
-    """The checklist, the precheck and the watch. A fired tick obeys only the first."""
+    """Run the checklist, the precheck and the watch. A fired tick obeys only the first."""
     checklist = None
     if spec.checklist:
         try:

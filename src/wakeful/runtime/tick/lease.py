@@ -1,4 +1,4 @@
-"""Holding a conversation: fenced writes, renewal, and hearing what others ask of the holder."""
+"""Leases: fenced writes, renewal, and noticing what others ask of the holder."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ class Lease:
 
 
 class Leases:
-    """All the leases of one worker, and the chores that keep them."""
+    """All the leases of one worker, and the tasks that renew them."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -139,7 +139,10 @@ class Leases:
 
     @asynccontextmanager
     async def hold(self, claim: Claim, revision: int) -> AsyncIterator[Lease]:
-        """Losing the lease cancels the body, which ends its child processes, and then raises."""
+        """Hold a lease during the block.
+
+        Losing it cancels the body, with its child processes, and raises.
+        """
         lease = Lease(self._services, claim, revision, self._unflushed)
         try:
             async with lease.scope:
@@ -156,10 +159,10 @@ class Leases:
 
     async def keep(self) -> None:
         with self._services.store.listen(conversations.STEERING) as steered:
-            async with asyncio.TaskGroup() as chores:
-                chores.create_task(repeat(self._renew))
-                chores.create_task(repeat(self._flush))
-                chores.create_task(repeat(lambda: self._listen(steered)))
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(repeat(self._renew))
+                tasks.create_task(repeat(self._flush))
+                tasks.create_task(repeat(lambda: self._listen(steered)))
 
     async def _renew(self) -> None:
         services, seconds = self._services, self._services.settings.lease
@@ -205,7 +208,7 @@ class Leases:
     def _changes(
         self, tx: Tx, known: dict[Claim, int]
     ) -> dict[Claim, tuple[Conversation, list[inbox.Item]] | None]:
-        """What has changed for each lease. None says that it is lost."""
+        """Return what has changed for each lease, or None for one that is lost."""
         owned = conversations.owned_by(tx, self._services.worker)
         changes: dict[Claim, tuple[Conversation, list[inbox.Item]] | None] = {}
         for claim, revision in known.items():
@@ -225,7 +228,7 @@ async def _flush(lease: Lease) -> None:
 
 
 def _condensed(events: list[Event]) -> list[Event]:
-    """Fewer and smaller events that tell the same: runs of deltas joined, long results clipped."""
+    """Return the events with runs of deltas joined and long results clipped."""
     kept: list[Event] = []
     for stream, run in groupby(events, _stream_of):
         if stream:

@@ -34,7 +34,10 @@ class MeteredModel(Model):
         *,
         is_bound: Callable[[], bool],
     ) -> None:
-        """`is_bound` says whether a budget in dollars or tokens applies at present."""
+        """Wrap a model.
+
+        `is_bound` says whether a budget in dollars or tokens applies at present.
+        """
         self.name, self.account = model.name, model.account
         self._model, self._lease, self._context, self._turn = model, lease, context, turn
         self._is_bound = is_bound
@@ -82,7 +85,10 @@ class MeteredModel(Model):
         return Charge("settled", usd, usage.input_tokens, usage.output_tokens)
 
     async def _reserve(self, request: Request) -> tuple[int, int]:
-        """The reservation and the output cap. What others have merely reserved is waited out."""
+        """Reserve a call, waiting while others' reservations are in the way.
+
+        Returns its id and output cap.
+        """
         size = upper_estimate(request)
         wanted = request.max_output or _DEFAULT_CAP
         if wanted == self._model.max_output or request.max_output is None:
@@ -109,7 +115,7 @@ class MeteredModel(Model):
         return answer
 
     def _price_at(self, size: int) -> Price | None:
-        """The rates for a request of this size, since long ones can be dearer."""
+        """Return the rates for a request of this size, since long ones can be dearer."""
         size = max(size, 1)
         plain, cached, answered = (
             self.cost(usage)

@@ -29,7 +29,10 @@ async def run_probe(
     *,
     as_text: bool = False,
 ) -> ProbeResult:
-    """A callable passes by returning something true, unless its value is wanted `as_text`."""
+    """Run a probe.
+
+    A callable passes by returning something true, unless its value is wanted `as_text`.
+    """
     match probe.kind:
         case "command":
             return await _command(spec, probe.target, tool_context)

@@ -130,7 +130,7 @@ class Session:
 
     @property
     def routing(self) -> Routing:
-        """A person's calls skip the queue, as does a tick's last try, which must be a real one."""
+        """How its calls queue. A person's calls skip the queue, as does a tick's last try."""
         is_tick, trouble = self.turn.kind == "tick", self.turn.trouble
         queues = is_tick and not (trouble and trouble.last_try)
         return Routing(self.lease.services.traffic, is_tick, queues, self._on_reply)
@@ -211,7 +211,7 @@ def _keys_in(messages: Sequence[Message]) -> set[str]:
 
 
 def _take(tx: Tx, turn: StoredTurn, keys: set[str]) -> None:
-    """Messages have joined the turn, so it owes their senders the reply."""
+    """Record that these messages have joined the turn, so that their senders get its reply."""
     for item in inbox.waiting(tx, turn.conversation):
         if item.key in keys:
             inbox.take(tx, item.key, turn.id)
@@ -220,7 +220,7 @@ def _take(tx: Tx, turn: StoredTurn, keys: set[str]) -> None:
 
 
 def account_of(agent: BaseAgent | None, routine: str | None) -> str:
-    """Whose quota the agent draws on. Where that is unknown, each routine has its own."""
+    """Return whose quota the agent draws on. Where that is unknown, each routine has its own."""
     return (agent and agent.account) or f"routine:{routine}"
 
 
@@ -277,6 +277,6 @@ class _Steering:
 def _tools_named(
     names: Sequence[str] | None, own: Sequence[Tool], handed: dict[str, Tool]
 ) -> Sequence[Tool]:
-    """Code is never stored, so a worker can offer only those of the tools that it has."""
+    """Return those of the named tools that this worker has, since code is never stored."""
     known = {tool.name: tool for tool in own} | handed
     return own if names is None else [known[name] for name in names if name in known]

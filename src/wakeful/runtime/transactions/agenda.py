@@ -27,7 +27,9 @@ class Work(NamedTuple):
 
 
 def next_work(tx: Tx, conversation: str) -> Work | None:
-    """An unfinished turn, else a person's message, else a goal, else the routine due longest."""
+    """Return an unfinished turn, else a person's message, else a goal, else the routine due
+    longest.
+    """
     if unfinished := turns.unfinished(tx, conversation):
         if unfinished.turn.parked == "awaiting_approval":
             return _while_awaiting(tx, unfinished)
@@ -46,7 +48,9 @@ def next_work(tx: Tx, conversation: str) -> Work | None:
 
 
 def _while_awaiting(tx: Tx, unfinished: OpenTurn) -> Work:
-    """Slots are skipped so that they do not pile up. What runs only once simply waits."""
+    """Return the work of a conversation whose turn is parked: skipping the slots that pass
+    meanwhile.
+    """
     work = Work("expiry", unfinished.turn.resume_at or tx.now, unfinished=unfinished)
     conversation = unfinished.turn.conversation
     for routine in routines.find(tx, conversation=conversation, status="active"):
@@ -56,7 +60,7 @@ def _while_awaiting(tx: Tx, unfinished: OpenTurn) -> Work:
 
 
 def reschedule(tx: Tx, conversation: str, *, poke: bool = False) -> float | None:
-    """Store, and give, the next wake time of a conversation that nobody holds."""
+    """Store and return the next wake time of a conversation that has no lease."""
     work = next_work(tx, conversation)
     wake_at, needs = (work.at, work.needs) if work else (None, Requirements())
     conversations.set_wake(tx, conversation, wake_at, needs, poke=poke)
@@ -64,7 +68,7 @@ def reschedule(tx: Tx, conversation: str, *, poke: bool = False) -> float | None
 
 
 def poke(tx: Tx, conversation: str) -> None:
-    """After a change from outside `advance()`. A holder reschedules when it lets go."""
+    """Reschedule a conversation after a change from outside `advance()`, unless it is leased."""
     found = conversations.get(tx, conversation)
     if found and found.owner is None:
         reschedule(tx, conversation, poke=True)

@@ -32,7 +32,9 @@ def balances(tx: Tx, context: TurnContext) -> list[Balance]:
 
 
 def spent_budget(tx: Tx, context: TurnContext, among: Sequence[Balance]) -> Balance | None:
-    """A budget that is empty, or has already had too little left for one of this payer's calls."""
+    """Return a budget that is empty, or has already had too little left for one of this payer's
+    calls.
+    """
     too_low = (each for each in among if quotas.is_too_low(tx, each, _payer(context)))
     return exhausted(among) or max(too_low, key=lambda each: each.end, default=None)
 

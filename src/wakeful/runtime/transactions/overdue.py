@@ -33,7 +33,7 @@ def notify_page(tx: Tx, place: Place) -> tuple[float | None, Place | None]:
 
 
 def overdue(tx: Tx, *, limit: int | None = None) -> list[Routine]:
-    """The routines that should have succeeded by now, and are not simply busy or waiting."""
+    """Return the routines that should have succeeded by now, and are not simply busy or waiting."""
     late = (each for each in _past_their_time(tx) if not _excused_until(tx, each))
     return list(islice(late, limit))
 
@@ -46,7 +46,9 @@ def _past_their_time(tx: Tx) -> Iterator[Routine]:
 
 
 def _excused_until(tx: Tx, routine: Routine) -> float | None:
-    """One that is not failing is excused while its conversation is at work, or is waiting."""
+    """Return until when a routine that is not failing is not overdue, since its conversation is
+    busy.
+    """
     if routine.state.failing_since:
         return None
     conversation = conversations.get(tx, routine.spec.conversation)

@@ -127,7 +127,7 @@ def give_up_slot(tx: Tx, turn: StoredTurn, until: float | None) -> None:
 
 
 def yield_to_message(tx: Tx, conversation: str) -> None:
-    """A person's message does not wait behind a turn that is itself waiting."""
+    """End a person's parked turn when a new message comes, so that the message does not wait."""
     unfinished = turns.unfinished(tx, conversation)
     if unfinished is None or not unfinished.turn.parked:
         return

@@ -29,7 +29,7 @@ def failed(failure: Failure) -> TurnResult:
 
 
 def close(tx: Tx, turn: StoredTurn, evidence: Evidence) -> None:
-    """End the turn for good. For a tick this is the commit."""
+    """End the turn. For a tick, this is the commit."""
     if turn.attempts:
         answer_all(tx, turn, "void", "The turn has ended.")
     ended = replace(turn, ended_at=tx.now, result=evidence.result)
@@ -134,7 +134,7 @@ def context_of_turn(tx: Tx, turn: StoredTurn) -> TurnContext:
 
 
 def tick_of(tx: Tx, turn: StoredTurn) -> tuple[Routine, Tick] | None:
-    """The routine as it is now, which may not be as it was when the tick began."""
+    """Return the routine as it is now, which may not be as it was when the tick began."""
     routine = routines.get(tx, turn.routine) if turn.routine else None
     if routine is None or routine.state.reason == routines.DAMAGED:
         return None
@@ -143,7 +143,7 @@ def tick_of(tx: Tx, turn: StoredTurn) -> tuple[Routine, Tick] | None:
 
 
 def with_costs(tx: Tx, tick: Tick) -> Tick:
-    """With all that its turn spent, the judge and the summaries included."""
+    """Return the tick with all that its turn spent, the judge and the summaries included."""
     charges = ledger.of_turn(tx, tick.turn or "")
     costs = [charge.usd for charge in charges if charge.usd is not None]
     return replace(

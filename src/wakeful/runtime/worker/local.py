@@ -33,7 +33,7 @@ class LocalDriver:
         await self._services.clock.wait(worker.finished, next_at)
 
     def _look(self, tx: Tx, can: Capabilities, limit: int) -> tuple[list[str], float | None]:
-        """What is due now, and when to look again."""
+        """Return what is due now, and when to look again."""
         if self._only is None:
             return conversations.due(tx, can, limit, by=tx.now), conversations.next_wake(tx)
         found = conversations.get(tx, self._only)

@@ -88,11 +88,11 @@ class Maintenance:
                 log.error("%s", text)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as chores:
-            chores.create_task(repeat(self._keep_checking_in))
-            chores.create_task(self._prune_on_time())
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(repeat(self._keep_checking_in))
+            tasks.create_task(self._prune_on_time())
             if self._info.conversation is None:
-                chores.create_task(self._sweep_on_time())
+                tasks.create_task(self._sweep_on_time())
 
     async def leave(self) -> None:
         await self._services.store.write(lambda tx: workers.leave(tx, self._services.worker))
@@ -103,7 +103,9 @@ class Maintenance:
         await self.check_in()
 
     async def _sweep_on_time(self) -> None:
-        """When a routine may be overdue, or a minute after any change; so never while idle."""
+        """Look for overdue routines when one may be due, or a minute after any change; never while
+        idle.
+        """
         clock, store = self._services.clock, self._services.store
 
         async def sweep() -> None:

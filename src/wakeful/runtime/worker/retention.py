@@ -1,4 +1,4 @@
-"""Forgetting: old history once a day, and a whole scope on request."""
+"""Deleting old history once a day, and a whole scope on request."""
 
 from __future__ import annotations
 
@@ -80,7 +80,10 @@ _ALL: tuple[Rule, ...] = (
 
 
 def remove_scope(tx: Tx, scope: str) -> int:
-    """Gives the number of routines removed. Its budget and spend stay, as the record of a bill."""
+    """Delete a scope, and return how many routines it had.
+
+    Its budget and spend stay, for billing.
+    """
     names = scopes.conversations_of(tx, scope)
     doomed = [each.spec.name for name in names for each in routines.find(tx, conversation=name)]
     scopes.forget_reports(tx, scope)  # now, while its conversations still say which they are

@@ -1,4 +1,6 @@
-"""The owner of every task that does work: advances, the driver, the outbox and the chores."""
+"""The worker, which owns every task that does work: advances, the driver, the outbox and
+maintenance.
+"""
 
 from __future__ import annotations
 
@@ -80,7 +82,9 @@ class Worker:
             self._stopping.clear()
 
     def look_again(self) -> None:
-        """The catalog has grown, so work and reports that had to wait may be ours now."""
+        """Look for due work and unsent reports again, since this worker has gained an agent or
+        callable.
+        """
         self.finished.set()
         self.outbox.wanted.set()
 
@@ -97,16 +101,20 @@ class Worker:
 
     async def _serve(self, conversation: str | None) -> None:
         driver = self._driver(conversation)
-        chores = Maintenance(
+        maintenance = Maintenance(
             self.services,
             driver=driver.name,
             conversation=conversation,
             running=lambda: len(self._advancing),
         )
-        await chores.check_in()
+        await maintenance.check_in()
         driving = asyncio.create_task(driver.run())
         stopping = asyncio.create_task(self._stopping.wait())
-        tasks = [driving, stopping, *map(asyncio.create_task, (self.outbox.run(), chores.run()))]
+        tasks = [
+            driving,
+            stopping,
+            *map(asyncio.create_task, (self.outbox.run(), maintenance.run())),
+        ]
         self.serving.set()
         try:
             # Each of them runs for good, so one that ends has failed, and the worker fails loudly.
@@ -121,7 +129,7 @@ class Worker:
             await end_tasks(*tasks)
             await self._hand_back()
             try:
-                await chores.leave()
+                await maintenance.leave()
             except StoreError as error:  # the others will notice its silence
                 log.error("%s", error)
 

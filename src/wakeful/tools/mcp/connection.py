@@ -33,7 +33,7 @@ from wakeful.core.text import clip, mask, printable
 from wakeful.core.workspace import Workspace
 from wakeful.tools.base import ToolContext, ToolError
 from wakeful.tools.mcp.config import McpServer, with_variables, without_values
-from wakeful.tools.mcp.transport import HttpStatusError, TemporalClient
+from wakeful.tools.mcp.transport import ConnectionAttempt, HttpStatusError
 
 _MAX_PAGES = 100
 _MAX_LIST_TTL = 300.0  # a tool list expires even without a change notification, which can be lost
@@ -55,7 +55,7 @@ class Connection:
 
     def __init__(self, server: McpServer, workspace: Workspace | None) -> None:
         self._server, self._workplace = server, workspace
-        self._link = TemporalClient()
+        self._attempt = ConnectionAttempt()
         self._client: Client | None = None
         self._failure = "it was closed"
         self._start_ended = asyncio.Event()  # it has started, or has failed to
@@ -77,7 +77,7 @@ class Connection:
     def usable(self) -> bool:
         if not self._start_ended.is_set():
             return not self._retired
-        return not (self._retired or self._link.ended.is_set())
+        return not (self._retired or self._attempt.ended.is_set())
 
     @property
     def gone(self) -> bool:
@@ -125,7 +125,7 @@ class Connection:
 
     async def aclose(self) -> None:
         self._retired = True
-        self._link.ended.set()
+        self._attempt.ended.set()
         with PendingIO():
             try:
                 if self._start_ended.is_set():
@@ -148,7 +148,7 @@ class Connection:
             self._requests -= 1
             # A retired connection stays open for the calls that other turns still have on it.
             if self._retired and not self._requests:
-                self._link.ended.set()
+                self._attempt.ended.set()
 
     async def _list(self, client: Client) -> None:
         changes, tools, cursor, ttl = self._changes, [], None, _MAX_LIST_TTL
@@ -204,9 +204,9 @@ class Connection:
             cause = _root_cause(error)
             may_be_sse = isinstance(cause, HttpStatusError) and cause.status in _NOT_STREAMABLE
             # Some older stdio servers exit, which the link notes, unless `initialize` comes first.
-            if self._client or not (may_be_sse or self._link.cause):
+            if self._client or not (may_be_sse or self._attempt.cause):
                 raise
-            self._link = TemporalClient()
+            self._attempt = ConnectionAttempt()
             try:
                 await self._serve(
                     replace(server, transport="sse") if may_be_sse else server, "legacy"
@@ -219,7 +219,7 @@ class Connection:
 
     async def _serve(self, server: McpServer, mode: str) -> None:
         client = Client(
-            self._link.open(server, self._workplace),
+            self._attempt.open(server, self._workplace),
             mode=mode,
             client_info=types.Implementation(name="wakeful", version=version("wakeful")),
             message_handler=self._on_notification,
@@ -240,7 +240,7 @@ class Connection:
             self.instructions = client.instructions or ""
             self._client = client
             self._start_ended.set()
-            await self._link.ended.wait()
+            await self._attempt.ended.wait()
             listeners.cancel_scope.cancel()
 
     async def _on_notification(self, message: object) -> None:
@@ -274,7 +274,7 @@ class Connection:
         if isinstance(error, TimeoutError):
             cause = f"no answer in {self._server.start_timeout:g} s"
         elif isinstance(error, MCPError | HttpStatusError):
-            cause = self._link.cause or str(error)
+            cause = self._attempt.cause or str(error)
         elif isinstance(error, httpx2.HTTPStatusError):  # from the SSE transport
             cause = f"HTTP {error.response.status_code} {error.response.reason_phrase}"
         else:
@@ -286,7 +286,7 @@ class Connection:
         cause = self._cause_text(error)
         if self._server.url:
             return f"{cause} ({self._server.url})."
-        output = self._link.output.decode(errors="replace").strip()
+        output = self._attempt.output.decode(errors="replace").strip()
         return f"{cause}. Its last output: {output}" if output else f"{cause}."
 
     def _message(self, problem: str) -> str:

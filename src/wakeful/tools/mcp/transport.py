@@ -34,7 +34,7 @@ _TAIL = 1500
 _EXIT_GRACE = 1.0
 
 
-class TemporalClient:
+class ConnectionAttempt:
     """One attempt to reach a server, and what it saw that would explain a failure."""
 
     def __init__(self) -> None:

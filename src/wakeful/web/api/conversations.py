@@ -47,14 +47,14 @@ class Rejecting(Body):
 
 @api.route("GET", "/conversations")
 async def list_conversations(site: Here, paging: Paging) -> list[ConversationInfo]:
-    """By id. Each routine has one."""
+    """List conversations by id. Each routine has one."""
     found = await site.runtime.internal.conversations.page(paging.cursor, paging.limit + 1)
     return paging.cut(found, lambda each: each.id)
 
 
 @api.route("GET", "/conversations/{id:path}/messages")
 async def list_messages(site: Here, id: str, paging: Paging) -> list[Message]:
-    """The newest of all that was said, oldest first. The next page holds those before them."""
+    """List the newest messages, oldest first. The next page holds those before them."""
     conversations = site.runtime.internal.conversations
     return paging.newest(await conversations.messages(id, paging.before, paging.limit + 1))
 
@@ -88,7 +88,7 @@ async def cancel_turn(site: Here, id: str) -> None:
 
 @api.route("GET", "/approvals")
 async def list_approvals(site: Here, paging: Paging, scope: str | None = None) -> list[Approval]:
-    """The calls that wait for an answer, oldest first."""
+    """List the calls that wait for an answer, oldest first."""
     waiting = await site.runtime.approvals(scope=scope)
     return paging.by_key(waiting, lambda each: f"{each.asked_at:%Y%m%d%H%M%S%f}{each.id}")
 
@@ -105,7 +105,7 @@ async def reject_call(site: Here, id: str, body: Rejecting) -> None:
 
 
 async def _command(site: Site, conversation: Conversation, body: NewMessage) -> str | None:
-    """A command has transactions of its own, so under a key its start is stored first."""
+    """Run a slash command. Under a key its start is stored first, so that it runs once."""
     run, delivery = site.runtime.internal.conversations.command, site.runtime.internal.delivery
     if body.key is None or not read_command(body.text):
         return await run(conversation, body.text)
@@ -120,7 +120,7 @@ async def _command(site: Site, conversation: Conversation, body: NewMessage) -> 
 
 
 async def _open(site: Site, id: str, body: NewMessage) -> Conversation:
-    """One that reports somewhere already, such as to a chat app, goes on doing so."""
+    """Open a conversation, keeping the destinations that it has."""
     found = await site.runtime.internal.conversations.settings(id)
     if found and found.notify:
         return site.runtime.internal.conversations.open(id, agent=body.agent, scope=body.scope)

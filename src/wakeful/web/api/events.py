@@ -40,7 +40,7 @@ async def stream_events(
     after: Annotated[str | None, Query(description="An id; 0 gives all that is kept.")] = None,
     last_event_id: Annotated[str | None, Header(description="Comes before `after`.")] = None,
 ) -> EventSourceResponse:
-    """What happens from now on, or after an id, in any process.
+    """Stream what happens from now on, or after an id, in any process.
 
     Each message is one event as JSON. `events_lost` says that some have been pruned meanwhile.
     """
@@ -93,7 +93,7 @@ async def _follow(
 def _messages(
     batches: list[tuple[int, list[Event]]], seen: int, is_wanted: Callable[[Event], bool]
 ) -> Iterator[bytes]:
-    """Without the `seen` events that the first batch begins with."""
+    """Yield a batch's events as SSE messages, without the first `seen` of them."""
     for batch, events in batches:
         for count, event in enumerate(events[seen:], seen + 1):
             if is_wanted(event):

@@ -1,4 +1,4 @@
-"""Looking after the whole: reports, budgets, memory, diagnosis, and files of routines."""
+"""The routes for reports, budgets, memory, diagnosis, and files of routines."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ async def list_reports(
     conversation: str | None = None,
     scope: str | None = None,
 ) -> list[Report]:
-    """The newest, oldest first. The next page holds those before them."""
+    """List the newest reports, oldest first. The next page holds those before them."""
     before, limit = paging.before, paging.limit + 1
     filters = {"routine": routine, "conversation": conversation, "scope": scope}
     found = await site.runtime.internal.delivery.reports(before, limit, **filters)
@@ -75,7 +75,7 @@ async def list_reports(
 async def list_dead_letters(
     site: Here, paging: Paging, scope: str | None = None
 ) -> list[DeadLetter]:
-    """Reports that a destination refused or never took, oldest first."""
+    """List the reports that a destination refused or never took, oldest first."""
     return paging.by_key(
         await site.runtime.dead_letters(scope=scope),
         lambda each: f"{each.report.created_at:%Y%m%d%H%M%S%f}{each.id}{each.destination}",
@@ -96,7 +96,10 @@ async def discard_dead_letters(site: Here, body: Letters) -> Counted:
 
 @api.route("GET", "/budgets")
 async def list_budgets(site: Here, paging: Paging) -> list[BudgetInfo]:
-    """Those that are global, of a scope or shared. `/usage` has the routines' own too."""
+    """List the budgets that are global, of a scope or shared.
+
+    `/usage` has the routines' own too.
+    """
     found = await site.runtime.budgets()
     return paging.by_key(found, lambda each: f"{each.account} {each.unit} {each.period}")
 
@@ -116,7 +119,7 @@ async def clear_budget(site: Here, scope: str | None = None, shared: str | None 
 async def show_usage(
     site: Here, days: int = 7, scope: str | None = None, tz: str | None = None
 ) -> Spending:
-    """Spend by day and routine, today included, and where each budget stands."""
+    """Show spend by day and routine, today included, and where each budget stands."""
     return await site.runtime.usage(days=days, scope=scope, tz=tz)
 
 
@@ -127,7 +130,7 @@ async def list_memory_scopes(site: Here, paging: Paging) -> list[str]:
 
 @api.route("GET", "/memory/{scope:path}")
 async def show_memory(site: Here, scope: str) -> dict[str, list[str]]:
-    """The entries of each block. A routine with no scope remembers under its name."""
+    """Show the entries of each block. A routine with no scope remembers under its name."""
     return await site.runtime.memory(scope)
 
 
@@ -157,7 +160,7 @@ async def run_doctor(site: Here) -> list[Finding]:
 
 @api.route("GET", "/workers")
 async def list_workers(site: Here, paging: Paging) -> list[WorkerInfo]:
-    """Those that are alive, in any process."""
+    """List the workers that are alive, in any process."""
     return paging.by_key(await site.runtime.workers(), lambda each: each.id)
 
 
@@ -174,5 +177,5 @@ async def export_routines(
     name: Annotated[list[str] | None, Query(description="By default, all that are live.")] = None,
     secrets: bool = False,
 ) -> Export:
-    """Routines as TOML, for `/apply`. Secrets are masked unless asked for."""
+    """Export routines as TOML, for `/apply`. Secrets are masked unless asked for."""
     return Export(*await site.runtime.internal.routines.export(name or (), secrets=secrets))

@@ -106,7 +106,7 @@ async def list_routines(
     scope: str | None = None,
     conversation: str | None = None,
 ) -> list[RoutineInfo]:
-    """By name, follow-ups and jobs included."""
+    """List routines by name, follow-ups and jobs included."""
     found = await site.runtime.list(
         status=status,
         kind=kind,
@@ -120,7 +120,10 @@ async def list_routines(
 
 @api.route("POST", "/routines", 201)
 async def create_routine(site: Here, body: NewRoutine) -> CreatedRoutine:
-    """The same name again replaces its settings, sets it going, and keeps its history."""
+    """Create a routine.
+
+    The same name again replaces its settings, reactivates it, and keeps its history.
+    """
     drafted = await _draft(site, body)
     routine, change = await site.runtime.internal.routines.store(drafted, restart=True)
     return CreatedRoutine(**asdict(routine_info(routine)), change=change, notes=drafted.notes)
@@ -155,7 +158,7 @@ async def remove_routine(site: Here, name: str) -> None:
 
 @api.route("POST", "/routines/{name}/pause")
 async def pause_routine(site: Here, name: str) -> RoutineInfo:
-    """A tick that is running finishes, and no other starts."""
+    """Pause a routine. A tick that is running finishes, and no other starts."""
     return await site.runtime.pause(name)
 
 
@@ -186,26 +189,26 @@ async def push_item(site: Here, name: str, body: Item) -> Backlog:
 
 @api.route("GET", "/routines/{name}/ticks")
 async def list_ticks(site: Here, name: str, paging: Paging) -> list[TickInfo]:
-    """The newest, oldest first. The next page holds those before them."""
+    """List the newest ticks, oldest first. The next page holds those before them."""
     found = await site.runtime.log(name, limit=paging.limit + 1, before=paging.before)
     return paging.newest([(tick.number, tick) for tick in found])
 
 
 @api.route("GET", "/routines/{name}/ticks/{number}/transcript")
 async def show_transcript(site: Here, name: str, number: int) -> list[Message]:
-    """All that was said and done in one tick."""
+    """Show all that was said and done in one tick."""
     return await site.runtime.transcript(name, number)
 
 
 @api.route("GET", "/routines/{name}/why")
 async def explain_routine(site: Here, name: str) -> Why:
-    """What happened last, why nothing was heard, and what comes next."""
+    """Explain what happened last, why nothing was reported, and what comes next."""
     return await site.runtime.why(name)
 
 
 @api.route("GET", "/routines/{name}/rehearse")
 async def rehearse_routine(site: Here, name: str, stretch: Stretch) -> Rehearsal:
-    """When it would run and what it would cost. Nothing is called, sent or stored."""
+    """Show when it would run and what it would cost. Nothing is called, sent or stored."""
     return await site.runtime.rehearse(name, **stretch)
 
 
@@ -231,7 +234,10 @@ async def enqueue_job(site: Here, body: NewJob) -> RoutineInfo:
 
 @api.route("GET", "/jobs/{name}/result")
 async def show_result(site: Here, name: str, wait: bool = False) -> TickInfo | None:
-    """The job's tick, or `null` until it has ended. With `wait`, the answer comes when it has."""
+    """Show the job's tick, or `null` until it has ended.
+
+    With `wait`, the answer comes when it has.
+    """
     job = await site.runtime.get(name)
     if job.kind != "job":
         raise NotFoundError(f"{name} is not a job.")

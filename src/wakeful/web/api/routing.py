@@ -88,7 +88,7 @@ def _reader(kind: Any) -> Callable[[Request], Awaitable[Any]]:
 
 
 def _check_depth(value: Any, depth: int = 0) -> None:
-    """What is only just shallow enough to be read here might not be read back from the store."""
+    """Refuse JSON that is nested too deeply to be read back from the store."""
     if depth > _DEEPEST:
         raise RecursionError
     if isinstance(value, dict | list):
@@ -123,16 +123,19 @@ class _Paging:
         return int(self.cursor or 2**62)
 
     def by_key(self, items: Sequence[T], key: Callable[[T], str]) -> Page[T]:
-        """From all the items, in the order of their keys."""
+        """Return a page of all the items, in the order of their keys."""
         return self.cut(sorted((each for each in items if key(each) > self.cursor), key=key), key)
 
     def cut(self, items: Sequence[T], key: Callable[[T], str]) -> Page[T]:
-        """From the items after the cursor. One beyond the limit shows that there is more."""
+        """Return a page of the items after the cursor.
+
+        One beyond the limit shows that there is more.
+        """
         shown = items[: self.limit]
         return self._page(shown, key(shown[-1]) if len(items) > self.limit else None)
 
     def newest(self, rows: Sequence[tuple[int, T]]) -> Page[T]:
-        """From numbered items, oldest first. The next page holds those before them."""
+        """Return a page of numbered items, oldest first. The next page holds those before them."""
         shown = rows[-self.limit :]
         cursor = str(shown[0][0]) if len(rows) > self.limit else None
         return self._page((item for _, item in shown), cursor)

@@ -75,7 +75,10 @@ class TemporalClient:
                     await end_tasks(leaving, running)
 
     async def poke(self, conversations: Sequence[str]) -> list[str]:
-        """Signal each one's workflow, starting it if need be. Gives those that were reached."""
+        """Signal each conversation's workflow, starting it if need be.
+
+        Returns those that were reached.
+        """
         errors = await asyncio.gather(*map(self._poke, conversations))
         if error := next(filter(None, errors), None):
             await self._wait_after(error)
@@ -146,7 +149,7 @@ class TemporalClient:
 
 @functools.cache
 def _runtime() -> runtime.Runtime:
-    """The SDK's default prints each failed attempt at a call on standard error."""
+    """Return a Temporal runtime that, unlike the default, does not print each failed call."""
     logging = runtime.LoggingConfig(
         runtime.TelemetryFilter(core_level="ERROR", other_level="ERROR"),
         runtime.LogForwardingConfig(log.getChild("temporal")),

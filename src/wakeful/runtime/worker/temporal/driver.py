@@ -1,4 +1,5 @@
-"""The Temporal driver: Temporal keeps the timers and picks the worker. The store stays the truth.
+"""The Temporal driver: Temporal keeps the timers and picks the worker, and the store keeps the
+state.
 
 A workflow can only be early or late, never wrong, since all that it does is call `advance()`.
 It hears of a change from outside by a poke, which is committed with the change and sent from here.
@@ -72,7 +73,10 @@ class TemporalDriver:
 
     @activity.defn(name=ADVANCE)
     async def _activity(self, shown: str) -> float | None:
-        """Gives the seconds until the next wake, so that no two machines' clocks are compared."""
+        """Advance a conversation.
+
+        Returns the seconds until its next wake, so that no clocks are compared.
+        """
         conversation, info = self._mask.reveal(shown), activity.info()
         queued = info.started_time - info.current_attempt_scheduled_time
         if queued.total_seconds() > _OVERDUE_AFTER:
@@ -111,7 +115,9 @@ class TemporalDriver:
         return None if declined else 0.0
 
     def _decline(self, conversation: str, tx: Tx) -> bool:
-        """Temporal would offer it here again and again, so a worker that can do it adopts it."""
+        """Leave work that this worker cannot do for another to adopt, since Temporal would offer it
+        again.
+        """
         found = conversations.get(tx, conversation)
         if found is None or self._services.registry.can(found.requirements):
             return False
@@ -162,7 +168,9 @@ class TemporalDriver:
         return None
 
     async def _rescue(self, tasks: asyncio.TaskGroup) -> None:
-        """Temporal retries a dead worker's turn, but from the back of a queue that may be long."""
+        """Advance the conversations whose lease has lapsed, since Temporal's retry may be far back
+        in a queue.
+        """
         await asyncio.sleep(_SWEEP_EVERY)
         if not self._room.locked():
             self._adopt(await self._overdue("lapsed"), tasks)
