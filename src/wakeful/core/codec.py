@@ -12,7 +12,7 @@ _encoder = msgspec.json.Encoder()
 
 
 def encode(value: object) -> str:
-    """Return jSON text for structs and plain data."""
+    """Return JSON text for structs and plain data."""
     try:
         return _encoder.encode(value).decode()
     except UnicodeEncodeError:

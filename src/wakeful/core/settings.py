@@ -113,7 +113,7 @@ def describe_settings() -> dict[str, str]:
 
 
 def home_folder() -> Path:
-    """Return wAKEFUL_HOME, or the user's data folder. It may not exist yet."""
+    """Return WAKEFUL_HOME, or the user's data folder. It may not exist yet."""
     if chosen := os.environ.get("WAKEFUL_HOME"):
         return _absolute(chosen)
     from platformdirs import user_data_path

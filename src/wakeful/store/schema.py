@@ -15,7 +15,7 @@ _MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 def creation_statements(dialect: Dialect) -> Iterator[str]:
-    """Return sQL for a new store. It skips the migrations, since Alembic is slow to import."""
+    """Yield the SQL for a new store. It skips the migrations, since Alembic is slow to import."""
     for table in metadata.tables.values():
         yield str(CreateTable(table).compile(dialect=dialect))
         for index in sorted(table.indexes, key=lambda index: str(index.name)):
