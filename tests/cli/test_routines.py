@@ -51,7 +51,7 @@ def test_a_loop_reads_a_file_and_ends_when_the_judge_finds_its_condition_met(fol
         words = ("loop", "1s", "check the deploy", "--until", "it is live", "--name", "job")
         ran = wakeful(*words, env=provider.env())
     assert (ran.code, ran.out) == (0, "Still rolling out.\nIt is live.\n")
-    assert "job is done. The file says so." in ran.err
+    assert 'job is done. The judge found this met: "it is live". The judge says: "The' in ran.err
     assert "\x1b" not in ran.err
     assert usual_verdict() == ("done", "until_met")
     first, second = wakeful("log", "job", "--json").json

@@ -4,8 +4,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.support.presets import NOW, spec_of, utc
+from wakeful.agents.base import TurnResult
 from wakeful.routines.conditions import condition
-from wakeful.routines.judging import all_clear_prompt, judge_prompt
+from wakeful.routines.judging import CallMade, Observed, all_clear_question, judge_question
 from wakeful.routines.presets import At, Cron, Goal, Heartbeat, Loop
 from wakeful.routines.prompts import (
     describe_change,
@@ -13,6 +14,8 @@ from wakeful.routines.prompts import (
     tick_prompt,
 )
 from wakeful.routines.replies import read_silence, says_complete
+from wakeful.routines.spec import ProbeResult
+from wakeful.routines.state import Evidence
 
 
 def prompt_for(preset, **given):
@@ -24,6 +27,15 @@ def prompt_for(preset, **given):
         "task": spec_of(preset).prompt,
     }
     return tick_prompt(spec_of(preset), **usual | given)
+
+
+def judge_text(text, window=128_000):
+    """What the judge is sent when every piece of evidence is this text."""
+    spec, probe = spec_of(Loop("a", until="live", check="c", until_cmd="u")), ProbeResult(0, text)
+    result = TurnResult(outcome="completed", text=text)
+    evidence = Evidence(result=result, check=probe, until=probe, changed_files=(text,))
+    seen = Observed([CallMade("look", text, text, False)] * 50, (), text, text, [text], text)
+    return judge_question(spec, "live", evidence, seen, window=window).text
 
 
 def test_a_prompt_carries_local_time_zone_slot_and_last_run():
@@ -57,8 +69,8 @@ def test_outside_text_cannot_leave_its_fence():
         text = "".join(rng.choices(["```", "`", "~~~", "\n", "\r", " ", "INTRUDER"], k=20))
         prompts = [
             prompt_for(Loop("a"), change=text, payloads=[text], feedback=text, last_reports=[text]),
-            judge_prompt("live", text, [text])[1],
-            all_clear_prompt(text)[1],
+            judge_text(text),
+            all_clear_question(text).text,
         ]
         for prompt in prompts:
             prose = [token.content for token in markdown.parse(prompt) if token.type != "fence"]
@@ -72,8 +84,9 @@ def test_outside_text_is_clipped():
     )
     assert len(prompt) < 30_000
     assert "30 earlier events" in prompt
-    question = judge_prompt("it is live", huge + "THE END", [huge] * 50)[1]
-    assert len(question) < 15_000
+    question = judge_text(huge + "THE END")
+    assert len(judge_text(huge, window=4096)) < 8000
+    assert len(question) < 26_000
     assert "THE END" in question
 
 

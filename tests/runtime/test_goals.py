@@ -29,7 +29,10 @@ async def test_a_goal_runs_turn_after_turn_and_reports_only_its_end(clock):
         await clock.advance(1)
         assert (await runtime.get("x")).reason == "until_met"
         (report,) = await runtime.reports()
-    assert report.text == "step 3 is done\n\nx is done. judged done"
+    assert report.text == (
+        "step 3 is done\n\nx is done. "
+        'The judge found this met: "ship it". The judge says: "judged done"'
+    )
     assert "judged continue" in agent.model.requests[1].messages[-1].text
 
 

@@ -81,7 +81,7 @@ async def test_a_probe_that_cannot_run_pauses_the_loop(clock):
         ([verdict("blocked")], ("paused", "blocked", 1)),
         ([ModelError("fatal", "401")] * 3, ("paused", "judge_unavailable", 3)),
         ([Say(hang=True)] * 3, ("paused", "judge_unavailable", 3)),
-        (["?", "?", verdict("continue"), "?", "?", verdict("done")], ("done", "until_met", 6)),
+        ([*"????", verdict("continue"), *"????", verdict("done")], ("done", "until_met", 6)),
     ],
 )
 async def test_the_judge_decides_an_until(clock, verdicts, expected):

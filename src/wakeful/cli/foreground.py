@@ -13,10 +13,12 @@ from contextlib import asynccontextmanager
 
 from wakeful.cli.approval_prompt import ask, can_ask, say_how_to_answer
 from wakeful.cli.live import DRAINING, catching_signals, showing, warn_of_unsent
-from wakeful.cli.output import FAILED, FINISHED, INTERRUPTED, PAUSED
+from wakeful.cli.output import FAILED, FINISHED, INTERRUPTED, PAUSED, UNMET
 from wakeful.cli.render import Renderer, spending
 from wakeful.core.tasks import first_of
 from wakeful.core.text import counted
+from wakeful.routines import endings
+from wakeful.routines.conditions import conditions
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import DAMAGED, Routine, State
 from wakeful.runtime.event_bus import Subscription
@@ -47,7 +49,7 @@ class Foreground:
     def __init__(self, runtime: Runtime, spec: RoutineSpec, events: Subscription) -> None:
         self.screen = Renderer()
         self._runtime, self._internal, self._events = runtime, runtime.internal, events
-        self._name, self._conversation = spec.name, spec.conversation
+        self._spec, self._name, self._conversation = spec, spec.name, spec.conversation
         self._signal: signal.Signals | None = None
         self._hurry = asyncio.Event()
         self._latest: Activity | None = None
@@ -75,7 +77,7 @@ class Foreground:
         last = await showing(self._events, self.screen.show, self._look())
         self._sum_up(last)
         warn_of_unsent(last.unsent)
-        return INTERRUPTED if self._signal else _exit_code(last.routine, start)
+        return INTERRUPTED if self._signal else _exit_code(last.routine, self._spec, start)
 
     async def _interrupt(self) -> None:
         await self._hurry.wait()
@@ -172,6 +174,8 @@ class Foreground:
             return self.screen.note(f"{name} was removed.", "bold")
         state = routine.state
         status = "still active" if state.status == "active" else f"{state.status} ({state.reason})"
+        if endings.met(routine) is False:
+            status += " · condition not met"
         ticks = counted(state.ticks, "tick") + (f", {state.failed} failed" if state.failed else "")
         self.screen.note(" · ".join(filter(None, [f"{name}: {status}", ticks, self._spent()])))
         if state.reason == _BY_A_PERSON:
@@ -186,11 +190,17 @@ def _is_due(found: Activity, now: float) -> bool:
     return any(at <= now for each in mine if (at := each.state.retry_at or each.due_at))
 
 
-def _exit_code(routine: Routine | None, start: State) -> int:
-    if routine is None or routine.state.status in ("active", "stopped"):
-        return FINISHED
+def _exit_code(routine: Routine | None, spec: RoutineSpec, start: State) -> int:
+    """Return the exit code for a routine that was started with `spec`, and is None if removed."""
+    if routine is None:
+        return UNMET if conditions(spec) else FINISHED
     state = routine.state
     if state.status == "paused":
         return FAILED if state.reason in _FAILURES else PAUSED
     only_failed = state.failed > start.failed and state.succeeded == start.succeeded
-    return FAILED if only_failed or state.reason in ("failed", "interrupted") else FINISHED
+    if state.status == "done" and (only_failed or state.reason in ("failed", "interrupted")):
+        return FAILED
+    if conditions(routine.spec):
+        return FINISHED if endings.met(routine) else UNMET
+    is_unverified = routine.spec.check and state.streak  # its last tick failed
+    return UNMET if is_unverified else FINISHED

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from wakeful.runtime.runtime import Runtime
 
 FINISHED, FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 0, 1, 2, 3, 130
+UNMET = PAUSED  # a routine ended, and its condition was not shown to be met
 
 ERASE_LINE = "\x1b[K"
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}

@@ -181,6 +181,7 @@ class RoutineChanged(Event):
     streak: int
     started_at: datetime
     last_tick_at: datetime | None
+    met: bool | None = None
 
 
 class ReportIssued(Event, tag="report"):

@@ -5,13 +5,15 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from wakeful.core.text import clip
-from wakeful.routines.outcomes import Outcome
+from wakeful.routines.conditions import has_final_report
+from wakeful.routines.outcomes import Outcome, judge_says
 from wakeful.routines.replies import fingerprint
 from wakeful.routines.schedule import next_pace
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Evidence, State, Tick
 
 _KEPT = 4000  # characters of a reply, or of a check's output
+_KEPT_FILES = 200
 
 
 def after_tick(
@@ -22,9 +24,7 @@ def after_tick(
     unmet = [
         probe.output for probe in (evidence.check, evidence.until) if probe and not probe.passed
     ]
-    feedback = clip(
-        "\n".join(unmet) or (evidence.verdict.reason if evidence.verdict else ""), _KEPT
-    )
+    feedback = clip("\n".join(unmet) or judge_says(evidence.verdict), _KEPT)
     since = state.failing_since or (tick.due_at if outcome.is_fault else None)
     state = replace(
         state,
@@ -56,6 +56,14 @@ def after_tick(
         pace=next_pace(spec.schedule, state.pace, changed=not same),
         judge_failures=judge_failures + (evidence.judge_error is not None),
     )
+
+
+def with_changed_files(spec: RoutineSpec, state: State, evidence: Evidence) -> State:
+    """Add the files that a tick changed, for later judges and the final report."""
+    if not (evidence.changed_files and has_final_report(spec)):
+        return state
+    files = tuple(dict.fromkeys((*state.changed_files, *evidence.changed_files)))
+    return replace(state, changed_files=files[-_KEPT_FILES:])
 
 
 def after_nothing_to_do(state: State) -> State:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from wakeful.core.text import clip
-from wakeful.routines import sending
+from wakeful.routines import endings, sending
+from wakeful.routines.conditions import conditions
 from wakeful.routines.outcomes import Outcome, messages
 from wakeful.routines.schedule import period
 from wakeful.routines.spec import RoutineSpec
@@ -40,7 +41,10 @@ def tell(
     if ended and not is_told:
         ending = _ending(spec, state, outcome, withheld=bool(said and not results))
         if finished and results and ending:
-            results[-1] = ReportDraft("result", f"{results[-1].text}\n\n{ending}")
+            # An unmet condition comes first, since the agent's own words may claim success.
+            last = results[-1].text
+            parts = (ending, last) if state.met is False else (last, ending)
+            results[-1] = ReportDraft("result", "\n\n".join(parts))
         elif ending:
             notices.append(ReportDraft("notice", ending))
     elif outcome.is_fault and not state.failure_told:
@@ -88,10 +92,11 @@ def _said(spec: RoutineSpec, outcome: Outcome, evidence: Evidence) -> list[ToolR
 
 
 def _ending(spec: RoutineSpec, state: State, outcome: Outcome, *, withheld: bool) -> str | None:
+    files = endings.changed_files(state)
     if state.status == "paused":
-        cause = state.detail.removesuffix(".")
-        return f"{spec.name} is paused. {cause}. To go on: wakeful resume {spec.name}"
-    if spec.schedule.mode == "once" and not withheld:  # its result is its ending
+        cause = state.detail if state.detail.endswith((".", '"')) else f"{state.detail}."
+        return f"{spec.name} is paused. {cause} To go on: wakeful resume {spec.name}{files}"
+    if spec.schedule.mode == "once" and not (withheld or conditions(spec)):  # its result ends it
         return f"{spec.name} failed. {outcome.detail}" if outcome.failed else None
     last = f" Its last tick failed. {outcome.detail}" if outcome.failed else ""
-    return f"{spec.name} is done. {state.detail}{last}"
+    return f"{endings.final_words(spec, state)}{last}{files}"

@@ -1,15 +1,15 @@
-"""Reading one tick: did it succeed, and does it have anything to say?"""
+"""Reading a tick's evidence for its outcome, and for what it has to tell a person."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from wakeful.core.text import clip
-from wakeful.routines.replies import read_silence, says_complete, without_markers
+from wakeful.routines.replies import Verdict, read_silence, says_complete, without_markers
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Evidence, TickOutcome, ToolReport
 
-# The stop policies that mean the turn did not get where it was going.
+# The stop policies that make a tick fail.
 _LIMITS = {
     "timeout_reached": "The turn ran out of time.",
     "max_rounds_reached": "The turn ran out of steps.",
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 
     @property
     def is_fault(self) -> bool:
-        """An agent that was cut off counts as failed, but nothing is wrong with it."""
+        """Whether something went wrong. An interrupted agent counts as failed, but is no fault."""
         return self.kind == "failed"
 
     @property
@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 
 def read_tick(spec: RoutineSpec, evidence: Evidence) -> Outcome:
-    """The tick's outcome, from as much as has been found out so far."""
+    """Return the tick's outcome, from the evidence so far."""
     return _read_turn(evidence) or _read_checks(spec, evidence) or _read_reply(spec, evidence)
 
 
@@ -92,7 +92,7 @@ def _read_reply(spec: RoutineSpec, evidence: Evidence) -> Outcome:
 
 
 def messages(spec: RoutineSpec, evidence: Evidence) -> list[ToolReport]:
-    """What the tick has for a person. An agent that used `report` has said what it means to."""
+    """Return what the tick has for a person: its calls to `report`, or else its reply."""
     if spec.say:
         return [ToolReport("", spec.prompt)]
     said = evidence.declared or (ToolReport("", evidence.result.text),)
@@ -111,20 +111,19 @@ def _is_silence(spec: RoutineSpec, evidence: Evidence, said: ToolReport) -> bool
 
 
 def may_be_all_clear(spec: RoutineSpec, evidence: Evidence) -> bool:
-    """Whether it takes the judge to tell this reply from an alert."""
+    """Return whether only the judge can tell this reply from an alert."""
     asks = spec.silence == "judge" and not spec.say and not evidence.declared
     return asks and read_silence(evidence.result.text) == "unclear"
 
 
 def probes_agree(evidence: Evidence) -> bool:
-    """Whether no probe speaks against the job being finished."""
+    """Return whether every check and until-command that ran has passed."""
     return all(probe.passed for probe in (evidence.check, evidence.until) if probe)
 
 
-def claims_complete(spec: RoutineSpec, evidence: Evidence) -> bool:
-    return (
-        spec.traits.agent_may_end and says_complete(evidence.result.text) and probes_agree(evidence)
-    )
+def judge_says(verdict: Verdict | None) -> str:
+    """Return the judge's reason, marked as the judge's, or an empty string if it gave none."""
+    return f'The judge says: "{verdict.reason}"' if verdict and verdict.reason else ""
 
 
 def explain(what: str, output: str) -> str:

@@ -157,7 +157,10 @@ class Preset:
         frontends=_FOR_GUESTS,
     )
     until_cmd: str | Function | None = _until(
-        values.PROBE, "COMMAND", "It is done when this exits 0.", once=True
+        values.PROBE,
+        "COMMAND",
+        "It is done when this exits 0, and any other condition holds.",
+        once=True,
     )
     check: str | Function | None = _until(
         values.PROBE, "COMMAND", "Verify each tick. The agent gets one chance to repair.", once=True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from wakeful.core.text import clip
-from wakeful.routines.replies import ALL_CLEAR, COMPLETE, is_marker
+from wakeful.routines.replies import COMPLETE, QUIET, is_marker
 
 
 def as_data(label: str, text: str | None, limit: int) -> str | None:
@@ -21,5 +21,5 @@ def paragraphs(*parts: str | None) -> str:
     """Join the parts. A marker on its own line is quoted, so that an echo of it has no effect."""
     lines = "\n\n".join(filter(None, parts)).splitlines(keepends=True)
     return "".join(
-        f'"{line.strip()}"\n' if is_marker(line, COMPLETE, ALL_CLEAR) else line for line in lines
+        f'"{line.strip()}"\n' if is_marker(line, COMPLETE, *QUIET) else line for line in lines
     )

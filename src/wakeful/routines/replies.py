@@ -20,11 +20,18 @@ from wakeful.core.markdown import marked_lines
 
 COMPLETE = "LOOP_COMPLETE"
 ALL_CLEAR = "HEARTBEAT_OK"
+QUIET = (ALL_CLEAR, "NO_REPLY", "[SILENT]")  # models learn the last two from other agents
 
 _EMPHASIS = string.whitespace + "*_`.!。…"
 _LEADING = re.compile(r"[*_`]*+HEARTBEAT\\?_OK[*_`]*+(?!\w)[*_`.!:,;]*+(?: [-\u2013—] )?", re.I)
 _TRAILING = re.compile(r"(?<!\w)[*_`]*+HEARTBEAT\\?_OK[*_`.!]*+\Z", re.I)
 _LONGEST_ALL_CLEAR = 300
+_LONGEST_MARKER = 200  # with all that is around it
+
+_BRACKETS = dict(zip("[({<【「『《〈\uff08\uff3b⟦«", "])}>】」』》〉\uff09\uff3d⟧»", strict=True))
+_TAGGED = re.compile(r"<([\w-]++)>(.*)</\1>|<([\w-]++) ?/>", re.DOTALL)
+_QUOTES = "\"'“”„\u2018\u2019"
+_FENCED = re.compile(r"(`{3,}+|~{3,}+)\w*+\s*?\n(.*)\n\s*+\1", re.DOTALL)
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _INCIDENTAL = re.compile(
@@ -50,7 +57,14 @@ _LONGEST_WAIT = 7 * 86400.0
 
 _COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
 _UNDERLINED = re.compile(r"^.++\n[ \t]*+=++[ \t]*+$", re.MULTILINE)
-_NO_TASK = re.compile(r"#++(?:\s.*)?|[-*+]\s*+\[[ xX]?\]|[-*+_=\s]*+")
+_NO_TASK = re.compile(
+    r"#++(?:\s.*)?|[-*+]\s*+\[[ xX]?\]|[-*+_=\s]*+|(?:`{3,}+|~{3,}+) ?(?:markdown|md|text|txt)?",
+    re.I,
+)
+_FRONT_MATTER = re.compile(
+    r"\s*+---[ \t]*+\n((?:[\w-]++:.*+\n)(?:(?:[\w-]++:|[ \t#]|- ).*+\n|\n)*+)---"
+)
+_LISTS_TASKS = re.compile(r"^(?:tasks?|to-?dos?|checks?|checklist|prompt):", re.I | re.MULTILINE)
 
 
 class Verdict(Struct, frozen=True):
@@ -63,8 +77,26 @@ class Verdict(Struct, frozen=True):
 
 
 def is_marker(line: str, *markers: str) -> bool:
-    """Whether the line is one of the markers, in any case and whatever its emphasis."""
-    return line.strip().strip(_EMPHASIS).replace("\\_", "_").upper() in markers
+    """Return whether the line is one of the markers, in any case, emphasis, brackets or tags."""
+    if len(line := line.strip().strip(_EMPHASIS)) > _LONGEST_MARKER:
+        return False
+    line = line.replace("\\", "").upper()
+    if line in markers:
+        return True
+    if tagged := _TAGGED.fullmatch(line):
+        inner = (tagged[2] or "").strip() or f"[{tagged[1] or tagged[3]}]"
+        return is_marker(inner, *markers)
+    if len(line) > 2 and _BRACKETS.get(line[0]) == line[-1]:
+        return f"[{line[1:-1].strip(_EMPHASIS)}]" in markers or is_marker(line[1:-1], *markers)
+    return False
+
+
+def _is_only_a_quiet_marker(text: str) -> bool:
+    """Return whether the whole reply is one. Here it may also be in quotes or in a code fence."""
+    if len(text) <= _LONGEST_MARKER and (fenced := _FENCED.fullmatch(text)):
+        text = fenced[2]
+    around = (_QUOTES + _EMPHASIS, string.punctuation + string.whitespace)
+    return any(is_marker(text.strip(each), *QUIET) for each in around)
 
 
 def _lines(text: str) -> Iterator[tuple[str, bool]]:
@@ -83,7 +115,7 @@ def _trailing(text: str) -> re.Match[str] | None:
 
 
 def says_complete(text: str) -> bool:
-    """Whether LOOP_COMPLETE stands on a line of its own, outside any code fence."""
+    """Return whether LOOP_COMPLETE stands on a line of its own, outside any code fence."""
     return any(prose and is_marker(line, COMPLETE) for line, prose in _lines(text))
 
 
@@ -93,7 +125,7 @@ def read_silence(text: str) -> Literal["quiet", "unclear", "report"]:
     `unclear` is HEARTBEAT_OK beside a little text, which may be an all-clear or an alert.
     """
     text = _without_lines(text, COMPLETE)
-    if is_marker(text.strip(string.punctuation + string.whitespace), ALL_CLEAR):
+    if _is_only_a_quiet_marker(text) or (text and not _without_lines(text, *QUIET)):
         return "quiet"
     if not (_LEADING.match(text) or _trailing(text)):
         return "report"
@@ -105,7 +137,7 @@ def read_silence(text: str) -> Literal["quiet", "unclear", "report"]:
 
 def without_markers(text: str) -> str:
     """Return the text without its markers. One that it mentions mid-sentence stays."""
-    text = _without_lines(text, COMPLETE, ALL_CLEAR)
+    text = _without_lines(text, COMPLETE, *QUIET)
     if found := _LEADING.match(text):
         text = text[found.end() :]
     if found := _trailing(text):
@@ -137,7 +169,7 @@ def read_verdict(text: str) -> Verdict | None:
 
 
 def read_all_clear(text: str) -> bool:
-    """Whether the judge plainly answered that nothing needs a person."""
+    """Return whether the judge plainly answered that nothing needs a person."""
     return re.sub("[ -]", "_", _last_answer(text)[0]) == "all_clear"
 
 
@@ -173,8 +205,11 @@ def _pid(value: object) -> int | None:
 
 
 def checklist_is_empty(text: str) -> bool:
-    """Whether it holds only headings, comments and bullets with nothing after them."""
+    """Return whether it holds only front matter, headings, comments, fences and empty bullets."""
+    text = "\n".join(text.removeprefix("\ufeff").splitlines())
+    if (front := _FRONT_MATTER.match(text)) and not _LISTS_TASKS.search(front[1]):
+        text = text[front.end() :]
     # A comment that never closes counts as text, so that no task is skipped.
-    closed, end, rest = "\n".join(text.splitlines()).rpartition("-->")
+    closed, end, rest = text.rpartition("-->")
     visible = _UNDERLINED.sub("", _COMMENT.sub("", closed + end) + rest)
     return all(_NO_TASK.fullmatch(line.strip()) for line in visible.splitlines())

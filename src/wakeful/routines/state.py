@@ -9,6 +9,7 @@ from msgspec import Struct
 from wakeful.agents.base import TurnResult
 from wakeful.core.errors import Failure
 from wakeful.routines.budgets import Balance
+from wakeful.routines.conditions import Conditions
 from wakeful.routines.replies import Verdict
 from wakeful.routines.schedule import overdue_after
 from wakeful.routines.spec import ProbeResult, RoutineSpec
@@ -49,6 +50,8 @@ class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str | None = None
     detail: str = ""  # the reason in words
     started_at: float
+    met: bool | None = None  # as the ticks showed it; read it through `endings.met`
+    changed_files: tuple[str, ...] = ()  # by all of its ticks, the latest last
 
     next_at: float | None = None
     fired_at: float | None = None  # when someone asked for a tick outside the schedule
@@ -152,6 +155,7 @@ class Tick(Struct, frozen=True, kw_only=True, omit_defaults=True):
     detail: str = ""
     text: str = ""
     reports: tuple[str, ...] = ()  # the results that it sent
+    nothing_checked: bool = False  # it was quiet without looking, and `detail` says why
 
     turn: str | None = None
     model: str | None = None
@@ -194,10 +198,11 @@ class Evidence(Struct, kw_only=True):
     check: ProbeResult | None = None
     until: ProbeResult | None = None
     verdict: Verdict | None = None
-    judged: str | None = None  # the condition as the judge saw it, which may have changed since
+    examined: Conditions | None = None  # as the probes and the judge had them; edits may follow
     judge_error: str | None = None
     judge_failure: Failure | None = None  # if the error was that of its call
     all_clear: bool = False
+    nothing_checked: str | None = None  # why a quiet reply rests on nothing
     tool_results: tuple[str, ...] = ()
     changed_files: tuple[str, ...] = ()  # shown to the judge, and named in the final report
 

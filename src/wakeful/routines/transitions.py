@@ -18,7 +18,7 @@ from wakeful.core.text import clip
 from wakeful.routines import alerts, counters, endings, notifications, schedule, sending
 from wakeful.routines.budgets import Balance
 from wakeful.routines.notifications import missed, recovery, tell
-from wakeful.routines.outcomes import Outcome, messages, read_tick
+from wakeful.routines.outcomes import Outcome, judge_says, messages, read_tick
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import (
     Change,
@@ -54,7 +54,7 @@ def change(old: Routine, spec: RoutineSpec, now: float, *, restart: bool) -> Sta
 
     `restart` also reactivates it.
     """
-    state = old.state
+    state = endings.after_edit(old, spec)
     retimed = _timing(spec) != _timing(old.spec)
     has_ticks_left = spec.times is None or state.counted < spec.times
     if state.status == "done" and retimed and spec.schedule.mode == "once":
@@ -62,7 +62,7 @@ def change(old: Routine, spec: RoutineSpec, now: float, *, restart: bool) -> Sta
     if restart and state.status != "active":
         state = _renewed(state)
         if old.state.status != "paused" or not has_ticks_left:
-            state = replace(state, reason=None, counted=0, feedback=None, sent={})
+            state = replace(state, reason=None, counted=0, feedback=None, changed_files=(), sent={})
     elif state.reason == "max_iterations_reached" and has_ticks_left:
         state = _renewed(state)
     elif state.reason == "budget" and old.due_at and not (retimed or old.recurs):
@@ -191,20 +191,22 @@ def skip(
     due = until or _next_slot(replace(routine, state=state), tick, now)
     if until is None and routine.spec.schedule.mode == "continuous":
         due = now + _GATE_POLL
+    reports: tuple[ReportDraft, ...] = ()
     if state.status == "active" and due is None:
         state = _ended(state, "done", reason, "Its only tick was skipped.")
+        state, reports = endings.end_without_tick(routine.spec, state)
     elif state.status in ("active", "paused"):
         state = replace(state, next_at=_later(state, due))
-    return Change(
-        state, replace(tick, outcome="skipped", reason=reason, detail=detail, ended_at=now)
-    )
+    skipped = replace(tick, outcome="skipped", reason=reason, detail=detail, ended_at=now)
+    return Change(state, skipped, reports)
 
 
 def nothing_to_do(routine: Routine, tick: Tick, reason: str, now: float) -> Change:
     """Skip a tick for which a gate found nothing to do. That may end a run of gate failures."""
     skipped = skip(routine, tick, reason, now)
     state, reports = recovery(routine.spec, counters.after_nothing_to_do(skipped.state))
-    return Change(alerts.after_gate(state, reason, now), skipped.tick, tuple(reports))
+    state = alerts.after_gate(state, reason, now)
+    return Change(state, skipped.tick, (*reports, *skipped.reports))
 
 
 def begin(routine: Routine, tick: Tick) -> Change:
@@ -250,7 +252,7 @@ def give_up(
     state, drafts = sending.results(
         replace(routine, state=state), tick, reports, now, succeeded=False
     )
-    return Change(state, skipped.tick, tuple(drafts))
+    return Change(state, skipped.tick, (*drafts, *skipped.reports))
 
 
 def merge_skip(change: Change, last: Tick | None) -> Change | None:
@@ -313,12 +315,14 @@ def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Chan
     tick = replace(tick, slots=tick.slots + _overlapped(routine, now))
     if outcome.succeeded or outcome.failed:
         state = counters.after_tick(spec, state, tick, outcome, evidence)
+    state = counters.with_changed_files(spec, state, evidence)
 
     if state.status == "active":  # a pause or a stop that came meanwhile wins
         state = _next_state(Routine(spec, state), tick, outcome, evidence, now)
     elif state.status == "paused" and outcome.succeeded and spec.schedule.mode == "once":
         state = _ended(state, "done", "complete", "It has run.")  # or resuming would repeat it
     ended = state.status != routine.state.status
+    state = endings.conclude(spec, state, evidence, ended=ended)
 
     state, reports = tell(spec, state, tick, outcome, evidence, ended=ended, now=now)
     kind, reason, detail = outcome
@@ -326,7 +330,10 @@ def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Chan
     if kind == "reported" and not is_sent and messages(spec, evidence):
         is_repeat = evidence.declared or spec.notify_on in ("always", "change")
         reason = "repeat" if is_repeat else "notify_on"
-    detail = detail or evidence.judge_error or (evidence.verdict.reason if evidence.verdict else "")
+    detail = detail or evidence.judge_error or judge_says(evidence.verdict)
+    if kind == "quiet" and evidence.nothing_checked:
+        detail = f"{evidence.nothing_checked} {detail}".strip()
+        tick = replace(tick, nothing_checked=True)
     text = evidence.result.text
     done = replace(tick, outcome=kind, reason=reason, detail=detail, text=text, ended_at=now)
     return Change(state, done, tuple(reports))
@@ -449,8 +456,10 @@ def _later(state: State, due: float | None) -> float | None:
 
 def _renewed(state: State) -> State:
     counts = {"used": 0, "streak": 0, "gate_failures": 0, "judge_failures": 0, "repeats": 0}
-    cleared = {"failing_since": None, "failure_told": False, "wait_pid": None, "paused_until": None}
-    return replace(state, status="active", reason="resumed", detail="", **counts, **cleared)
+    cleared = dict.fromkeys(("failing_since", "wait_pid", "paused_until", "met"))
+    return replace(
+        state, status="active", reason="resumed", detail="", failure_told=False, **counts, **cleared
+    )
 
 
 def _ended(state: State, status: Status, reason: str, detail: str) -> State:

@@ -162,8 +162,12 @@ def reason_words(reason: str) -> str:
     return REASONS.get(cast("Reason", reason)) or reason.replace("_", " ")
 
 
-def status_words(status: str, reason: str | None) -> str:
+def status_words(status: str, reason: str | None, met: bool | None = None) -> str:
     """Return how a routine stands, such as `paused (tick cap reached)`."""
+    if met is False and status == "done":
+        return "ended (condition not met)"
+    if met is False and status == "stopped":
+        return "stopped (condition not met)"
     return _with_reason(STATUSES.get(cast("Status", status), status), reason)
 
 

@@ -12,8 +12,9 @@ from wakeful.core.clock import to_datetime
 from wakeful.core.durations import format_duration
 from wakeful.core.options import Function
 from wakeful.core.text import clip, mask
+from wakeful.routines import endings
 from wakeful.routines.budgets import Unit, format_amount, format_budget
-from wakeful.routines.conditions import condition
+from wakeful.routines.conditions import for_judge
 from wakeful.routines.schedule import cadence
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine, Tick
@@ -57,6 +58,7 @@ class RoutineInfo(Struct, frozen=True, kw_only=True):
     ticks_left: int | None  # before `times` or `max_ticks` ends it
     started_at: datetime
     last_tick_at: datetime | None
+    met: bool | None = None  # whether all of `until` was shown; None without one, or no verdict yet
 
 
 class TickInfo(Struct, frozen=True, kw_only=True):
@@ -242,7 +244,8 @@ def routine_info(routine: Routine) -> RoutineInfo:
         prompt=spec.prompt,
         cadence=cadence(spec.schedule),
         tz=spec.schedule.tz,
-        until=command or condition(spec),
+        until="\nAnd: ".join(filter(None, (command, for_judge(spec)))) or None,
+        met=endings.met(routine),
         agent=None if spec.say else describe_agent(spec.agent),
         conversation=spec.conversation,
         scope=spec.scope,
@@ -273,7 +276,7 @@ def status_line(info: RoutineInfo, now: float) -> str:
     if info.until:
         parts.append(f"until {clip(' '.join(info.until.split()), 80)}")
     if info.status != "active":
-        parts.append(status_words(info.status, info.reason))
+        parts.append(status_words(info.status, info.reason, info.met))
     elif info.next_at:
         parts.append(f"next in {format_duration(info.next_at.timestamp() - now, parts=2)}")
     elif info.running:

@@ -13,11 +13,21 @@ from wakeful.cli.approval_prompt import say_how_to_answer
 from wakeful.cli.inputs import read_prompt
 from wakeful.cli.live import send_reports, showing
 from wakeful.cli.options import Name
-from wakeful.cli.output import FAILED, FINISHED, PAUSED, note, open_runtime, show, warn_if_no_worker
+from wakeful.cli.output import (
+    FAILED,
+    FINISHED,
+    PAUSED,
+    UNMET,
+    note,
+    open_runtime,
+    show,
+    warn_if_no_worker,
+)
 from wakeful.cli.render import Renderer
 from wakeful.core.events import Event
 from wakeful.core.text import counted
 from wakeful.routines.replies import without_markers
+from wakeful.routines.traits import TRAITS
 from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.views import RoutineInfo
 
@@ -60,8 +70,10 @@ async def fire(
         bool, Option("--wait", help="Wait for the tick, running it here if no worker does.")
     ] = False,
 ) -> int:
-    """Run a tick now, whatever its precheck and watch say."""
+    """Run a tick now, whatever its precheck and watch say. This uses up a reminder."""
     async with _opened(name) as (runtime, routine):
+        if TRAITS[routine.kind].runs_once and routine.status == "active":
+            note(f"{name} runs only once, so it will not run again at its own time.", "yellow")
         if wait:
             return await _fire_and_wait(runtime, routine)
         await runtime.fire(name)
@@ -112,5 +124,9 @@ async def _fire_and_wait(runtime: Runtime, routine: RoutineInfo) -> int:
         return PAUSED
     if tick.outcome in ("failed", "interrupted"):
         return FAILED
+    after = await runtime.get(routine.name)
+    if after.until and not after.met and after.status != "active":
+        note(f"{after.name} is {after.status}, and its condition is not met.", "yellow")
+        return UNMET
     has_run = tick.outcome in ("reported", "quiet", "stopped") and tick.reason != "budget"
     return FINISHED if has_run else PAUSED

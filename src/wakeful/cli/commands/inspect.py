@@ -18,6 +18,7 @@ from wakeful.routines.times import local_time
 from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info, status_line
 
 _DEFAULT_TICKS = 20
+_MET = {True: "yes", False: "no", None: "no verdict yet"}
 
 
 async def list_routines(as_json: AsJson = False, scope: OfScope = None) -> None:
@@ -49,6 +50,7 @@ async def show(name: Name, as_json: AsJson = False) -> None:
     progress = [
         ("kind", info.kind),
         ("status", f"{_status(info)}{': ' if info.detail else ''}{info.detail}"),
+        ("met", _MET[info.met] if info.until else None),
         ("ticks", f"{counts}, failure streak {info.streak}"),
         ("started", when(state.started_at, info.tz, now)),
         ("last tick", when(state.last_at, info.tz, now)),
@@ -98,7 +100,8 @@ def _row(info: RoutineInfo, now: float) -> tuple[object, ...]:
 
 
 def _status(info: RoutineInfo) -> str:
-    return f"{info.status} ({info.reason})" if info.reason else info.status
+    status = f"{info.status} ({info.reason})" if info.reason else info.status
+    return f"{status}, not met" if info.met is False and info.status != "active" else status
 
 
 def _show_tick(tick: TickInfo, zone: str) -> None:

@@ -11,6 +11,7 @@ from wakeful.agents.base import Answer
 from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import ConflictError, NotFoundError, UsageError
 from wakeful.routines import transitions
+from wakeful.routines.conditions import conditions
 from wakeful.routines.presets import check_option
 from wakeful.routines.resolve import inherited_fields
 from wakeful.routines.spec import RoutineSpec
@@ -128,7 +129,7 @@ def _set_conversation_agent(
 
 def _cancel_outdated_work(tx: Tx, old: Routine, spec: RoutineSpec) -> Routine:
     """Void what waits under the old settings."""
-    if old.spec.watch != spec.watch:
+    if (old.spec.watch, conditions(old.spec)) != (spec.watch, conditions(spec)):
         routines.set_baseline(tx, spec.name, None)
     if old.state.open_tick is not None and not _give_up_waiting(tx, old, tx.now):
         unfinished = turns.unfinished(tx, old.spec.conversation)

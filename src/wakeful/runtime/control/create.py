@@ -22,7 +22,7 @@ from wakeful.core.messages import Usage
 from wakeful.core.options import Function, Surroundings, absolute, as_list
 from wakeful.core.workspace import Workspace
 from wakeful.routines import values
-from wakeful.routines.conditions import condition
+from wakeful.routines.conditions import for_judge
 from wakeful.routines.presets import ROUTINE_OPTIONS, check_options
 from wakeful.routines.resolve import (
     TIMING,
@@ -259,10 +259,8 @@ def _agent_for(
         base = replace(base, given=services.registry.given_name(named))
     if (given := services.registry.given.get(base.given or "")) and given.workspace:
         base = replace(base, workspace=given.workspace)  # its probes run where its tools do
-    if TRAITS[kind].pursues_goal:
-        judged = "until_cmd" not in own
-    else:
-        judged = bool(own.get("until") or own.get("criteria"))
+    is_unproven_goal = TRAITS[kind].pursues_goal and "until_cmd" not in own
+    judged = is_unproven_goal or bool(own.get("until") or own.get("criteria"))
     agent = configure_agent(
         base, changes, services.settings, folder=folder, must_answer=must_answer, judged=judged
     )
@@ -297,11 +295,10 @@ async def _check_agent(
     if agent is None and not spec.say:
         raise UsageError("Nothing would answer: name a model, a program, or a text to say.")
     judge = agent and (agent.judge_model or agent.model)
-    proven_by_command = spec.traits.pursues_goal and spec.until_cmd
-    if condition(spec) and not proven_by_command and not judge:
+    if for_judge(spec) and not judge:
         raise UsageError(
             "A condition in words needs a model to judge it, and there is none. "
-            "Name a judge model, or give a command that proves it (--until-cmd)."
+            "Name a judge model, or give only a command that proves it (--until-cmd)."
         )
     if agent is None or spec.say:
         return []

@@ -228,13 +228,17 @@ class _Diagnosis:
             yield _Cause("failing", sentence.strip(), f"wakeful log {self.name}")
         if not schedule.in_hours(plan, self.tx.now) or state.reason == "outside_hours":
             sentence = f"It is outside its active hours, {plan.active} ({plan.tz})."
-            yield _Cause("outside_hours", sentence, f"wakeful fire {self.name}")
+            fix = None if plan.mode == "once" else f"wakeful fire {self.name}"  # it would use it up
+            yield _Cause("outside_hours", sentence, fix)
         elif tick is None:
             yield _Cause("not_started", "Its first tick is still to come.")
         if tick and (cause := self._after(tick)):
             yield cause
 
     def _after(self, tick: Tick) -> _Cause | None:
+        if tick.nothing_checked:
+            sentence = f"It was quiet. {_sentence(tick.detail)}"
+            return _Cause("quiet", sentence, f"wakeful log {self.name} --tick {tick.number}")
         if known := _AFTER_A_TICK.get(tick.reason or tick.outcome):
             cause, sentence, fix = known
             words = {
@@ -359,4 +363,4 @@ def _recency(tick: Tick) -> tuple[bool, int]:
 def _sentence(detail: str) -> str:
     """Return outside text as one sentence that is safe to show."""
     text = " ".join(printable(clip(mask(detail), _EXCERPT)).split())
-    return text if text[-1:] in ".?!" else f"{text}."
+    return text if text[-1:] in '.?!"' else f"{text}."

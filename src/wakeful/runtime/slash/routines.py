@@ -96,14 +96,17 @@ def _add_criterion(tx: Tx, goal: Routine, order: Order) -> str:
         raise UsageError("Say what else must hold: /goal also the docs are updated.")
     check_option("criteria", order.text)
     spec = commands.intact(tx, goal.spec.name).spec
+    if spec.agent.is_program and not spec.agent.judge_model:
+        raise UsageError(
+            "A criterion needs a model to judge it, and this goal has none. "
+            f"Name one first: wakeful edit {spec.name} --judge-model MODEL"
+        )
     criteria = tuple(dict.fromkeys((*spec.criteria, order.text)))
     if len(criteria) > _MAX_CRITERIA:
         raise UsageError(f"A goal takes at most {_MAX_CRITERIA} extra criteria.")
     options = (routines.options(tx, spec.name) or {}) | {"criteria": list(criteria)}
     commands.put(tx, replace(spec, criteria=criteria), options)
     lines = [f"{spec.name} must also meet:", *(f"- {each}" for each in criteria)]
-    if spec.until_cmd:
-        lines.append("The agent is told so, but only --until-cmd decides when the goal is reached.")
     return "\n".join(lines)
 
 

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import os
+
 from msgspec.structs import replace
 
 from wakeful.agents.base import TurnResult
-from wakeful.agents.model_calls import ask
-from wakeful.core.errors import BudgetSpentError, ModelError
-from wakeful.core.events import Event
+from wakeful.agents.build import tool_verdicts
+from wakeful.agents.spec import RUNTIME_TOOLS
+from wakeful.core.errors import WakefulError
 from wakeful.core.interrupts import Interrupt
-from wakeful.core.logs import log
-from wakeful.core.messages import AssistantMessage, Message, ToolResult, UserMessage
+from wakeful.core.messages import AssistantMessage, ToolResult
 from wakeful.core.text import clip
-from wakeful.models.base import Request
-from wakeful.routines import conditions, judging, outcomes
-from wakeful.routines.replies import read_all_clear, read_verdict
+from wakeful.models.decoding import parse_arguments
+from wakeful.routines import outcomes
+from wakeful.routines.conditions import conditions, has_final_report
+from wakeful.routines.judging import CallMade
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Evidence
+from wakeful.runtime.tick import judge
 from wakeful.runtime.tick.probes import run_probe
 from wakeful.runtime.tick.session import Session
 from wakeful.runtime.transactions import parking
 from wakeful.store import turns
 
-_JUDGE_TIME = 600.0
+_FILE_WRITERS = ("write_file", "edit_file")
+_COMPARED = 200_000  # characters of a call, in telling whether a goal has stalled
 
 
 async def evaluate(session: Session, result: TurnResult) -> Evidence:
@@ -53,7 +57,7 @@ async def _gather(session: Session, spec: RoutineSpec, result: TurnResult) -> Ev
     """Return what the checks and the judge find. A tick that waited for its judge asks only it."""
     if unjudged := session.turn.unjudged:
         evidence = replace(unjudged, judge_error=None, judge_failure=None)
-        await _judge(session, spec, evidence)
+        await _judge(session, spec, evidence, await _calls(session))
         return evidence
     services, tool_context = session.lease.services, session.context.for_tools
     evidence = Evidence(result=result, approval_expired=session.approval_expired)
@@ -62,8 +66,15 @@ async def _gather(session: Session, spec: RoutineSpec, result: TurnResult) -> Ev
         evidence.declared = stored.declared if stored else ()
 
     outcome = outcomes.read_tick(spec, evidence)
+    is_needed = outcome.kind == "quiet" or has_final_report(spec)
+    calls = await _calls(session) if result.calls and is_needed else []
+    evidence.changed_files = _written(calls)
+    if outcome.kind == "quiet":
+        evidence.nothing_checked = await _why_nothing_was_checked(session, spec, calls)
     if outcome.reason == "fatal_error" or not (outcome.succeeded or outcome.failed):
         return evidence
+
+    evidence.examined = conditions(spec)
     if spec.check and (outcome.succeeded or spec.until_cmd):
         evidence.check = await run_probe(services, spec, spec.check, tool_context)
     if spec.until_cmd:
@@ -71,83 +82,66 @@ async def _gather(session: Session, spec: RoutineSpec, result: TurnResult) -> Ev
 
     if outcomes.read_tick(spec, evidence).succeeded:  # failed and empty turns are not judged
         if outcomes.may_be_all_clear(spec, evidence):
-            evidence.all_clear = await _is_all_clear(session, result.text)
-        await _judge(session, spec, evidence)
+            evidence.all_clear = await judge.is_all_clear(session, result.text)
+        if evidence.all_clear and not result.calls:
+            evidence.nothing_checked = await _why_nothing_was_checked(session, spec, calls)
+        await _judge(session, spec, evidence, calls)
     return evidence
 
 
-async def _judge(session: Session, spec: RoutineSpec, evidence: Evidence) -> None:
-    """Add the judge's verdict to the evidence, or why there is none."""
-    if (condition := conditions.condition(spec)) is None:
+async def _judge(
+    session: Session, spec: RoutineSpec, evidence: Evidence, calls: list[CallMade]
+) -> None:
+    """Ask the judge about a condition in words, unless a probe has already shown it unmet."""
+    if evidence.examined is None:
         return
-    transcript = await session.lease.services.store.read(
-        lambda t: turns.transcript(t, session.turn.id)
-    )
-    evidence.tool_results = _tool_results(transcript)
-    proven_by_command = spec.until_cmd and (
-        spec.traits.pursues_goal or outcomes.probes_agree(evidence)
-    )
-    check_failed = evidence.check and not evidence.check.passed
-    if proven_by_command or check_failed or outcomes.claims_complete(spec, evidence):
-        return
-    reply = evidence.result.text or "\n".join(each.text for each in evidence.declared)
-    try:
-        answer = await _ask(session, *judging.judge_prompt(condition, reply, evidence.tool_results))
-    except BudgetSpentError:
-        return  # no fault of the judge's, and the next tick's gate deals with it
-    except ModelError as error:
-        evidence.judge_error, evidence.judge_failure = str(error), error.failure
-        return
-    evidence.verdict, evidence.judged = read_verdict(answer), condition
-    if evidence.verdict is None:
-        evidence.judge_error = f"The judge gave no verdict: {clip(answer, 200)!r}."
+    evidence.tool_results = tuple(each.describe(_COMPARED) for each in calls)
+    if evidence.examined.words and outcomes.probes_agree(evidence):
+        await judge.add_verdict(session, spec, evidence.examined.words, evidence, calls)
 
 
-async def _is_all_clear(session: Session, text: str) -> bool:
-    try:
-        return read_all_clear(await _ask(session, *judging.all_clear_prompt(text)))
-    except (BudgetSpentError, ModelError) as error:
-        log.info("The reply is reported, since the judge could not be asked: %s", error)
-        return False
-
-
-async def _ask(session: Session, system: str, question: str) -> str:
-    agent = session.agent
-    model = (agent.judge_model or agent.model) if agent else None
-    if agent is None or model is None:
-        raise ModelError("fatal", "There is no model to judge with.")
-
-    def emit(event: Event) -> None:
-        session.emit(event)
-        agent.observe(event)
-
-    request = Request(system, [UserMessage(question)], purpose="judge")
-    clock = session.lease.services.clock
-    try:
-        async with clock.timeout(_JUDGE_TIME):
-            answered = await ask(
-                session.meter(model),
-                request,
-                emit=emit,
-                clock=clock,
-                fallback=[session.meter(each) for each in agent.fallback],
-                routing=session.routing,
-            )
-            return answered.text
-    except TimeoutError:
-        raise ModelError("transient", "It did not answer in time.") from None
-
-
-def _tool_results(transcript: list[Message]) -> tuple[str, ...]:
-    calls = {
+async def _calls(session: Session) -> list[CallMade]:
+    """Return the turn's calls that have a result, oldest first."""
+    store = session.lease.services.store
+    transcript = await store.read(lambda tx: turns.transcript(tx, session.turn.id))
+    arguments = {
         call.id: call.arguments
         for message in transcript
         if isinstance(message, AssistantMessage)
         for call in message.calls
     }
-    return tuple(
-        f"{each.name}({clip(calls[each.call_id], 200)}) "
-        f"{'failed' if each.is_error else 'gave'}: {each.text}"
+    return [
+        CallMade(each.name, arguments[each.call_id], each.text, each.is_error)
         for each in transcript
         if isinstance(each, ToolResult)
-    )
+    ]
+
+
+def _written(calls: list[CallMade]) -> tuple[str, ...]:
+    """Return the paths that the file tools wrote to."""
+    writes = (each for each in calls if each.name in _FILE_WRITERS and not each.failed)
+    paths = ((parse_arguments(each.arguments) or {}).get("path") for each in writes)
+    return tuple(dict.fromkeys(os.path.normpath(path) for path in paths if isinstance(path, str)))
+
+
+async def _why_nothing_was_checked(
+    session: Session, spec: RoutineSpec, calls: list[CallMade]
+) -> str | None:
+    """Return why a quiet reply rests on nothing, or None if the agent may have seen something."""
+    agent, turn = session.agent, session.turn
+    was_shown_something = turn.watched is not None or turn.payloads or spec.check
+    has_looked = any(each.name not in RUNTIME_TOOLS for each in calls)
+    if agent is None or agent.outside or was_shown_something or has_looked:
+        return None
+    try:
+        verdicts = await tool_verdicts(agent, may_act=spec.allow_actions)
+    except WakefulError as error:
+        return f"Nothing was checked. {error}"
+    if not verdicts:
+        return "Nothing was checked: the agent has no tool to look with."
+    text = "Nothing was checked: the agent called no tool to look with."
+    if withheld := [name for name, verdict in verdicts.items() if verdict == "deny"]:
+        why = "by its rules" if spec.allow_actions else "since it may only read"
+        how = "" if spec.allow_actions else " See --read-only and --allow-actions."
+        text += f" Withheld, {why}: {clip(', '.join(withheld), 300)}.{how}"
+    return text

@@ -91,6 +91,10 @@ async def check(
         return await _probe(lease.services, spec, tick, TurnContext.of(spec, tick.number).for_tools)
 
 
+async def read_checklist(path: str) -> str:
+    return await in_thread(partial(read_text, path, what="checklist", limit=_LONGEST_CHECKLIST))
+
+
 def still_due(tx: Tx, routine: Routine, tick: Tick) -> Routine | None:
     """Return the routine as it is now, unless it was paused, stopped or changed since the claim."""
     current = routines.get(tx, routine.spec.name)
@@ -134,8 +138,7 @@ async def _probe(
     checklist = None
     if spec.checklist:
         try:
-            read = partial(read_text, spec.checklist, what="checklist", limit=_LONGEST_CHECKLIST)
-            checklist = await in_thread(read)
+            checklist = await read_checklist(spec.checklist)
         except UsageError as error:
             return GateResult(failure=Failure("error", str(error)))
         if checklist_is_empty(checklist):

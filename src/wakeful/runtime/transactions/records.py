@@ -12,7 +12,7 @@ from wakeful.core.codec import new_id
 from wakeful.core.events import Event, ReportIssued, RoutineChanged, TickEnded
 from wakeful.core.messages import Usage
 from wakeful.core.text import mask
-from wakeful.routines import transitions
+from wakeful.routines import endings, transitions
 from wakeful.routines.state import Change, Routine
 from wakeful.routines.turn_context import TurnContext
 from wakeful.store import outbox, routines, ticks
@@ -73,6 +73,7 @@ def announce(tx: Tx, routine: Routine, status: str | None = None) -> None:
             streak=state.streak,
             started_at=to_datetime(state.started_at),
             last_tick_at=to_datetime(state.last_at),
+            met=endings.met(routine),
             conversation=routine.spec.conversation,
             routine=routine.spec.name,
         )

@@ -9,7 +9,7 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.clock import machine_zone
 from wakeful.core.errors import Failure
 from wakeful.core.events import TurnEnded
-from wakeful.routines import sending, transitions
+from wakeful.routines import endings, sending, transitions
 from wakeful.routines.outcomes import read_tick
 from wakeful.routines.state import Evidence, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
@@ -57,7 +57,8 @@ def _commit_tick(
     outcome = read_tick(spec, evidence)
     if outcome.succeeded and turn.backlog_item is not None:
         routines.use_up(tx, turn.backlog_item)
-    if outcome.succeeded and turn.watched is not None:
+    # Without a verdict the change stays unseen, or every later tick would be skipped unjudged.
+    if outcome.succeeded and turn.watched is not None and not endings.is_undecided(spec, evidence):
         routines.set_baseline(tx, spec.name, turn.watched)
     unanswered = not result.steps and result.outcome != "cancelled"
     if unanswered or sending.is_left_out(routine, outcome, change):
