@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from wakeful.tools.base import ToolContext as ToolContext
     from wakeful.tools.base import ToolError as ToolError
     from wakeful.tools.function import tool as tool
+    from wakeful.tools.pending import Pending as Pending
     from wakeful.tools.policy import Policy as Policy
     from wakeful.web.app import create_app as create_app
 
@@ -62,6 +63,7 @@ _MODULES = {
     "store.outbox": "Report",
     "tools.base": "ToolContext ToolError",
     "tools.function": "tool",
+    "tools.pending": "Pending",
     "tools.policy": "Policy",
     "web.app": "create_app",
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
@@ -16,7 +16,7 @@ from wakeful.core.events import Emit, Event, TurnOutcome
 from wakeful.core.messages import Message, Usage, UserMessage
 from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model
-from wakeful.tools.base import Tool, ToolContext
+from wakeful.tools.base import Tool, ToolContext, Wait
 
 
 class Journal(Protocol):
@@ -33,19 +33,40 @@ class Journal(Protocol):
         """Make these the whole context. What was there stays in the transcript."""
 
 
-class HeldCall(Struct, frozen=True):
-    """A call that waits for a person's answer."""
+class HeldCall(Struct, frozen=True, omit_defaults=True):
+    """A call for which the turn is parked: for approval to run or, having run, for its result."""
 
     call_id: str
     tool: str
     arguments: dict[str, Any]
     reason: str
+    wait: Wait | None = None  # None is an approval
+
+    @property
+    def kind(self) -> Literal["approval", "question", "event"]:
+        return self.wait.kind if self.wait else "approval"
+
+    @property
+    def answer_key(self) -> str:
+        """Where its answer is in `TurnSetup.answers`. One call may need approval and then wait."""
+        return f"{self.call_id} result" if self.wait else self.call_id
+
+
+def parking_reason(held: Sequence[HeldCall]) -> str | None:
+    """Return the `reason` of a turn parked for these calls. It is None if one needs approval."""
+    kinds = {call.kind for call in held}
+    if "approval" in kinds:
+        return None
+    return "awaiting_answer" if "question" in kinds else "awaiting_event"
 
 
 class Answer(Struct, frozen=True):
-    approved: bool
+    """How the wait of a held call ended."""
+
+    approved: bool  # False if it was rejected, timed out or was given up, as `reason` explains
     arguments: dict[str, Any] | None = None  # set when the person edited them
     reason: str = ""
+    result: str = ""  # a question's answer, or an event's result
 
 
 class TurnResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -75,7 +96,7 @@ class TurnSetup:
     context: ToolContext = field(default_factory=ToolContext)
     id: str | None = None  # what its events call it; by default it names itself
     checkpoint: str | None = None  # the last one journalled, when the turn is resumed
-    answers: Mapping[str, Answer] = field(default_factory=dict)  # by call id
+    answers: Mapping[str, Answer] = field(default_factory=dict)  # by `HeldCall.answer_key`
     meter: Callable[[Model], Model] = lambda model: model  # wraps every model that the turn calls
     tools: Sequence[Tool] = ()  # besides the agent's own
     instructions: str = ""  # joins the system prompt
@@ -94,7 +115,7 @@ class BaseTurn(ABC):
 
         Cancelling the task abandons the turn: its tools are ended, nothing more is journalled,
         and it can be resumed from its checkpoint. A turn that failed can be resumed too, and
-        tries its last model call again. One that ended any other way, but for an approval, gives
+        tries its last model call again. One that ended any other way, but for a held call, gives
         the same result again without a call.
         """
 

@@ -25,6 +25,7 @@ from wakeful.core.messages import (
     open_calls,
 )
 from wakeful.models.tokens import estimate_tokens
+from wakeful.tools.base import Wait
 
 _LEFT_OPEN = "An earlier turn ended before this call had a result. It may or may not have run."
 
@@ -133,6 +134,8 @@ class Progress(Struct, omit_defaults=True):
 
     step_open: bool = False  # the last response's calls are not all answered and counted
     started: tuple[str, ...] = ()  # those of its calls that may have run
+    # Those that have run and wait for a result, each with the text that goes before it.
+    waits: dict[str, tuple[Wait, str]] = field(default_factory=dict)
 
     ended: tuple[TurnOutcome, str | None] | None = None  # set when there is nothing to resume
     ended_by: str | None = None  # the message of the error that stopped it
@@ -164,7 +167,7 @@ class Progress(Struct, omit_defaults=True):
         self.error_streak = self.error_streak + 1 if calls and failed == len(calls) else 0
         # A step without calls breaks any cycle.
         self.rounds = (*self.rounds, _round(calls, results))[-keep_rounds:] if calls else ()
-        self.step_open, self.started = False, ()
+        self.step_open, self.started, self.waits = False, (), {}
         if calls:
             self.mending.note_calls(self.text, calls, results)
 

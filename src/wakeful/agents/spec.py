@@ -17,8 +17,9 @@ from wakeful.core.options import COMMAND, PATH, TEXT, WORD, Option, count, decla
 from wakeful.core.workspace import Workspace
 from wakeful.models.base import ModelSpec
 
-# Built-in tools that act on the store, so the runtime supplies them.
+# Built-in tools that need a stored turn, so the runtime supplies them.
 RUNTIME_TOOLS = (
+    "ask",
     "cancel_followup",
     "create_routine",
     "list_followups",

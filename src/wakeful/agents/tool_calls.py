@@ -38,6 +38,7 @@ _UNKNOWN = (
     "Check whether it took effect before you repeat it."
 )
 _NOT_RUN = "This call was not run: the turn ended first."
+_NO_RESULT = "This call was started, and the turn ended while it waited for its result."
 _CANCELLED = ToolOutput(
     "This call was cancelled while it ran. It may have taken effect in part.", is_error=True
 )
@@ -67,6 +68,7 @@ class ToolCalls:
         self._toolbox, self._history, self._progress = toolbox, history, progress
         self._started_before = frozenset(progress.started)  # by a worker that is gone
         self._runs: dict[str, ToolRun] = {}  # started, and their results not yet in the history
+        self._held: list[HeldCall] = []  # of the open step
 
     def offer(self, call: ToolCall) -> None:
         """Start a call whose response is still streaming, if it is allowed and only reads."""
@@ -81,12 +83,12 @@ class ToolCalls:
         self._runs = {}
 
     async def run(self, window: int) -> tuple[HeldCall, ...]:
-        """Give each call of the last response a result, unless some must wait for a person."""
+        """Give each call of the last response a result, and return those that must wait."""
         calls, limit = self._open_calls(window)
         final = {_identity(call) for call in calls}
         if any(_identity(run.call) not in final for run in self._runs.values()):
             await self.discard()  # the response changed a call after it had seemed whole
-        ready, held = [], []
+        ready, self._held = [], []
         for call in calls:
             if call.id in self._runs:
                 continue
@@ -97,10 +99,10 @@ class ToolCalls:
                 continue
             self._emit(ToolCalled(call.id, call.name, plan.arguments))
             if isinstance(plan, HeldCall):
-                held.append(plan)
+                self._held.append(plan)
             else:
                 ready.append(plan)
-        if ready and not held:
+        if ready and not any(each.kind == "approval" for each in self._held):
             starting = (run.call.id for run in ready if run.call.id not in self._progress.started)
             self._progress.started += tuple(starting)
             self._collect_finished(limit)
@@ -111,7 +113,7 @@ class ToolCalls:
         elif self._runs:
             await self._history.save()
         await self._gather(limit)
-        return tuple(held)
+        return tuple(self._held)
 
     async def close(self, window: int) -> None:
         """End what runs, keep the results that there are, and give the other calls an error."""
@@ -120,9 +122,12 @@ class ToolCalls:
         for call in calls:
             if call.id in self._runs:
                 self._collect(self._runs[call.id], limit)
+        for call in self._open_calls(window)[0]:
+            if call.id in self._progress.waits:
+                text = _NO_RESULT
             else:
                 text = _UNKNOWN if call.id in self._started_before else _NOT_RUN
-                self._answer(call, _error(text), limit)
+            self._answer(call, _error(text), limit)
 
     def _open_calls(self, window: int) -> tuple[list[ToolCall], int]:
         """Return the calls without a result, and how many bytes each result may have."""
@@ -132,12 +137,27 @@ class ToolCalls:
         return [call for call in calls if call.id not in answered], limit
 
     def _plan(self, call: ToolCall) -> ToolRun | HeldCall | ToolOutput:
-        """Decide what to do with a call: run it, ask a person, or answer it with an error."""
+        """Decide what to do with a call: run it, hold it, or give it a result without running."""
+        if call.id in self._progress.waits:
+            return self._awaited_result(call)
         plan = self._check(call)
         if call.id in self._started_before:
             repeatable = isinstance(plan, ToolRun) and (plan.only_reads or plan.tool.idempotent)
             return plan if repeatable else _error(_UNKNOWN)
         return plan
+
+    def _awaited_result(self, call: ToolCall) -> HeldCall | ToolOutput:
+        """Return the result that a call waits for, or the held call if it has not come."""
+        held = self._waiting_call(call)
+        if (answer := self._setup.answers.get(held.answer_key)) is None:
+            return held
+        before = self._progress.waits[call.id][1]
+        text = answer.result if answer.approved else answer.reason
+        return ToolOutput(before + text, is_error=not answer.approved)
+
+    def _waiting_call(self, call: ToolCall) -> HeldCall:
+        wait = self._progress.waits[call.id][0]
+        return HeldCall(call.id, call.name, _parse(call.arguments) or {}, "", wait)
 
     def _check(self, call: ToolCall) -> ToolRun | HeldCall | ToolOutput:
         tool = self._toolbox.tools.get(call.name)
@@ -170,7 +190,7 @@ class ToolCalls:
             finished = self._collect_finished(limit)
             # A read's result waits for the next write, unless a running action would delay it.
             if finished and not all(run.only_reads for run in (*finished, *self._runs.values())):
-                await self._history.save()
+                await self._history.save_checkpoint()
             elif self._runs:
                 tasks = [run.task for run in self._runs.values()]
                 async with self._interruptible:
@@ -184,7 +204,12 @@ class ToolCalls:
 
     def _collect(self, run: ToolRun, limit: int) -> None:
         del self._runs[run.call.id]
-        self._history.add(to_result(run.call, run.output(), limit))
+        output = run.output()
+        if output.wait:
+            self._progress.waits[run.call.id] = output.wait, output.text
+            self._held.append(self._waiting_call(run.call))
+        else:
+            self._history.add(to_result(run.call, output, limit))
 
     def _answer(self, call: ToolCall, output: ToolOutput, limit: int) -> None:
         self._history.add(to_result(call, output, limit))
@@ -238,7 +263,8 @@ class ToolRun:
         """End with this output, unless the run has one already."""
         if self._output is None:
             self._output = replace(output, text=self._note + output.text) if self._note else output
-            announce_end(self.call, self._output, self._emit)
+            if not output.wait:
+                announce_end(self.call, self._output, self._emit)
         return self._output
 
     async def _run(self, context: ToolContext, clock: Clock) -> None:

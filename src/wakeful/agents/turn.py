@@ -10,7 +10,8 @@ A step writes twice: the response, with the calls that are about to start, and t
 After a crash the turn is built again from those writes. A call that had started and has no result
 runs again only if it just reads or is idempotent; otherwise the model is told that its outcome is
 unknown. If a call needs approval, none of the step's calls that act is started: the turn ends as
-`awaiting_approval`, and is later built again with the answers.
+`awaiting_approval`, and is later built again with the answers. It ends in the same way if a call
+has run and waits for its result.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wakeful.agents.base import BaseTurn, HeldCall, TurnResult, TurnSetup
+from wakeful.agents.base import BaseTurn, HeldCall, TurnResult, TurnSetup, parking_reason
 from wakeful.agents.config import AgentConfig, check_effort
 from wakeful.agents.journal import History, Progress, Stopwatch
 from wakeful.agents.mending import CALL_AS_TEXT, CORRECTIONS, Mending, Slip, stuck_on_memory
@@ -173,7 +174,7 @@ class Turn(BaseTurn):
             finish = "tool_calls" if progress.step_open else await self._ask_model()
             if held := await self._calls.run(self._client.window):
                 self._interruptible.check()
-                return Ending("awaiting_approval", held=held)
+                return Ending("awaiting_approval", parking_reason(held), held=held)
 
             stats = self._close_step()
             answered = not stats.last_calls and not progress.unfinished

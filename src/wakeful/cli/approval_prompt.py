@@ -1,4 +1,4 @@
-"""Asking the person at the terminal about a call that waits for approval."""
+"""Asking the person at the terminal about a call that waits for approval, or a question."""
 
 from __future__ import annotations
 
@@ -43,28 +43,52 @@ async def ask(runtime: Runtime, approval: Approval) -> bool:
     """
     _announce(approval)
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # keys pressed before the question answer nothing
+    try:
+        return await (_take_answer if approval.question else _take_decision)(runtime, approval)
+    except (ConflictError, NotFoundError) as error:
+        note(str(error), "yellow")
+        return True
+
+
+async def _take_answer(runtime: Runtime, approval: Approval) -> bool:
+    line = ""
+    while not line.strip():
+        if not (line := await _read_line("Your answer: ")):
+            return False
+    await runtime.answer(approval.id, line.strip())
+    return True
+
+
+async def _take_decision(runtime: Runtime, approval: Approval) -> bool:
     word = ""
     while word not in ("y", "yes", "n", "no"):
         if not (line := await _read_line("Allow it? y, or n and any reason: ")):
             return False
         word, _, reason = line.strip().partition(" ")
         word = word.lower().rstrip(",.:") if not reason or word[0] in "nN" else ""
-    try:
-        if word.startswith("y"):
-            await runtime.approve(approval.id)
-        else:
-            await runtime.reject(approval.id, reason.strip())
-    except (ConflictError, NotFoundError) as error:
-        note(str(error), "yellow")
+    if word.startswith("y"):
+        await runtime.approve(approval.id)
+    else:
+        await runtime.reject(approval.id, reason.strip())
     return True
 
 
 def say_how_to_answer(approval: Approval) -> None:
     _announce(approval)
-    note(f"Answer with: wakeful approve {approval.id}, or wakeful reject {approval.id}", "yellow")
+    note(f"Answer with: {answering_commands(approval)}", "yellow")
+
+
+def answering_commands(approval: Approval) -> str:
+    if approval.question:
+        return f"wakeful answer {approval.id} TEXT"
+    return f"wakeful approve {approval.id}, or wakeful reject {approval.id}"
 
 
 def _announce(approval: Approval) -> None:
+    if approval.question:
+        note(f"The agent has a question ({approval.id}):", "yellow")
+        note(approval.question)
+        return
     note(f"The agent asks for approval to call {approval.tool} ({approval.id}):", "yellow")
     if approval.arguments:
         note(describe_arguments(approval.arguments))

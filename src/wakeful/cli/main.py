@@ -60,9 +60,14 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("memory", "commands.memory:memory", "Read and correct what agents remember."),
     ],
     "Answer what waits": [
-        ("approvals", "commands.approvals:approvals", "List the calls that wait for approval."),
+        (
+            "approvals",
+            "commands.approvals:approvals",
+            "List the approvals and questions that wait.",
+        ),
         ("approve", "commands.approvals:approve", "Let a call run."),
         ("reject", "commands.approvals:reject", "Refuse a call."),
+        ("answer", "commands.approvals:answer", "Answer an agent's question."),
     ],
     "Look after the store": [
         ("migrate-to", "commands.store:migrate_to", "Copy the SQLite store into PostgreSQL."),

@@ -176,7 +176,10 @@ class Renderer:
             self.answer(text if ending else report.text)
             if ending:
                 self.note(ending.lstrip() + cause, "bold")
-        elif report.kind != "approval":  # whoever shows these events asks, or says how to answer
+        elif report.kind not in (
+            "approval",
+            "question",
+        ):  # whoever shows these events asks, or says how to answer
             self.note(report.text, "bold")
 
     def _aside(self, text: str, style: str = "dim") -> None:

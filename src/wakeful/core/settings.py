@@ -67,7 +67,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     concurrency: Annotated[int, Meta(ge=1), _about("How many turns a worker runs at once.")] = 100
     drain: Annotated[float, _about("How long running turns may go on after SIGTERM.")] = 5.0
     retention: Annotated[float, _about("How long history is kept; 0 keeps all.")] = 90 * _DAY
-    approval_expiry: Annotated[float, _about("How long an approval waits for an answer.")] = _DAY
+    approval_expiry: Annotated[float, _about("How long an approval or a question waits.")] = _DAY
     max_followup_delay: Annotated[float, _about("How far ahead a follow-up may be.")] = 7 * _DAY
     max_followup_depth: Annotated[_Count, _about("The longest chain of follow-ups.")] = 10
     max_pending_followups: Annotated[_Count, _about("Pending follow-ups per conversation.")] = 5

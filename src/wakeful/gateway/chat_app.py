@@ -17,6 +17,7 @@ class Post(NamedTuple):
     text: str
     buttons: Sequence[Button] = ()
     file: str | None = None  # text to attach, since it is too long to show
+    wants_reply: bool = False  # the app should offer to reply to this very message
 
 
 class ChatApp(Protocol):

@@ -52,8 +52,14 @@ class Chats:
         finally:
             await end_tasks(*self._commands)
 
-    async def hear(self, key: str, address: str, user: str, text: str | None) -> None:
-        """Store a message, or carry out a command. `text` is None for a photo and the like."""
+    async def hear(
+        self, key: str, address: str, user: str, text: str | None, replying_to: str | None = None
+    ) -> None:
+        """Store a message or an answer, or carry out a command.
+
+        `text` is None for a photo and the like. `replying_to` is the text of one of our own
+        messages, if this is a reply to it.
+        """
         if not self._admits(user):
             return
         if text is None:
@@ -61,7 +67,7 @@ class Chats:
         elif read_command(text):
             await self._command(key, address, text)
         else:
-            await self._take(key, address, text)
+            await self._take(key, address, text, replying_to)
 
     async def press(self, address: str, user: str, data: str) -> str | None:
         """Answer an approval, and give what to show for it. None: this user may not."""
@@ -131,9 +137,11 @@ class Chats:
         if not command.cancelled() and (error := command.exception()):
             log.error("A command from %s failed: %s", self._app.name, describe_error(error))
 
-    async def _take(self, key: str, address: str, text: str) -> None:
+    async def _take(
+        self, key: str, address: str, text: str, replying_to: str | None = None
+    ) -> None:
         try:
-            reply = await self._dispatch(key, address, text)
+            reply = await self._dispatch(key, address, text, replying_to)
         except StoreError:
             raise  # unacknowledged, it will come again
         except UsageError as error:
@@ -144,9 +152,13 @@ class Chats:
         if reply is not None:
             await self._reply(key, address, reply)
 
-    async def _dispatch(self, key: str, address: str, text: str) -> str | None:
-        conversations = self._internal.conversations
-        conversation = await conversations.open_for_guest(self._frontend(address))
+    async def _dispatch(
+        self, key: str, address: str, text: str, replying_to: str | None
+    ) -> str | None:
+        conversations, chat = self._internal.conversations, self._frontend(address)
+        if replying_to and await conversations.reply_for_guest(chat, replying_to, text, key=key):
+            return None
+        conversation = await conversations.open_for_guest(chat)
         if (reply := await conversations.command(conversation, text, guest=True)) is None:
             await conversation.send(text, key=key)
         return reply

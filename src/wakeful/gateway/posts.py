@@ -20,6 +20,9 @@ _REMEMBERED = 2 * 86400.0  # longer than the outbox keeps trying
 
 
 def to_posts(report: Report, longest: int, *, with_buttons: bool) -> list[Post]:
+    """Return the messages that show a report. A question is shown alone, to be replied to."""
+    if report.kind == "question":
+        return [post._replace(wants_reply=True) for post in _fit(report.text, longest)]
     if report.calls and with_buttons:
         return [post for call in report.calls for post in _request(report, call, longest)]
     is_named = report.kind == "result" and report.routine and report.source != "follow_up"
@@ -27,7 +30,7 @@ def to_posts(report: Report, longest: int, *, with_buttons: bool) -> list[Post]:
 
 
 def _request(report: Report, call: WaitingCall, longest: int) -> list[Post]:
-    """Return the posts that ask for an approval, with all arguments and no invisible characters."""
+    """Return the request for an approval: all its arguments, with nothing invisible."""
     shown = spelled_out(encode(call.arguments))
     buttons = [Button(verb.title(), f"{verb} {call.id}") for verb in (APPROVE, REJECT)]
     text = f"{report.routine or 'The agent'} asks to call {call.tool} with:\n{shown}"
@@ -48,7 +51,7 @@ def _fit(text: str, longest: int, buttons: Sequence[Button] = ()) -> list[Post]:
 
 
 def _first_part(text: str, longest: int) -> str:
-    """Return as much of the text as fits, up to the end of a line or a word if one is near."""
+    """Return as much as fits, up to the end of a line or a word if one is near."""
     head = text[:longest].encode("utf-16-le")[: 2 * longest].decode("utf-16-le", "ignore")
     if len(head) < len(text):
         for gap in "\n ":
@@ -63,9 +66,7 @@ class Poster:
         self._free_at: dict[str, float] = {}
 
     async def send(self, address: str, report: Report, posts: Sequence[Post]) -> None:
-        """Make one attempt to send a report, starting after the last post that is known to have
-        gone.
-        """
+        """Try once to send the posts, starting after the last that is known to have gone."""
         clock, delivery = self._internal.clock, self._internal.delivery
         last_start = clock.monotonic() + _LAST_START
         keys = [f"posted {report.id} {self._app.name}:{address} {n}" for n in range(len(posts))]

@@ -98,7 +98,8 @@ class _Telegram:
             telegram.InlineKeyboardButton(text, callback_data=data) for text, data in post.buttons
         ]
         keyboard = telegram.InlineKeyboardMarkup([row]) if row else None
-        common: dict[str, Any] = {"message_thread_id": topic, "reply_markup": keyboard}
+        markup = telegram.ForceReply() if post.wants_reply else keyboard
+        common: dict[str, Any] = {"message_thread_id": topic, "reply_markup": markup}
         if post.file is None:
             # For a preview Telegram would fetch a URL that a model wrote, with whatever is in it.
             no_preview = telegram.LinkPreviewOptions(is_disabled=True)
@@ -153,7 +154,10 @@ class _Listener:
             if addressee and addressee.lower() != self._bot.username.lower():
                 return
             text = "/help" if name == "/start" else name + text[command.end() :]
-        await self._chats.hear(key, _address(message), str(message.from_user.id), text)
+        earlier = message.reply_to_message
+        is_ours = earlier and earlier.from_user and earlier.from_user.id == self._bot.id
+        replying_to = earlier.text if earlier and is_ours else None
+        await self._chats.hear(key, _address(message), str(message.from_user.id), text, replying_to)
 
     async def _press(self, query: telegram.CallbackQuery) -> None:
         if not isinstance(query.message, telegram.Message):

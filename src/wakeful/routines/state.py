@@ -17,8 +17,8 @@ from wakeful.routines.spec import ProbeResult, RoutineSpec
 Status = Literal["active", "paused", "done", "stopped"]
 TickOutcome = Literal[
     "running",
-    "waiting",  # for the provider, the network or a quota, to try the same slot again
-    "awaiting_approval",
+    "waiting",  # for the provider, the network or a quota, or for an outside event
+    "awaiting_approval",  # or a question's answer
     # The three above are provisional: the same row gets one of those below.
     "reported",
     "quiet",
@@ -29,6 +29,12 @@ TickOutcome = Literal[
     "interrupted",
 ]
 DAMAGED = "damaged"  # the reason of a routine whose row cannot be read
+# The reasons of a tick that is parked for held calls, each with its wording.
+AWAITING = {
+    "awaiting_approval": "awaiting approval",
+    "awaiting_answer": "awaiting an answer",
+    "awaiting_event": "awaiting an event",
+}
 PROVISIONAL = ("running", "waiting", "awaiting_approval")
 
 

@@ -21,6 +21,7 @@ from wakeful.routines.notifications import missed, recovery, tell
 from wakeful.routines.outcomes import Outcome, judge_says, messages, read_tick
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import (
+    AWAITING,
     Change,
     Evidence,
     ReportDraft,
@@ -225,7 +226,7 @@ def payloads_for(routine: Routine, tick: Tick) -> tuple[str, ...]:
 
 
 def park(routine: Routine, tick: Tick, outcome: Outcome, now: float, until: float | None) -> Change:
-    """Record that the tick waits without a worker: until a time, or else for an approval."""
+    """Record that the tick waits without a worker: until a time, or else for held calls."""
     state = _with_reason(replace(routine.state, retry_at=until), outcome)
     if until is None and routine.recurs and state.status in ("active", "paused"):
         state = replace(state, next_at=_later(state, _next_slot(routine, tick, now)))
@@ -272,7 +273,7 @@ def overdue(routine: Routine, now: float) -> tuple[State, ReportDraft]:
 
 
 def unpark(state: State) -> State:
-    if state.reason == "awaiting_approval":
+    if state.reason in AWAITING:
         return replace(state, reason=None, detail="")
     return replace(state, retry_at=None)  # a network's fault stays in view while it is retried
 

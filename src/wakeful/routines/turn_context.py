@@ -63,6 +63,16 @@ class TurnContext(Struct, frozen=True, kw_only=True):
             return MemoryOwner("scope", self.scope)
         return MemoryOwner("unscoped", self.payer or self.conversation)
 
+    def usable_tools(self, names: frozenset[str]) -> frozenset[str]:
+        """Return those of the runtime's tools with these names that this turn has a use for."""
+        if self.routine or self.origin:  # only the owner's own turn creates routines
+            names -= {"create_routine"}
+        is_default_set = not self.agent.given and self.agent.tools is None
+        if is_default_set and not self.may_act:
+            # A heartbeat is meant to be cheap, and would stop watching while a question waited.
+            names -= {"ask", "delegate"}
+        return names
+
     @property
     def for_tools(self) -> ToolContext:
         """The part of it that tools and probes see."""

@@ -65,6 +65,7 @@ class Conversation:
         """Store a message and return. It joins a person's turn that is running, or gets the next.
 
         The reply leaves through the outbox. Sending again under the same `key` does nothing.
+        If one question waits in the conversation, the message is its answer.
         """
         await self._queue(await self._message(text, images, key, deliver=True))
 
@@ -230,6 +231,7 @@ class Conversation:
             if first:
                 first(tx)
             inbox.add(tx, self.id, item)
+            parking.answer_with_message(tx, self.id, item)
             parking.yield_to_message(tx, self.id)
             poke(tx, self.id)
 

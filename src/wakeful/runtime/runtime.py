@@ -23,7 +23,7 @@ from wakeful.core.settings import load_settings
 from wakeful.routines.presets import options_of
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.control import commands
+from wakeful.runtime.control import answers, commands
 from wakeful.runtime.event_bus import EventBus
 from wakeful.runtime.internal.api import Internal
 from wakeful.runtime.operations import Operations, prune_if_untended
@@ -41,6 +41,7 @@ from wakeful.store import approvals, outbox, routines, ticks, turns
 from wakeful.store.outbox import Report
 from wakeful.store.query import Tx
 from wakeful.store.store import Store
+from wakeful.tools.function import to_output
 
 if TYPE_CHECKING:
     from wakeful.models.base import Model
@@ -307,22 +308,43 @@ class Runtime(Operations):
                     await self.result(name)
         await self._services.store.write(lambda tx: commands.remove(tx, name))
 
-    # Approvals and reports
+    # Approvals, questions, events and reports
 
     async def approvals(self, *, scope: str | None = None) -> builtins.list[Approval]:
-        """Return the calls that wait for an answer, oldest first."""
+        """Return the approvals and questions that wait for a person, oldest first."""
         pending = await self._services.store.read(approvals.pending)
         return [approval_info(each) for each in pending if scope in (None, each.scope)]
 
-    async def approve(self, id: str, *, arguments: Mapping[str, Any] | None = None) -> None:
-        """Let the call run, once. Edited `arguments` are checked against the policy again."""
-        edited = None if arguments is None else dict(arguments)
-        answer = partial(commands.answer, approved=True, arguments=edited, reason="")
-        await self._services.store.write(lambda tx: answer(tx, id))
+    async def approve(
+        self, id: str, *, arguments: Mapping[str, Any] | None = None, scope: str | None = None
+    ) -> None:
+        """Let the call run, once. Edited `arguments` are checked against the policy again.
 
-    async def reject(self, id: str, reason: str = "") -> None:
-        answer = partial(commands.answer, approved=False, arguments=None, reason=reason)
-        await self._services.store.write(lambda tx: answer(tx, id))
+        Given a `scope`, this and `reject` and `answer` raise `NotFoundError` for another's call.
+        """
+        edited = None if arguments is None else dict(arguments)
+        await self._services.store.write(lambda tx: answers.approve(tx, id, edited, scope=scope))
+
+    async def reject(self, id: str, reason: str = "", *, scope: str | None = None) -> None:
+        """Refuse a call, or decline to answer a question. The agent is told, and goes on."""
+        await self._services.store.write(lambda tx: answers.reject(tx, id, reason, scope=scope))
+
+    async def answer(self, id: str, text: str, *, scope: str | None = None) -> None:
+        """Answer a question that an agent put with the `ask` tool."""
+        await self._services.store.write(lambda tx: answers.answer(tx, id, text, scope=scope))
+
+    async def resolve(self, key: str, result: object = None, *, scope: str | None = None) -> bool:
+        """Give a result to the calls that returned `Pending(key)`, and return whether any waited.
+
+        If none does, the result is kept for a week, for the next one. It is text, or data that
+        the model is shown as JSON. Each scope has its own keys. With no `scope`, the result goes
+        to whichever scope waits for the key, and `ConflictError` is raised if several do.
+        """
+        output = to_output(result)
+        if output.wait or output.images:
+            raise UsageError("An event's result is text or data, not an Image or a Pending.")
+        resolve = partial(answers.resolve, key=key, result=output.text, scope=scope)
+        return await self._services.store.write(resolve)
 
     async def reports(
         self, *, routine: str | None = None, scope: str | None = None, limit: int = 100

@@ -17,7 +17,7 @@ from wakeful.routines.budgets import Unit, format_amount, format_budget
 from wakeful.routines.conditions import for_judge
 from wakeful.routines.schedule import cadence
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.state import Routine, Tick
+from wakeful.routines.state import AWAITING, Routine, Tick
 from wakeful.routines.times import local_time
 from wakeful.routines.wording import status_words
 from wakeful.store.approvals import StoredApproval
@@ -84,7 +84,7 @@ class TickInfo(Struct, frozen=True, kw_only=True):
 
 
 class Approval(Struct, frozen=True, kw_only=True):
-    """A call that waits for an answer."""
+    """A call that waits for a person: for approval, or for the answer to its `question`."""
 
     id: str
     tool: str
@@ -96,6 +96,7 @@ class Approval(Struct, frozen=True, kw_only=True):
     scope: str | None
     asked_at: datetime
     expires_at: datetime
+    question: str | None = None
 
 
 class ConversationStatus(Struct, kw_only=True):
@@ -280,7 +281,7 @@ def status_line(info: RoutineInfo, now: float) -> str:
     elif info.next_at:
         parts.append(f"next in {format_duration(info.next_at.timestamp() - now, parts=2)}")
     elif info.running:
-        parts.append("awaiting approval" if info.reason == "awaiting_approval" else "running")
+        parts.append(AWAITING.get(info.reason or "", "running"))
     return " · ".join(parts)
 
 
@@ -318,6 +319,7 @@ def approval_info(approval: StoredApproval) -> Approval:
         scope=approval.scope,
         asked_at=to_datetime(approval.asked_at),
         expires_at=to_datetime(approval.expires_at),
+        question=approval.call.wait.subject if approval.call.wait else None,
     )
 
 

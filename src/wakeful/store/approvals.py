@@ -1,4 +1,4 @@
-"""Calls that wait for a person, and the answers that they got."""
+"""The calls for which turns are parked (approvals, questions and events), and their answers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from wakeful.core.codec import encode
 from wakeful.store.query import Query, Tx, insert_into, update_of
 from wakeful.store.tables import approvals
 
-ApprovalStatus = Literal["pending", "approved", "rejected", "expired", "void"]
+ApprovalStatus = Literal["pending", "approved", "answered", "rejected", "expired", "void"]
 
 
 class StoredApproval(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -28,7 +28,11 @@ class StoredApproval(Struct, frozen=True, kw_only=True, omit_defaults=True):
     expires_at: float
     status: ApprovalStatus = "pending"
     answer: Answer | None = None
-    event_key: str | None = None
+
+    @property
+    def event_key(self) -> str | None:
+        wait = self.call.wait
+        return wait.subject if wait and wait.kind == "event" else None
 
 
 _decode = Decoder(StoredApproval).decode
@@ -39,7 +43,18 @@ _OF_TURN = Query(lambda: select(_a.body).where(_a.turn == bindparam("turn")))
 _PENDING = Query(
     lambda: (
         select(_a.body)
-        .where(_a.status == "pending", _a.expires_at > bindparam("now"))
+        .where(_a.status == "pending", _a.expires_at > bindparam("now"), _a.event_key.is_(None))
+        .order_by(_a.asked_at, _a.id)
+    )
+)
+_FOR_EVENT = Query(
+    lambda: (
+        select(_a.body)
+        .where(
+            _a.event_key == bindparam("key"),
+            _a.status == "pending",
+            _a.expires_at > bindparam("now"),
+        )
         .order_by(_a.asked_at, _a.id)
     )
 )
@@ -63,6 +78,16 @@ def of_turn(tx: Tx, turn: str) -> list[StoredApproval]:
     return [_decode(body) for (body,) in tx.all(_OF_TURN, turn=turn)]
 
 
+def open_in_turn(tx: Tx, turn: str) -> list[StoredApproval]:
+    """Return the turn's calls that have no answer, whether or not their time is up."""
+    return [each for each in of_turn(tx, turn) if each.status == "pending"]
+
+
+def for_event(tx: Tx, key: str) -> list[StoredApproval]:
+    """Return the calls of every scope that wait for this event, oldest first."""
+    return [_decode(body) for (body,) in tx.all(_FOR_EVENT, key=key, now=tx.now)]
+
+
 def pending(tx: Tx) -> list[StoredApproval]:
-    """Return the approvals that can still be answered, oldest first."""
+    """Return the approvals and questions that can still be answered, oldest first."""
     return [_decode(body) for (body,) in tx.all(_PENDING, now=tx.now)]

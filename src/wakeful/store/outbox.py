@@ -19,7 +19,7 @@ TOPIC = "outbox"
 
 
 class WaitingCall(Struct, frozen=True):
-    id: str  # what `approve` and `reject` take
+    id: str  # what `approve`, `reject` and `answer` take
     tool: str
     arguments: dict[str, Any]
 
@@ -28,7 +28,7 @@ class Report(Struct, frozen=True, kw_only=True):
     """Something for a person to read. Its JSON is a webhook's body."""
 
     id: str  # the same on every attempt to send it
-    kind: str  # result, approval or notice
+    kind: str  # result, approval, question or notice
     source: str
     routine: str | None
     tick: int | None

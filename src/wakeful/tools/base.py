@@ -40,11 +40,20 @@ class ToolContext:
             self._on_progress(message, fraction)
 
 
+class Wait(Struct, frozen=True, omit_defaults=True):
+    """What a call that has run must wait for before it has a result."""
+
+    kind: Literal["question", "event"]
+    subject: str  # the question, or the event's key
+    timeout: float | None = None  # by default, the `approval_expiry` setting
+
+
 class ToolOutput(Struct, frozen=True):
     text: str
     images: tuple[Image, ...] = ()
     is_error: bool = False
     metadata: dict[str, Any] | None = None
+    wait: Wait | None = None  # if set, the result comes later, and `text` goes before it
 
 
 class Tool(ABC):

@@ -14,7 +14,8 @@ from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.messages import Image
 from wakeful.core.threads import in_thread
-from wakeful.tools.base import Effect, Tool, ToolContext, ToolOutput
+from wakeful.tools.base import Effect, Tool, ToolContext, ToolOutput, Wait
+from wakeful.tools.pending import Pending
 from wakeful.tools.schema import bad_arguments
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ class FunctionTool(Tool, Generic[P, R]):
         if isinstance(bound, list):
             raise bad_arguments(self, bound)
         value = bound() if inspect.iscoroutinefunction(self._function) else await in_thread(bound)
-        return _output(await value if inspect.isawaitable(value) else value)
+        return to_output(await value if inspect.isawaitable(value) else value)
 
 
 @overload
@@ -139,16 +140,19 @@ def as_tool(value: Tool | Callable[..., Any]) -> Tool:
     return made
 
 
-def _output(value: object) -> ToolOutput:
+def to_output(value: object) -> ToolOutput:
+    """Return what the model is shown for a tool's return value."""
     if isinstance(value, ToolOutput):
         return value
+    if isinstance(value, Pending):
+        return ToolOutput("", wait=Wait("event", value.key, value.timeout))
     if isinstance(value, str):
         return ToolOutput(value)
     if value is None:
         return ToolOutput("Done.")
     items = value if isinstance(value, list | tuple) else [value]
     if images := tuple(item for item in items if isinstance(item, Image)):
-        texts = [_output(item).text for item in items if not isinstance(item, Image)]
+        texts = [to_output(item).text for item in items if not isinstance(item, Image)]
         return ToolOutput("\n".join(texts) or "See the image.", images)
     return ToolOutput(_json(value))
 

@@ -11,6 +11,7 @@ from typing import Annotated
 
 from wakeful.agents.configure import configure_agent, require_keys
 from wakeful.agents.spec import AgentSpec
+from wakeful.cli.approval_prompt import answering_commands
 from wakeful.cli.chat.session import Chat, Session
 from wakeful.cli.live import catching_signals
 from wakeful.cli.options import AGENT, CONVERSATION, Flags
@@ -196,7 +197,8 @@ async def _say_what_is_left(opened: Chat) -> None:
     if status.working:
         note("A turn is unfinished. It goes on when you come back, or under a worker.")
     for each in status.approvals:
-        note(f"{each.tool} awaits approval: wakeful approve {each.id}, or wakeful reject {each.id}")
+        what = "A question awaits an answer" if each.question else f"{each.tool} awaits approval"
+        note(f"{what}: {answering_commands(each)}")
     for routine in status.routines:
         note(f"Still here: {routine.kind} {status_line(routine, internal.clock.now())}")
     if any(routine.status == "active" for routine in status.routines):

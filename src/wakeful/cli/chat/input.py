@@ -66,6 +66,8 @@ class SlashCompleter(Completer):
                 return (*EFFORTS, "default")
             case ["approve" | "reject"]:
                 return (*(each.id for each in status.approvals), "all")
+            case ["answer"]:
+                return [each.id for each in status.approvals if each.question]
             case ["goal"]:
                 return (*_VERBS, "also", "wait")
             case [name] if name in KINDS:

@@ -197,7 +197,7 @@ class Screen:
 
         A line begun before the question answers nothing.
         """
-        waiting = [each.id for each in self._current().approvals]
+        waiting = [each.id for each in self._current().approvals if not each.question]
         if self._is_blank:
             return waiting[0] if waiting else None
         return self._question if self._question in waiting else None

@@ -68,6 +68,10 @@ class Transcript:
 
     def ask(self, approval: Approval) -> None:
         who = approval.routine or "The agent"
+        if approval.question:
+            self._view.note(f"{who} has a question ({approval.id}):", "yellow")
+            self._view.note(approval.question, None)
+            return
         self._view.note(f"{who} asks to call {approval.tool} ({approval.id}):", "yellow")
         if approval.arguments:
             self._view.note(describe_arguments(approval.arguments), None)

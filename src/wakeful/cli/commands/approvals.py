@@ -1,4 +1,4 @@
-"""`approvals`, `approve` and `reject`."""
+"""`approvals`, `approve`, `reject` and `answer`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Id = Annotated[str, Argument(metavar="ID", help="As `wakeful approvals` lists it
 
 
 async def approvals(as_json: AsJson = False, scope: OfScope = None) -> None:
-    """List the calls that wait for approval, oldest first."""
+    """List the calls that wait for approval, and the agents' questions, oldest first."""
     async with open_runtime(looking=True) as runtime:
         waiting, now = await runtime.approvals(scope=scope), runtime.internal.clock.now()
     if as_json:
@@ -28,10 +28,19 @@ async def approvals(as_json: AsJson = False, scope: OfScope = None) -> None:
     for each in waiting:
         left = format_duration(each.expires_at.timestamp() - now, parts=2)
         asker = each.routine or each.conversation
+        if each.question:
+            show(f"{each.id}  {asker} has a question (expires in {left})", "bold")
+            show(each.question)
+            continue
         show(f"{each.id}  {asker} asks to call {each.tool} (expires in {left})", "bold")
         if each.arguments:
             show(describe_arguments(each.arguments))
-    note("Answer with: wakeful approve ID, or wakeful reject ID" if waiting else "Nothing waits.")
+    if any(not each.question for each in waiting):
+        note("Answer with: wakeful approve ID, or wakeful reject ID")
+    if any(each.question for each in waiting):
+        note("Answer a question with: wakeful answer ID TEXT")
+    if not waiting:
+        note("Nothing waits.")
 
 
 async def approve(
@@ -53,11 +62,21 @@ async def reject(
     id: Id,
     reason: Annotated[str, Option("--reason", metavar="TEXT", help="Tell the agent why.")] = "",
 ) -> None:
-    """Refuse a call. The agent is told, and goes on without it."""
+    """Refuse a call, or decline a question. The agent is told, and goes on without it."""
     async with open_runtime() as runtime:
         waiting = await runtime.approvals()
         await runtime.reject(id, reason)
         await _confirm(runtime, waiting, id, "rejected")
+
+
+async def answer(
+    id: Id, text: Annotated[list[str], Argument(metavar="TEXT", help="The answer.")]
+) -> None:
+    """Answer an agent's question. Its turn then goes on."""
+    async with open_runtime() as runtime:
+        waiting = await runtime.approvals()
+        await runtime.answer(id, " ".join(text))
+        await _confirm(runtime, waiting, id, "answered")
 
 
 async def _confirm(runtime: Runtime, waiting: list[Approval], id: str, status: str) -> None:

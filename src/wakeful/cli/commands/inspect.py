@@ -14,6 +14,7 @@ from wakeful.cli.output import fields, note, one_line, open_runtime, show_json, 
 from wakeful.cli.render import spending, tick_outcome
 from wakeful.core.durations import format_duration
 from wakeful.core.messages import AssistantMessage, Message, Usage, UserMessage
+from wakeful.routines.state import AWAITING
 from wakeful.routines.times import local_time
 from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info, status_line
 
@@ -92,7 +93,7 @@ async def log(
 
 
 def _row(info: RoutineInfo, now: float) -> tuple[object, ...]:
-    coming = "running" if info.running and info.reason != "awaiting_approval" else None
+    coming = "running" if info.running and info.reason not in AWAITING else None
     if info.next_at:
         left = info.next_at.timestamp() - now
         coming = f"in {format_duration(left, parts=2)}" if left >= 1 else "due"

@@ -7,9 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wakeful.agents.base import Answer
 from wakeful.core.durations import Duration, to_seconds
-from wakeful.core.errors import ConflictError, NotFoundError, UsageError
+from wakeful.core.errors import ConflictError, UsageError
 from wakeful.routines import transitions
 from wakeful.routines.conditions import conditions
 from wakeful.routines.presets import check_option
@@ -19,9 +18,8 @@ from wakeful.routines.state import Routine, State
 from wakeful.runtime.control import memory
 from wakeful.runtime.transactions import limits, parking, records, turn_end
 from wakeful.runtime.transactions.agenda import poke
-from wakeful.runtime.transactions.approvals import answer as record_answer
 from wakeful.runtime.views import Draft, Stored
-from wakeful.store import approvals, conversations, ledger, routines, turns
+from wakeful.store import conversations, ledger, routines, turns
 from wakeful.store.query import Tx
 
 PARENT_STOPPED = "parent_stopped"
@@ -249,21 +247,6 @@ def remove(tx: Tx, name: str) -> None:
         memory.forget_unscoped(tx, name)
     poke(tx, routine.spec.conversation)
     records.announce(tx, routine, "removed")
-
-
-def answer(
-    tx: Tx, approval_id: str, *, approved: bool, arguments: dict[str, Any] | None, reason: str
-) -> None:
-    approval = approvals.get(tx, approval_id) if approval_id.isprintable() else None
-    if approval is None:
-        raise NotFoundError(f"There is no approval {approval_id[:100]!r}.")
-    status = approval.status
-    if status != "pending" or approval.expires_at <= tx.now:
-        said = "expired" if status == "pending" else status
-        raise ConflictError(f"{approval_id} is already {said}, so this answer does not count.")
-    given = Answer(approved, arguments, reason)
-    record_answer(tx, approval, "approved" if approved else "rejected", given)
-    poke(tx, approval.conversation)
 
 
 def intact(tx: Tx, name: str) -> Routine:

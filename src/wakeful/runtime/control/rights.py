@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from wakeful.agents.agent import Agent
 from wakeful.agents.build import tool_verdicts
 from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.services import Services
 from wakeful.runtime.views import Rights
 from wakeful.tools.policy import Verdict, decide, usual_verdict
@@ -21,7 +22,7 @@ async def rights_of(services: Services, spec: RoutineSpec) -> Rights:
             return Rights({})
         tools = await tool_verdicts(agent, may_act=may_act)
     policies = agent.config.policies
-    for name in sorted(agent.runtime_tools - {"create_routine"}):  # no tick is offered that one
+    for name in sorted(TurnContext.of(spec).usable_tools(agent.runtime_tools)):
         stand_in = SchemaTool(name, "", {}, "internal", _never_runs)
         tools[name] = usual_verdict(policies, stand_in, may_act=may_act)
     shells = (tool for tool in agent.config.tools if tool.name == "shell")

@@ -187,6 +187,8 @@ def _notify(url: str, address: str, report: dict[str, Any]) -> None:
 
 
 def _title(report: dict[str, Any]) -> str:
+    if report.get("kind") == "question":  # its reader may never have heard of Wakeful
+        return "A question for you"
     name = report.get("routine") or report.get("conversation") or "report"
     ending = {"approval": " needs approval", "notice": ": notice"}.get(report.get("kind", ""), "")
     return " ".join(f"Wakeful: {name}{ending}".split())

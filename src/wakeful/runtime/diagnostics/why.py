@@ -13,13 +13,13 @@ from wakeful.core.durations import format_duration
 from wakeful.core.text import clip, mask, printable, some
 from wakeful.routines import schedule
 from wakeful.routines.budgets import budget_text
-from wakeful.routines.state import PROVISIONAL, Routine, Tick
+from wakeful.routines.state import AWAITING, PROVISIONAL, Routine, Tick
 from wakeful.routines.times import local_time
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime import peers
 from wakeful.runtime.services import Services
 from wakeful.runtime.transactions import limits
-from wakeful.store import approvals, conversations, ledger, outbox, routines, ticks
+from wakeful.store import approvals, conversations, ledger, outbox, routines, ticks, turns
 from wakeful.store.query import ALL_ROWS, Tx
 
 _UNCLAIMED = 10.0  # a worker that could take what is due would have by now
@@ -281,14 +281,19 @@ class _Diagnosis:
         return _Cause("busy", f"It is due, and its conversation is busy with {other}.")
 
     def _asking(self) -> _Cause | None:
-        for each in approvals.pending(self.tx):
-            if each.conversation == self.spec.conversation:
-                sentence = (
-                    f"It is awaiting approval to call {printable(each.call.tool)}, until "
-                    f"{self._at(each.expires_at)}. Its ticks are skipped meanwhile."
-                )
-                return _Cause("awaiting_approval", sentence, f"wakeful approve {each.id}")
-        return None
+        unfinished = turns.unfinished(self.tx, self.spec.conversation)
+        held = approvals.open_in_turn(self.tx, unfinished.turn.id) if unfinished else []
+        live = [each for each in held if each.expires_at > self.tx.now]
+        if not (first := min(live, key=lambda each: bool(each.event_key), default=None)):
+            return None
+        rest = f"until {self._at(first.expires_at)}. Its ticks are skipped meanwhile."
+        if first.event_key:
+            return _Cause("awaiting_event", f"It is awaiting the event {first.event_key}, {rest}")
+        if first.call.wait:
+            sentence = f"It is awaiting the answer to a question, {rest}"
+            return _Cause("awaiting_answer", sentence, f"wakeful answer {first.id} TEXT")
+        sentence = f"It is awaiting approval to call {printable(first.call.tool)}, {rest}"
+        return _Cause("awaiting_approval", sentence, f"wakeful approve {first.id}")
 
     def _failure(self) -> str:
         recent = ticks.newest(self.tx, self.name, 10)
@@ -357,7 +362,7 @@ def _best_fix(causes: list[_Cause]) -> str | None:
 
 
 def _recency(tick: Tick) -> tuple[bool, int]:
-    return (tick.outcome, tick.reason) != ("skipped", "awaiting_approval"), tick.number
+    return tick.outcome != "skipped" or tick.reason not in AWAITING, tick.number
 
 
 def _sentence(detail: str) -> str:

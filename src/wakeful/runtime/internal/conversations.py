@@ -12,19 +12,22 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.clock import to_datetime
 from wakeful.core.errors import NotFoundError
 from wakeful.core.messages import Message
+from wakeful.core.text import printable
 from wakeful.routines.spec import FRONTEND_PREFIX
-from wakeful.runtime.control import commands, create, guests, memory
+from wakeful.runtime.control import answers, commands, create, guests, memory
 from wakeful.runtime.conversation import Conversation
 from wakeful.runtime.slash.caller import Caller
 from wakeful.runtime.slash.dispatch import dispatch
 from wakeful.runtime.slash.status import waiting_calls
 from wakeful.runtime.views import Activity, ConversationInfo, ConversationStatus
-from wakeful.store import approvals, conversations, outbox, pages, routines, turns
+from wakeful.store import approvals, conversations, expiring_keys, outbox, pages, routines, turns
 from wakeful.store.conversations import ConversationSettings
 from wakeful.store.query import Tx
 
 if TYPE_CHECKING:
     from wakeful.runtime.internal.api import Internal
+
+_REDELIVERED_FOR = 7 * 86400.0
 
 
 class Conversations:
@@ -82,13 +85,33 @@ class Conversations:
         return await dispatch(Caller(conversation, guest=conversation.id if guest else None), text)
 
     async def answer_for_guest(self, frontend: str, approval: str, *, approved: bool) -> None:
+        """Approve or reject one of the chat's own calls."""
+
         def write(tx: Tx) -> None:
-            found = approvals.get(tx, approval) if approval.isprintable() else None
-            if not found or found.scope != frontend:
-                raise NotFoundError("This chat has no such approval.")
-            commands.answer(tx, approval, approved=approved, arguments=None, reason="")
+            try:
+                (answers.approve if approved else answers.reject)(tx, approval, scope=frontend)
+            except NotFoundError:
+                raise NotFoundError("This chat has no such approval.") from None
 
         await self._internal._services.store.write(write)
+
+    async def reply_for_guest(self, frontend: str, question: str, text: str, *, key: str) -> bool:
+        """Answer the chat's waiting question that reads like that. Return False if there is none.
+
+        A reply that is delivered again under the same `key` counts once.
+        """
+
+        def write(tx: Tx) -> bool:
+            if expiring_keys.until(tx, f"replied {key}"):
+                return True
+            for each in approvals.pending(tx):
+                asked = each.call.wait.subject if each.call.wait else ""
+                if each.scope == frontend and printable(asked).split() == question.split():
+                    answers.answer(tx, each.id, text)
+                    return expiring_keys.put(tx, f"replied {key}", tx.now + _REDELIVERED_FOR)
+            return False
+
+        return await self._internal._services.store.write(write)
 
     async def replace_memory(
         self, owner: str, block: str, before: list[str], after: list[str]

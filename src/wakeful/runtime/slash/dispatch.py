@@ -12,6 +12,7 @@ from typing import Any
 
 from wakeful.core.errors import NotFoundError, UsageError
 from wakeful.models.resolve import missing_key
+from wakeful.runtime.control import answers
 from wakeful.runtime.control import commands as commands_module
 from wakeful.runtime.conversation import cancel_in, settings_of
 from wakeful.runtime.slash import create as slash_creation
@@ -129,27 +130,49 @@ async def _approve(caller: Caller, text: str) -> str:
         raise UsageError(f"A call's arguments cannot be edited from {caller.guest}.")
     if edit and which == "all":
         raise UsageError("Arguments can be edited for one call only: give its id.")
-    return await _answer(caller, which, approved=True, arguments=_arguments(edit), reason="")
+    return await _decide(caller, which, approved=True, arguments=_arguments(edit), reason="")
 
 
 async def _reject(caller: Caller, text: str) -> str:
     which, reason = first_word(text)
     if which != "all" and not which.startswith("ask_"):
         which, reason = "", text
-    return await _answer(caller, which, approved=False, arguments=None, reason=reason)
+    return await _decide(caller, which, approved=False, arguments=None, reason=reason)
 
 
-async def _answer(
+async def _decide(
     caller: Caller, which: str, *, approved: bool, arguments: dict[str, Any] | None, reason: str
 ) -> str:
     def write(tx: Tx) -> str:
-        calls = _calls_named(which, waiting_calls(tx, caller.conversation.id))
+        waiting = waiting_calls(tx, caller.conversation.id)
+        if approved and which == "all":
+            waiting = [each for each in waiting if each.question is None]
+        calls = _calls_named(which, waiting)
         for call in calls:
-            commands_module.answer(
-                tx, call.id, approved=approved, arguments=arguments, reason=reason
-            )
+            if approved:
+                answers.approve(tx, call.id, arguments)
+            else:
+                answers.reject(tx, call.id, reason)
         named = ", ".join(f"{call.tool} ({call.id})" for call in calls)
         return f"{'Approved' if approved else 'Rejected'} {named}."
+
+    return await caller.services.store.write(write)
+
+
+async def _answer(caller: Caller, text: str) -> str:
+    which, rest = first_word(text)
+    which, text = (which, rest) if which.startswith("ask_") else ("", text)
+
+    def write(tx: Tx) -> str:
+        waiting = waiting_calls(tx, caller.conversation.id)
+        asked = [each for each in waiting if each.question and which in ("", each.id)]
+        if not asked:
+            named = f" {which[:100]!r}" if which else ""
+            raise NotFoundError(f"No question{named} awaits an answer in this conversation.")
+        if len(asked) > 1:
+            raise UsageError("\n".join(["Say which:", *map(describe_call, asked)]))
+        answers.answer(tx, asked[0].id, text)
+        return "Answered."
 
     return await caller.services.store.write(write)
 
@@ -190,4 +213,5 @@ _WITH_TEXT: dict[str, Callable[[Caller, str], Awaitable[str]]] = {
     "effort": _effort,
     "approve": _approve,
     "reject": _reject,
+    "answer": _answer,
 }

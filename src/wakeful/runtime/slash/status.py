@@ -44,18 +44,24 @@ def describe(found: ConversationStatus, now: float) -> str:
     if found.waiting:
         lines.append(f"Messages that wait for a turn: {found.waiting}")
     lines += [f"{each.kind} {status_line(each, now)}" for each in found.routines]
-    lines += [f"Awaits approval: {describe_call(each)}" for each in found.approvals]
+    lines += [
+        f"Awaits {'an answer' if each.question else 'approval'}: {describe_call(each)}"
+        for each in found.approvals
+    ]
     return "\n".join(lines)
 
 
 def describe_call(approval: Approval) -> str:
+    if approval.question:
+        return f"{approval.id} {approval.question}"
     return f"{approval.id} {approval.tool} {encode(approval.arguments)}"
 
 
 def waiting_calls(tx: Tx, conversation: str) -> list[Approval]:
+    """Return the conversation's approvals and questions that can still be answered."""
     unfinished = turns.unfinished(tx, conversation)
-    asked = approvals.of_turn(tx, unfinished.turn.id) if unfinished else []
-    pending = (each for each in asked if each.status == "pending" and each.expires_at > tx.now)
+    asked = approvals.open_in_turn(tx, unfinished.turn.id) if unfinished else []
+    pending = (each for each in asked if not each.event_key and each.expires_at > tx.now)
     return [approval_info(each) for each in pending]
 
 

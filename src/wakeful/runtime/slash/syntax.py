@@ -29,6 +29,7 @@ COMMANDS = {
     "followups": "List or cancel the follow-ups that the agent has booked",
     "approve": "Let a waiting call run",
     "reject": "Refuse a waiting call",
+    "answer": "Answer the agent's question",
 }
 OWNERS_ONLY = ("model", "effort")
 
@@ -80,6 +81,7 @@ _USAGE = {
     "followups": ["/followups list | cancel NAME | cancel all"],
     "approve": ["/approve [ID | all]", "/approve ID ARGUMENTS_AS_JSON"],
     "reject": ["/reject [ID | all] [REASON]"],
+    "answer": ["/answer [ID] TEXT", "While one question waits, any message answers it."],
 }
 
 _NOT_FOR_GUESTS = re.compile("--max-ticks|--say|pid PID|ARGUMENTS_AS_JSON")

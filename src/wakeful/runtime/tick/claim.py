@@ -15,7 +15,7 @@ from wakeful.runtime.services import Services
 from wakeful.runtime.tick import gates
 from wakeful.runtime.transactions import parking, records, turn_end
 from wakeful.runtime.transactions.agenda import Work, next_work, reschedule
-from wakeful.runtime.transactions.approvals import answer_all
+from wakeful.runtime.transactions.approvals import expire
 from wakeful.store import conversations, inbox, routines, turns
 from wakeful.store.conversations import Claim, Conversation
 from wakeful.store.query import Tx
@@ -83,10 +83,10 @@ def _done_without_lease(services: Services, tx: Tx, name: str, work: Work) -> bo
     if routine and routine.state.reason == routines.DAMAGED:
         _set_aside(services, tx, routine, work)
     elif work.kind == "expiry" and work.unfinished:
-        answer_all(tx, work.unfinished.turn, "expired", "Nobody answered in time.")
+        expire(tx, work.unfinished.turn)
     elif work.kind == "skip" and routine:
         tick = transitions.scheduled(routine, tx.now)
-        records.commit(tx, routine, transitions.skip(routine, tick, "awaiting_approval", tx.now))
+        records.commit(tx, routine, transitions.skip(routine, tick, _awaited(tx, name), tx.now))
     elif work.item and work.item.kind == "replacement":
         turns.replace_context(tx, name, work.item.messages)
         inbox.take(tx, work.item.key, inbox.NO_TURN)
@@ -98,6 +98,13 @@ def _done_without_lease(services: Services, tx: Tx, name: str, work: Work) -> bo
     else:
         return False
     return True
+
+
+def _awaited(tx: Tx, name: str) -> str:
+    """Return what the conversation's parked turn waits for, as the reason of a skipped slot."""
+    unfinished = turns.unfinished(tx, name)
+    result = unfinished.turn.result if unfinished else None
+    return (result and result.reason) or "awaiting_approval"
 
 
 def _set_aside(services: Services, tx: Tx, routine: Routine, work: Work) -> None:

@@ -28,7 +28,7 @@ def commit_or_park(session: Session, evidence: Evidence, tx: Tx) -> None:
             result, outcome="cancelled", reason=cancelled, error=None, held=()
         )
     elif result.held:
-        parking.await_approval(tx, turn, result, services.settings.approval_expiry)
+        parking.await_answers(tx, turn, result, services.settings.approval_expiry)
         return
     elif _may_resume(session, evidence, cancelled) and parking.await_provider(
         services, tx, turn, evidence, session.account

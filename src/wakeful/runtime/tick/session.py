@@ -59,8 +59,8 @@ class Session:
         if agent and "memory" in agent.runtime_tools:
             self._remembered = for_prompt(memory.get(tx, context.memory_owner))
         asked = approvals.of_turn(tx, turn.id) if turn.attempts else []
-        self.approval_expired = any(each.status == "expired" for each in asked)
-        self._answers = {each.call.call_id: each.answer for each in asked if each.answer}
+        self.approval_expired = any(a.status == "expired" and not a.call.wait for a in asked)
+        self._answers = {each.call.answer_key: each.answer for each in asked if each.answer}
         self.person: tuple[Conversation, list[inbox.Item]] | None = None
         if turn.kind != "tick" and (conversation := conversations.get(tx, turn.conversation)):
             self.person = conversation, inbox.waiting(tx, turn.conversation)

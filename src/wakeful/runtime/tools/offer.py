@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from wakeful.runtime.tools import followups, memory, report, routines
+from wakeful.runtime.tools.ask import Ask
 from wakeful.runtime.tools.base import Turn
 from wakeful.tools.base import Tool
 
@@ -12,6 +13,6 @@ def offered(names: frozenset[str], turn: Turn) -> list[Tool]:
     if not names:
         return []
     tools = [*followups.tools(turn), memory.tool(turn), report.tool(turn)]
-    if not (turn.context.routine or turn.context.origin):  # so it is the owner's own turn
-        tools.append(routines.tool(turn))
+    tools += [Ask(), routines.tool(turn)]
+    names = turn.context.usable_tools(names)
     return sorted((each for each in tools if each.name in names), key=lambda each: each.name)

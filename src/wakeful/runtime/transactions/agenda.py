@@ -16,8 +16,8 @@ class Work(NamedTuple):
         "turn",  # go on with the unfinished turn
         "item",  # take what a person sent
         "tick",
-        "skip",  # a slot that came while the conversation waits for an approval
-        "expiry",  # of that approval
+        "skip",  # a slot that came while the conversation waits for held calls
+        "expiry",  # of the first of those
     ]
     at: float
     needs: Requirements = Requirements()

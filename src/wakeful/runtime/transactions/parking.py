@@ -1,26 +1,26 @@
 """Parking a turn: it stays stored and holds no worker, until a write or a time wakes it.
 
-A turn is parked for an approval, for a provider in trouble, or for a worker whose key is accepted.
+A turn is parked for held calls (its own or its sub-agents'), for a provider in trouble, or for a
+worker whose key is accepted. A held call waits for approval, a person's answer or an outside event.
 """
 
 from __future__ import annotations
 
 from msgspec.structs import replace
 
-from wakeful.agents.base import TurnResult
-from wakeful.core.codec import encode, new_id
+from wakeful.agents.base import HeldCall, TurnResult
+from wakeful.core.codec import new_id
 from wakeful.core.errors import Failure
-from wakeful.core.events import ApprovalRequested
-from wakeful.core.text import clip
+from wakeful.core.messages import UserMessage
 from wakeful.routines import transitions
 from wakeful.routines.outcomes import Outcome
 from wakeful.routines.state import Evidence, Routine, Tick, Trouble
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime import peers
 from wakeful.runtime.services import Services
-from wakeful.runtime.transactions import limits, records
+from wakeful.runtime.transactions import limits, records, requests
 from wakeful.runtime.transactions.agenda import Work
-from wakeful.runtime.transactions.approvals import answer_all
+from wakeful.runtime.transactions.approvals import answer_all, give_result
 from wakeful.runtime.transactions.turn_end import (
     close,
     context_of_turn,
@@ -28,9 +28,8 @@ from wakeful.runtime.transactions.turn_end import (
     tick_of,
     with_costs,
 )
-from wakeful.store import approvals, inbox, ticks, turns
+from wakeful.store import approvals, early_results, inbox, ticks, turns
 from wakeful.store.approvals import StoredApproval
-from wakeful.store.outbox import WaitingCall
 from wakeful.store.query import Tx
 from wakeful.store.turns import StoredTurn
 
@@ -39,34 +38,24 @@ _TELL_AFTER = 3600.0
 _DAY = 86400.0
 
 
-def await_approval(tx: Tx, turn: StoredTurn, result: TurnResult, expiry: float) -> None:
-    context, expires_at = context_of_turn(tx, turn), tx.now + expiry
-    turn = _parked(tx, replace(turn, parked="awaiting_approval", resume_at=expires_at), result)
-    calls = []
-    for held in result.held:
-        approval = StoredApproval(
-            id=new_id("ask", 5),
-            conversation=turn.conversation,
-            turn=turn.id,
-            routine=turn.routine,
-            tick=turn.tick,
-            scope=context.scope,
-            call=held,
-            asked_at=tx.now,
-            expires_at=expires_at,
-        )
-        approvals.add(tx, approval)
-        calls.append(WaitingCall(approval.id, held.tool, held.arguments))
-        asked = ApprovalRequested(approval.id, held.tool, held.arguments, held.reason)
-        tx.events.append(records.labelled(asked, context, turn.id))
-    text = _request_text(context, calls)
-    records.issue(tx, context, "approval", text, outcome="awaiting_approval", calls=calls)
+def await_answers(tx: Tx, turn: StoredTurn, result: TurnResult, expiry: float) -> None:
+    """Park a turn until each of its held calls has an answer or has timed out."""
+    context = context_of_turn(tx, turn)
+    held = [_stored(tx, turn, context, call, expiry) for call in result.held]
+    first_expiry = min(each.expires_at for each in held)
+    turn = _parked(tx, replace(turn, parked="awaiting_approval", resume_at=first_expiry), result)
+    for each in held:
+        approvals.add(tx, each)
+    requests.send(tx, context, held)
+    for each in held:
+        early = early_results.take(tx, each.event_key, each.scope) if each.event_key else None
+        if early is not None:
+            give_result(tx, each, early)
     if ticking := tick_of(tx, turn):
         routine, tick = ticking[0], with_costs(tx, ticking[1])
-        detail = f"It asks to call {', '.join(call.tool for call in calls)}."
-        outcome = Outcome("awaiting_approval", "awaiting_approval", detail)
+        outcome = requests.outcome(result)
         records.commit(tx, routine, transitions.park(routine, tick, outcome, tx.now, None))
-    else:
+    elif approvals.open_in_turn(tx, turn.id):  # otherwise it goes on at once
         end_for_person(tx, turn, result)
     yield_to_message(tx, turn.conversation)
 
@@ -126,8 +115,23 @@ def give_up_slot(tx: Tx, turn: StoredTurn, until: float | None) -> None:
         records.commit(tx, routine, change)
 
 
+def answer_with_message(tx: Tx, conversation: str, item: inbox.Item) -> None:
+    """Take a person's new message as the answer, if exactly one question waits here."""
+    unfinished = turns.unfinished(tx, conversation)
+    if not (unfinished and unfinished.turn.parked and item.kind == "message"):
+        return
+    waiting = approvals.open_in_turn(tx, unfinished.turn.id)
+    questions = [a for a in waiting if a.call.kind == "question" and a.expires_at > tx.now]
+    (message,) = item.messages
+    if len(questions) != 1 or not isinstance(message, UserMessage) or message.images:
+        return
+    if inbox.turn_of(tx, item.key) is None:  # otherwise it is a redelivery
+        inbox.take(tx, item.key, unfinished.turn.id)
+        give_result(tx, questions[0], message.text)
+
+
 def yield_to_message(tx: Tx, conversation: str) -> None:
-    """End a person's parked turn when a new message comes, so that the message does not wait."""
+    """End the wait of a parked turn if a person's message is queued behind it."""
     unfinished = turns.unfinished(tx, conversation)
     if unfinished is None or not unfinished.turn.parked:
         return
@@ -199,12 +203,20 @@ def stands_aside(services: Services, tx: Tx, work: Work) -> bool:
     return peers.another_can_run(tx, routine.spec, services.settings.lease, turn.trouble.refused_by)
 
 
-def _request_text(context: TurnContext, calls: list[WaitingCall]) -> str:
-    lines = [f"{context.routine or context.conversation} asks for approval:"]
-    for call in calls:
-        lines.append(f"{call.tool} {clip(encode(call.arguments), 1500)}")
-        lines.append(f"  wakeful approve {call.id}, or wakeful reject {call.id}")
-    return "\n".join(lines)
+def _stored(
+    tx: Tx, turn: StoredTurn, context: TurnContext, call: HeldCall, expiry: float
+) -> StoredApproval:
+    return StoredApproval(
+        id=new_id("ask", 5),
+        conversation=turn.conversation,
+        turn=turn.id,
+        routine=turn.routine,
+        tick=turn.tick,
+        scope=context.scope,
+        call=call,
+        asked_at=tx.now,
+        expires_at=tx.now + ((call.wait and call.wait.timeout) or expiry),
+    )
 
 
 def _parked(tx: Tx, turn: StoredTurn, result: TurnResult) -> StoredTurn:

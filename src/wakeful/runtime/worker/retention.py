@@ -9,7 +9,16 @@ from wakeful.routines.turn_context import MemoryOwner
 from wakeful.runtime.control import commands
 from wakeful.runtime.services import Services
 from wakeful.runtime.transactions import limits, turn_end
-from wakeful.store import conversations, expiring_keys, memory, pruning, routines, scopes, ticks
+from wakeful.store import (
+    conversations,
+    early_results,
+    expiring_keys,
+    memory,
+    pruning,
+    routines,
+    scopes,
+    ticks,
+)
 from wakeful.store.pruning import Cutoffs, Rule
 from wakeful.store.query import Row, Tx
 
@@ -96,5 +105,6 @@ def remove_scope(tx: Tx, scope: str) -> int:
             commands.interrupt(tx, name, "removed")
             conversations.remove(tx, name)
     scopes.forget_reports(tx, scope)  # what the endings above had to say
+    early_results.forget_scope(tx, scope)
     memory.forget(tx, MemoryOwner("scope", scope))
     return len(doomed)

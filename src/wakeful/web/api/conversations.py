@@ -1,4 +1,4 @@
-"""Conversations, and the calls in them that wait for approval."""
+"""Conversations, and the calls in them that wait for a person or an event."""
 
 from __future__ import annotations
 
@@ -39,10 +39,29 @@ class Answered(Struct):
 
 class Approving(Body):
     arguments: dict[str, Any] | None = None
+    scope: str | None = None
 
 
 class Rejecting(Body):
     reason: str = ""
+    scope: str | None = None
+
+
+class Answering(Body):
+    text: str
+    scope: str | None = None
+
+
+class Resolving(Body):
+    key: str
+    result: Any = None
+    scope: str | None = None
+
+
+class Resolved(Struct):
+    """`awaited` is false if no call waited, so that the result is kept for the next one."""
+
+    awaited: bool
 
 
 @api.route("GET", "/conversations")
@@ -88,7 +107,7 @@ async def cancel_turn(site: Here, id: str) -> None:
 
 @api.route("GET", "/approvals")
 async def list_approvals(site: Here, paging: Paging, scope: str | None = None) -> list[Approval]:
-    """List the calls that wait for an answer, oldest first."""
+    """List the approvals and questions that wait for a person, oldest first."""
     waiting = await site.runtime.approvals(scope=scope)
     return paging.by_key(waiting, lambda each: f"{each.asked_at:%Y%m%d%H%M%S%f}{each.id}")
 
@@ -96,12 +115,24 @@ async def list_approvals(site: Here, paging: Paging, scope: str | None = None) -
 @api.route("POST", "/approvals/{id}/approve", 204)
 async def approve_call(site: Here, id: str, body: Approving) -> None:
     """Let the call run, once. Edited `arguments` are checked against the policy again."""
-    await site.runtime.approve(id, arguments=body.arguments)
+    await site.runtime.approve(id, arguments=body.arguments, scope=body.scope)
 
 
 @api.route("POST", "/approvals/{id}/reject", 204)
 async def reject_call(site: Here, id: str, body: Rejecting) -> None:
-    await site.runtime.reject(id, body.reason)
+    await site.runtime.reject(id, body.reason, scope=body.scope)
+
+
+@api.route("POST", "/approvals/{id}/answer", 204)
+async def answer_question(site: Here, id: str, body: Answering) -> None:
+    """Answer an agent's question. With a `scope`, another scope's question is not found."""
+    await site.runtime.answer(id, body.text, scope=body.scope)
+
+
+@api.route("POST", "/resolve")
+async def resolve_event(site: Here, body: Resolving) -> Resolved:
+    """Give the result of an outside event to the calls that wait for its key."""
+    return Resolved(await site.runtime.resolve(body.key, body.result, scope=body.scope))
 
 
 async def _command(site: Site, conversation: Conversation, body: NewMessage) -> str | None:
