@@ -151,6 +151,7 @@ def put(tx: Tx, routine: Routine, given: Mapping[str, Any] | None) -> None:
         parent=spec.parent,
         origin=spec.origin,
         replica=EVERY_REPLICA if spec.per_replica else spec.replica,
+        source=None,
         spec=encode(spec),
         options=None if given is None else encode(given),
         **_state_columns(routine),

@@ -103,6 +103,7 @@ routines = Table(
     Column("parent", _TEXT),
     Column("origin", _TEXT),
     Column("replica", _TEXT),  # "*" for a routine that has a child on each replica
+    Column("source", _TEXT),  # what wakes a routine that has no clock, such as `routine:NAME`
     _required("status"),
     Column("due_at", Double),
     Column("deadline", Double),  # it is overdue if it has not succeeded by then
@@ -122,6 +123,7 @@ _index("routines_by_replica", _r.replica, where=_r.replica.is_not(None))
 _index("routines_by_due", _r.due_at, where=_r.due_at.is_not(None))
 _index("routines_in_trouble", _r.trouble, _r.name, where=_r.trouble.is_not(None))
 _index("routines_with_alerts", _r.name, where=_r.alerts.is_not(None))
+_index("routines_by_source", _r.source, where=_r.source.is_not(None))
 _index("routines_by_overdue", _r.deadline, where=_r.deadline.is_not(None))
 
 baselines = Table(
@@ -141,6 +143,19 @@ backlog = Table(
     _refers("backlog", "routine", "routines.name"),
 )
 _index("backlog_by_routine", backlog.c.routine, backlog.c.id)
+
+payloads = Table(
+    "payloads",
+    metadata,
+    _serial(),
+    _required("routine"),
+    _required("heading"),
+    _required("body"),
+    Column("tick", BigInteger),  # the last that took it; 0 if none has, and it skips the precheck
+    _required("failures", Integer),
+    _refers("payloads", "routine", "routines.name"),
+)
+_index("payloads_by_routine", payloads.c.routine, payloads.c.id)
 
 ticks = Table(
     "ticks",

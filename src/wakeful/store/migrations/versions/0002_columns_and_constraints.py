@@ -66,6 +66,7 @@ def upgrade() -> None:
     _status()
     _outside_events()
     _subagents()
+    _triggers()
     op.create_index("inbox_by_conversation", "inbox", ["conversation"])
     op.create_index("approvals_by_conversation", "approvals", ["conversation"])
     scoped = text("scope IS NOT NULL")
@@ -327,6 +328,25 @@ def _status() -> None:
         ("reports_unread", "reports", ["id"], "read_at IS NULL"),
     ):
         op.create_index(name, table, columns, sqlite_where=text(rule), postgresql_where=text(rule))
+
+
+def _triggers() -> None:
+    """Add the routines' sources, and the table of the payloads that wait for a tick."""
+    op.add_column("routines", Column("source", _TEXT))
+    given = text("source IS NOT NULL")
+    where: dict[str, Any] = {"sqlite_where": given, "postgresql_where": given}
+    op.create_index("routines_by_source", "routines", ["source"], **where)
+    op.create_table(
+        "payloads",
+        Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+        *(Column(name, _TEXT, nullable=False) for name in ("routine", "heading", "body")),
+        Column("tick", BigInteger),
+        Column("failures", Integer, nullable=False),
+        ForeignKeyConstraint(
+            ["routine"], ["routines.name"], name="payloads_routine", ondelete="CASCADE"
+        ),
+    )
+    op.create_index("payloads_by_routine", "payloads", ["routine", "id"])
 
 
 def _fence_old_workers() -> None:
