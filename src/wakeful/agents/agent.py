@@ -20,6 +20,7 @@ from wakeful.agents.inputs import (
 )
 from wakeful.agents.model_calls import RETRIES
 from wakeful.agents.observers import show
+from wakeful.agents.project_files import Folders, ProjectFiles
 from wakeful.agents.stop_policies import StopRules, StopSpec
 from wakeful.agents.stream import TurnStream
 from wakeful.agents.telemetry import telemetry_observer
@@ -43,6 +44,8 @@ class Agent(BaseAgent):
         fallback: Models to try, in order, when `model` is overloaded, down, out of quota or
             credit, or retired.
         instructions: The system prompt.
+        skills: Folders that hold a SKILL.md, or whose folders do. The model reads one on demand.
+        project_files: Load the working folder's AGENTS.md or CLAUDE.md, and the usual skills.
         tools: Functions, tools, and the names of built-in tools such as `read_file` or `memory`.
         mcp: The path of an MCP file, its content as a mapping, or several of those.
         workspace: Where the built-in tools and MCP servers work. By default, the current folder.
@@ -68,6 +71,8 @@ class Agent(BaseAgent):
         *,
         fallback: str | Model | Iterable[str | Model] = (),
         instructions: str = "",
+        skills: Folders = (),
+        project_files: bool = False,
         tools: Iterable[ToolSpec] = (),
         mcp: McpSource | Iterable[McpSource] | None = None,
         workspace: Workspace | None = None,
@@ -97,6 +102,8 @@ class Agent(BaseAgent):
             model=self.model,
             fallback=self.fallback,
             instructions=instructions,
+            workspace=self.workspace or Workspace.here(),
+            project_files=ProjectFiles(skills, project_files, policies),
             tools=own_tools,
             toolsets=to_toolsets(mcp, self.workspace),
             policies=policies,

@@ -188,7 +188,7 @@ def _entry(message: Message) -> str:
         return f"Assistant: {message.text}{''.join(calls)}"
     images = " [image]" * len(message.images)
     if isinstance(message, UserMessage):
-        return f"User: {message.text}{images}"
+        return f"User: {message.text_for_model}{images}"
     return f"{'Error' if message.is_error else 'Result'} of {message.name}: {message.text}{images}"
 
 

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import iscoroutinefunction
 
+from wakeful.agents.project_files import ProjectFiles
 from wakeful.agents.stop_policies import StopRules, check_count
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.events import Event
+from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model
 from wakeful.models.profiles import EFFORTS
 from wakeful.tools.base import Tool, Toolset
@@ -24,6 +26,8 @@ class AgentConfig:
     model: Model
     fallback: tuple[Model, ...]
     instructions: str
+    workspace: Workspace
+    project_files: ProjectFiles
     tools: tuple[Tool, ...]
     toolsets: tuple[Toolset, ...]
     policies: tuple[Policy, ...]

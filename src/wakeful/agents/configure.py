@@ -64,6 +64,9 @@ def configure_agent(
     spec = _with_models(spec, stored, settings, where, is_new=not base.answers, need=must_answer)
     if judged and spec.is_program and not spec.judge_model and settings.model:
         spec = replace(spec, judge_model=pin_named(settings, settings.model))
+    takes_default = not base.model or "project_files" in stored
+    if spec.model and spec.project_files is None and takes_default:
+        spec = replace(spec, project_files=settings.project_files)
     if "price" in stored:
         spec = _with_price(spec, stored["price"])
 

@@ -13,7 +13,17 @@ from msgspec import Struct
 
 from wakeful.agents import values
 from wakeful.core.codec import plain
-from wakeful.core.options import COMMAND, PATH, TEXT, WORD, Option, count, declared_on, list_of
+from wakeful.core.options import (
+    COMMAND,
+    PATH,
+    SWITCH,
+    TEXT,
+    WORD,
+    Option,
+    count,
+    declared_on,
+    list_of,
+)
 from wakeful.core.workspace import Workspace
 from wakeful.models.base import ModelSpec
 
@@ -71,6 +81,14 @@ class AgentSpec(
         ),
     ] = None
     instructions: Annotated[str, _agent(TEXT, "TEXT", "The system prompt.")] = ""
+    skills: Annotated[
+        tuple[str, ...],
+        _agent(list_of(PATH), "FOLDER", "Offer the skill in this folder, or those in its folders."),
+    ] = ()
+    project_files: Annotated[
+        bool | None,  # None, as in all that 0.1.0 stored, loads nothing
+        _agent(SWITCH, "", "Load AGENTS.md or CLAUDE.md, and the usual skills.", default=True),
+    ] = None
     effort: Annotated[
         str | None,
         _agent(WORD, "LEVEL", "How hard the model reasons: low, medium, high and so on."),

@@ -93,6 +93,9 @@ class ToolCalls:
             if call.id in self._runs:
                 continue
             plan = self._plan(call)
+            if isinstance(plan, HeldCall):
+                async with self._interruptible:
+                    plan = await self._toolbox.find_error(plan.tool, plan.arguments) or plan
             if isinstance(plan, ToolOutput):
                 self._emit(ToolCalled(call.id, call.name, _parse(call.arguments) or {}))
                 self._answer(call, plan, limit)

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from wakeful.agents.base import TurnSetup
 from wakeful.agents.config import AgentConfig
+from wakeful.agents.project_files import Loaded
 from wakeful.agents.results import ReadResult
-from wakeful.core.errors import WakefulError, describe_error
+from wakeful.agents.situation import describe_rights, describe_workspace
+from wakeful.core.errors import LeaseLostError, StoreError, WakefulError, describe_error
 from wakeful.core.events import Emit, ToolsChanged
-from wakeful.models.base import Request, ToolSchema
+from wakeful.core.threads import in_thread
+from wakeful.models.base import Model, Request, ToolSchema
 from wakeful.models.profiles import profile_named
 from wakeful.models.tokens import estimate_request
-from wakeful.tools.base import Decision, Reach, Tool, Toolset
+from wakeful.tools.base import Decision, Reach, Tool, ToolOutput, Toolset
 from wakeful.tools.policy import decide, reach, usual_verdict
 
 
@@ -30,6 +36,8 @@ class Toolbox:
         self._needs_fixed_tools = profile_named((setup.model or config.model).name).binds_reasoning
         self.own: Sequence[Tool] = config.tools
         self.server_instructions: dict[str, str] = {}  # these replace a server's own instructions
+        self._files: Loaded | None = None
+        self._rights = ""
         self._sources: tuple[list[Tool], list[str]] | None = None
         self.tools: dict[str, Tool] = {}  # including those that the policy keeps from the model
         self.schemas: tuple[ToolSchema, ...] = ()
@@ -38,13 +46,18 @@ class Toolbox:
 
     async def refresh(self, read_result: ReadResult) -> None:
         config = self._config
+        files = self._files = self._files or await read_project_files(config, self._setup.model)
         tools = [*await served_tools(config.toolsets), *self._setup.tools, *self.own]
+        has_skills = files.tool is not None and self._is_offered(files.tool)
+        if files.tool and has_skills:
+            tools.insert(0, files.tool)
         if read_result.has_results or (self._needs_fixed_tools and tools):
             tools.insert(0, read_result)
         servers = {each.name: each.instructions() for each in config.toolsets}
         servers |= self.server_instructions
         sections = [
-            config.instructions,
+            *files.sections,
+            files.skill_list if has_skills else "",
             *(f"About the {name} tools:\n{text}" for name, text in servers.items() if text),
             self._setup.instructions,
         ]
@@ -54,7 +67,20 @@ class Toolbox:
     def decide(self, tool: Tool, arguments: dict[str, Any]) -> Decision:
         if isinstance(tool, ReadResult):  # it shows only what an allowed call has returned
             return Decision("allow", only_reads=True)
-        return decide(self._config.policies, tool, arguments, may_act=self._setup.may_act)
+        decision = decide(self._config.policies, tool, arguments, may_act=self._setup.may_act)
+        if decision.verdict == "deny" and self._rights:
+            return replace(decision, reason=f"{decision.reason}.\n{self._rights}")
+        return decision
+
+    async def find_error(self, name: str, arguments: dict[str, Any]) -> ToolOutput | None:
+        """Return the error that a call is sure to end in, so that nobody is asked to approve it."""
+        try:
+            await self.tools[name].check_arguments(arguments, self._setup.context)
+        except (StoreError, LeaseLostError):
+            raise
+        except Exception as error:
+            return ToolOutput(describe_error(error), is_error=True)
+        return None
 
     def reach(self, tool: Tool, arguments: dict[str, Any]) -> Reach:
         return reach(self._config.policies, tool, arguments)
@@ -71,7 +97,13 @@ class Toolbox:
             if self._sources is not None:
                 self._emit(ToolsChanged(tuple(schema.name for schema in schemas)))
         self._sources = tools, sections
-        self.system = "\n\n".join(filter(None, sections))
+        config, offered = self._config, [self.tools[schema.name] for schema in schemas]
+        ruled = (tool for tool in self.tools.values() if not isinstance(tool, ReadResult))
+        self._rights = describe_rights(config.policies, ruled, may_act=self._setup.may_act)
+        place = describe_workspace(config.workspace, offered)
+        # What changes most often comes last, so that providers can cache what is before it.
+        parts = [config.instructions, place, self._rights, *sections]
+        self.system = "\n\n".join(filter(None, parts))
         self.tokens = estimate_request(Request(self.system, (), self.schemas))
 
     def _is_offered(self, tool: Tool) -> bool:
@@ -79,6 +111,14 @@ class Toolbox:
             isinstance(tool, ReadResult)
             or usual_verdict(self._config.policies, tool, may_act=self._setup.may_act) != "deny"
         )
+
+
+async def read_project_files(config: AgentConfig, model: Model | None = None) -> Loaded:
+    """Return the instructions and skills that a turn on that model, or the agent's own, gets."""
+    if not config.project_files:
+        return Loaded()
+    window = config.context_window or (model or config.model).context_window
+    return await in_thread(partial(config.project_files.load, config.workspace.path, window))
 
 
 async def served_tools(toolsets: Sequence[Toolset]) -> list[Tool]:

@@ -28,7 +28,7 @@ def echo(details: Details, change: str, rights: Rights, notes: list[str], now: f
     tools = [(label, _wrapped(names)) for label, names in rights.by_verdict()]
     coming = when(routine.due_at, spec.schedule.tz, now)
     note(fields([*settings_of(details, now, brief=True), *tools, ("next", coming)]))
-    for each in notes:
+    for each in (*notes, *rights.notes):
         note(f"Note: {each}", "yellow")
     warn_of_rights(rights)
 

@@ -16,6 +16,8 @@ from contextlib import asynccontextmanager, contextmanager
 from textwrap import fill
 from typing import TYPE_CHECKING, Any, TextIO
 
+from msgspec.structs import replace
+
 from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
 from wakeful.core.text import mask, printable
@@ -39,7 +41,10 @@ async def open_runtime(*, looking: bool = False, **options: Any) -> AsyncIterato
 
     if not looking:
         refuse_in_tick()
-    async with Runtime(**options) as runtime:
+    runtime = Runtime(**options)
+    if (settings := runtime.internal.settings).project_files is None:
+        runtime.internal.settings = replace(settings, project_files=True)
+    async with runtime:
         yield runtime
 
 

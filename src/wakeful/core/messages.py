@@ -67,6 +67,12 @@ class UserMessage(_Message, frozen=True, tag="user"):
     text: str
     images: tuple[Image, ...] = ()
     ids: tuple[str, ...] = ()  # the waiting messages that were joined into this one
+    situation: str = ""  # such as the date and time; the model reads it after the text
+
+    @property
+    def text_for_model(self) -> str:
+        """The text with the situation after it, which is what a provider is sent."""
+        return "\n\n".join(filter(None, (self.text, self.situation)))
 
 
 class AssistantMessage(_Message, frozen=True, tag="assistant"):

@@ -54,6 +54,10 @@ class Settings(Struct, frozen=True, kw_only=True):
         tuple[str, ...], _about("Models to try in order when an agent's own cannot answer.")
     ] = ()
     judge_model: Annotated[str | None, _about("The judge's model, if not the agent's own.")] = None
+    project_files: Annotated[
+        bool | None,
+        _about("Whether new agents load AGENTS.md and skills. Unset: only on the command line."),
+    ] = None
     model_timeout: Annotated[
         float, _about("How long a model may send nothing; 0 is 2 minutes, or more for a local one.")
     ] = 0.0
@@ -191,7 +195,7 @@ def _unpacked(key: str, value: object) -> object:
             return re.sub(r",\s*(?=[\w+.-]+://)|,\s+|(?<=}),(?=\$\{)", " ", value).split()
         if key == "fallback":
             return [name.strip() for name in value.split(",") if name.strip()]
-        if key == "temporal_tls":
+        if key in ("temporal_tls", "project_files"):
             return {"yes": True, "on": True, "no": False, "off": False}.get(value.lower(), value)
         if key in ("prices", "destinations"):
             value = msgspec.json.decode(os.fsencode(value))

@@ -286,7 +286,8 @@ def call_arguments(call: ToolCall) -> str:
 
 
 def text_of(message: Input) -> str:
-    return NOTHING if not message.text or message.text.isspace() else message.text
+    text = message.text_for_model if isinstance(message, UserMessage) else message.text
+    return NOTHING if not text or text.isspace() else text
 
 
 def in_base64(image: Image) -> str:

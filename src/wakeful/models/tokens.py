@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from wakeful.core.codec import encode
-from wakeful.core.messages import AssistantMessage, Message
+from wakeful.core.messages import AssistantMessage, Message, UserMessage
 from wakeful.models.base import Request
 
 _FRAME = 4  # the role and delimiters around a message or a call
@@ -42,7 +42,8 @@ def upper_estimate(request: Request) -> int:
 
 
 def _count(message: Message, measure: Callable[[str], int], frame: int, image: int) -> int:
-    total = frame + measure(message.text)
+    text = message.text_for_model if isinstance(message, UserMessage) else message.text
+    total = frame + measure(text)
     if not isinstance(message, AssistantMessage):
         return total + image * len(message.images)
     for call in message.calls:

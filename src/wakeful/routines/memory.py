@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from wakeful.core.errors import UsageError, suggest
 
+PERSONAL_SCOPE = "@me"  # of a person's own chats, and so of the routines that they make there
 BLOCKS = {"memory": 2200, "user": 1375}  # and how many characters each holds
 
 

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from difflib import unified_diff
 from itertools import islice
 
-from wakeful.core.text import clip
+from wakeful.core.text import clip, counted
+from wakeful.routines.budgets import Balance, format_amount
 from wakeful.routines.conditions import condition
 from wakeful.routines.quoting import as_data, paragraphs
 from wakeful.routines.replies import ALL_CLEAR, COMPLETE
@@ -39,10 +40,13 @@ def tick_prompt(
     alerts: str | None = None,
     last_reply: str | None = None,
     feedback: str | None = None,
+    used: int = 0,
+    budget: str = "",
 ) -> str:
-    """Return the message that starts a tick."""
+    """Return the message that starts a tick. `used` is how many of `max_ticks` have gone."""
     return paragraphs(
         _heading(spec, number, now, due_at, last_at),
+        " ".join(filter(None, [_ticks_left(spec, used), budget])),
         *(as_data("An earlier report of yours", report, _NOTE) for report in last_reports),
         as_data("Your last reply", last_reply, _REPLY),
         as_data("Why it is not done yet", feedback, _REPLY),
@@ -67,14 +71,37 @@ def repair_prompt(spec: RoutineSpec, *, brief: str, output: str, last_reply: str
     )
 
 
+def describe_now(now: float, tz: str) -> str:
+    """Return a sentence such as `Now: Fri 2026-06-05 09:00 CEST (Europe/Oslo).`"""
+    time = local_time(now, tz)
+    return f"Now: {time}." if time.endswith(tz) else f"Now: {time} ({tz})."
+
+
+def describe_budgets(balances: Iterable[Balance]) -> str:
+    """Return a sentence with the least that is left in each unit. Empty if there is no budget."""
+    least: dict[str, str] = {}
+    for each in sorted(balances, key=lambda each: each.budget.limit - each.spent):
+        unit, period = each.budget.unit, each.budget.period
+        left = format_amount(unit, max(each.budget.limit - each.spent, 0))
+        least.setdefault(unit, f"{left} for this {period}" if period else f"{left} in all")
+    return f"Budget left: {', '.join(least.values())}." if least else ""
+
+
+def _ticks_left(spec: RoutineSpec, used: int) -> str:
+    if not spec.max_ticks or spec.traits.runs_once:
+        return ""
+    if (left := spec.max_ticks - used - 1) > 0:
+        return f"At most {counted(left, 'more tick')} after this one."
+    return "This is the last tick allowed, so say how things stand and what is left."
+
+
 def _heading(
     spec: RoutineSpec, number: int, now: float, due_at: float, last_at: float | None
 ) -> str:
     tz = spec.schedule.tz
     count = f"{number} of {spec.times}" if spec.times and number <= spec.times else number
     time, slot = local_time(now, tz), local_time(due_at, tz)
-    heading = f"Tick {count}, {cadence(spec.schedule)}. Now: {time}"
-    heading += "." if time.endswith(tz) else f" ({tz})."
+    heading = f"Tick {count}, {cadence(spec.schedule)}. {describe_now(now, tz)}"
     if slot != time:
         heading += f" Due: {slot}."
     return heading if last_at is None else f"{heading} Last tick: {local_time(last_at, tz)}."

@@ -88,7 +88,7 @@ class Runtime(Operations):
         self._has_written = False
 
     async def __aenter__(self) -> Self:
-        internal, settings, clock = self.internal, self._settings, self._clock
+        internal, settings, clock = self.internal, self.internal.settings, self._clock
         if internal._open:
             raise UsageError("This runtime is already open.")
         worker = new_id("worker", 6)

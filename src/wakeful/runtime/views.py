@@ -146,6 +146,7 @@ class Rights(NamedTuple):
 
     tools: dict[str, Verdict]
     warning: str | None = None  # if that amounts to all of the user's rights
+    notes: tuple[str, ...] = ()  # the files that instruct it, and how to let it edit its checklist
 
     def by_verdict(self) -> list[tuple[str, str]]:
         """Return a label for each verdict, with the names of its tools, which may be none."""

@@ -67,11 +67,21 @@ class Tool(ABC):
     timeout: float = 20 * 60
     always_asks: bool = False  # no rule spares a call its approval
     directory: str | None = None  # where its relative paths start, for the rules that match them
+    guarded_paths: Sequence[str] = ()  # known beforehand to need approval
     akin_to: str | None = None  # a tool that does the same, whose restricting patterns bind this
 
     def reason_to_ask(self, arguments: Mapping[str, Any]) -> str | None:
         """Return why this call needs approval even where a policy allows the tool."""
         return f"{self.name} always asks first" if self.always_asks else None
+
+    async def check_arguments(self, arguments: dict[str, Any], context: ToolContext) -> None:
+        """Raise if a call with these arguments is sure to fail, and change nothing.
+
+        It runs before a person is asked to approve the call. The model gets the error instead.
+        """
+        required = self.parameters.get("required", ())
+        if missing := [name for name in required if name not in arguments]:
+            raise ToolError(f"Bad arguments for {self.name}: missing {', '.join(missing)}.")
 
     @abstractmethod
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:

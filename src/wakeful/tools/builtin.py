@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -112,6 +113,10 @@ class _FileTool(SchemaTool):
         self.directory, self.akin_to = guard.directory, _AKIN.get(name)
         self._guard, self._act = guard, act
         self._patterns = patterns_for(name, rules)
+        if effect == "write":
+            inside = (os.path.relpath(each, guard.directory) for each in guard.guarded)
+            paths = (each for each in inside if not each.startswith("../"))
+            self.guarded_paths = [each for each in paths if self.reason_to_ask({"path": each})]
 
     def reason_to_ask(self, arguments: Mapping[str, Any]) -> str | None:
         return self._guard.reason_to_ask(
@@ -119,6 +124,9 @@ class _FileTool(SchemaTool):
             writing=self.effect == "write",
             patterns=self._patterns,
         )
+
+    async def check_arguments(self, arguments: dict[str, Any], context: ToolContext) -> None:
+        self._guard.resolve(self._converted(arguments).get("path", "."))
 
     async def _act_in_bounds(self, arguments: dict[str, Any], context: ToolContext) -> str:
         path = arguments.pop("path", ".")

@@ -84,10 +84,17 @@ class FunctionTool(Tool, Generic[P, R]):
     def parameters(self) -> dict[str, Any]:  # type: ignore[override]
         return self.signature.schema
 
-    async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
+    async def check_arguments(self, arguments: dict[str, Any], context: ToolContext) -> None:
+        self._bind(arguments, context)
+
+    def _bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], Any]:
         bound = self.signature.bind(arguments, context)
         if isinstance(bound, list):
             raise bad_arguments(self, bound)
+        return bound
+
+    async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
+        bound = self._bind(arguments, context)
         value = bound() if inspect.iscoroutinefunction(self._function) else await in_thread(bound)
         return to_output(await value if inspect.isawaitable(value) else value)
 

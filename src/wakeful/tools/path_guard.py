@@ -29,7 +29,7 @@ class PathGuard:
     def __init__(self, directory: str, home: Path, guarded: Sequence[str]) -> None:
         self.directory = directory
         self._home = os.path.realpath(home)
-        self._guarded = guarded
+        self.guarded = guarded
 
     def resolve(self, path: str) -> Path:
         """Return where the path really leads, or raise a ToolError if that is out of bounds."""
@@ -76,7 +76,7 @@ class PathGuard:
         folded = absolute.casefold()
         if ".git" in PurePath(folded).parts:
             return "is part of Git's own data, which can run commands"
-        guarded = (name for each in self._guarded for name in locate(each, self.directory))
+        guarded = (name for each in self.guarded for name in locate(each, self.directory))
         return "holds the agent's own orders" if folded in map(str.casefold, guarded) else None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from wakeful.core.errors import UsageError
+from wakeful.tools import patterns
 from wakeful.tools.base import Decision, Reach, Tool
 from wakeful.tools.rules import Rule
 
@@ -54,7 +55,7 @@ class Policy:
         )
 
     def decide(self, tool: Tool, arguments: Mapping[str, Any]) -> Decision:
-        """Return the answer for one call."""
+        """Return the decision for one call."""
         verdict, source = self._default, "default"
         for rule, ruling in self._rules:
             if rule.covers(tool, arguments, in_doubt=ruling != "allow"):
@@ -68,13 +69,18 @@ class Policy:
         return Decision(verdict, f"{tool.name} {_WORDING[verdict]} by {source}", only_reads)
 
     def usual_verdict(self, tool: Tool) -> Verdict:
-        """Return the answer before the arguments are known. "deny" means that no call could run."""
+        """Return the verdict before the arguments are known. "deny" means that no call can run."""
         rules = [(rule, verdict) for rule, verdict in self._rules if rule.concerns(tool)]
         usual = next((verdict for rule, verdict in rules if not rule.pattern), self._default)
         if usual == "deny":
             exceptions = (verdict for rule, verdict in rules if rule.pattern)
             usual = min(exceptions, key=_strictness, default=usual)
         return "ask" if usual == "allow" and tool.always_asks else usual
+
+    def _verdict_within(self, tool: Tool, pattern: str | None) -> Verdict:
+        """Return the verdict for the calls that fit a pattern, or with None for all the others."""
+        covering = (verdict for rule, verdict in self._rules if rule.includes(tool, pattern))
+        return next(covering, self._default)
 
     def _vouches(self, tool: Tool) -> list[Rule]:
         return [rule for rule in self._read_only if rule.concerns(tool)]
@@ -90,7 +96,7 @@ _OPEN = (Policy(),)
 def decide(
     policies: Sequence[Policy], tool: Tool, arguments: Mapping[str, Any], *, may_act: bool
 ) -> Decision:
-    """Return the strictest answer. Without `may_act`, nothing that acts is allowed by any rule."""
+    """Return the strictest decision. Without `may_act`, no rule allows a call that acts."""
     decisions = [policy.decide(tool, arguments) for policy in policies or _OPEN]
     only_reads = any(each.only_reads for each in decisions)
     if not (may_act or only_reads or tool.effect in _HARMLESS):
@@ -115,7 +121,7 @@ def reach(policies: Sequence[Policy], tool: Tool, arguments: Mapping[str, Any]) 
 
 
 def usual_verdict(policies: Sequence[Policy], tool: Tool, *, may_act: bool) -> Verdict:
-    """Return the strictest standing. A tool whose standing is "deny" is withheld from the model."""
+    """Return the strictest usual verdict. With "deny", the tool is withheld from the model."""
     policies = policies or _OPEN
     verdict = max((policy.usual_verdict(tool) for policy in policies), key=_strictness)
     if may_act or verdict == "deny" or tool.effect in _HARMLESS:
@@ -125,6 +131,44 @@ def usual_verdict(policies: Sequence[Policy], tool: Tool, *, may_act: bool) -> V
     # Only the calls that are vouched for are left, and the policy that vouches allows those.
     others = [policy for policy in policies if not policy._vouches(tool)]
     return usual_verdict(others, tool, may_act=True)
+
+
+def verdicts_by_pattern(
+    policies: Sequence[Policy], tool: Tool, *, may_act: bool
+) -> tuple[Verdict, dict[str, Verdict]]:
+    """Return the verdict for a tool's calls in general, and each pattern that changes it."""
+    policies = policies or _OPEN
+
+    def within(pattern: str | None) -> Verdict:
+        is_vouched = any(r.includes(tool, pattern) for each in policies for r in each._read_only)
+        if not (may_act or is_vouched or tool.effect in _HARMLESS):
+            return "deny"
+        verdict = max((each._verdict_within(tool, pattern) for each in policies), key=_strictness)
+        return "ask" if verdict == "allow" and tool.always_asks else verdict
+
+    usual = within(None)
+    found = {
+        rule.pattern: within(rule.pattern)
+        for policy in policies
+        for rule, _ in policy._rules
+        if rule.pattern and rule.concerns(tool)
+    }
+    found |= {path: max(within(path), "ask", key=_strictness) for path in tool.guarded_paths}
+    # A pattern as strict as the usual verdict still matters where it narrows a looser one.
+    has_looser = any(_strictness(each) < _strictness(usual) for each in found.values())
+    return usual, {key: verdict for key, verdict in found.items() if verdict != usual or has_looser}
+
+
+def restricts_reading(policies: Sequence[Policy], path: str, directory: str) -> bool:
+    """Return whether a pattern denies `read_file` this path, or has it ask."""
+    return any(
+        verdict != "allow"
+        and rule.pattern is not None
+        and patterns.fits(rule.name, "read_file")
+        and patterns.path_may_be(rule.pattern, path, directory)
+        for policy in policies
+        for rule, verdict in policy._rules
+    )
 
 
 def command_line_policy(

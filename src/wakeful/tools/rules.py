@@ -52,6 +52,11 @@ class Rule(Struct, frozen=True):
             return patterns.fits(self.name, tool.name)
         return self.name in ("all", tool.effect)
 
+    def includes(self, tool: Tool, pattern: str | None) -> bool:
+        """Return whether it covers all of a tool's calls that fit a pattern. None fits any call."""
+        fits = not self.pattern or (pattern is not None and patterns.fits(self.pattern, pattern))
+        return fits and self.concerns(tool)
+
     def covers(self, tool: Tool, arguments: Mapping[str, Any], *, in_doubt: bool) -> bool:
         """Return whether the rule covers a call, or `in_doubt` where that is unclear."""
         binds_kin = in_doubt and self.pattern and self.name == tool.akin_to

@@ -34,21 +34,28 @@ class SchemaTool(Tool):
         idempotent: bool = False,
         *,
         always_asks: bool = False,
+        check: Callable[[dict[str, Any]], Awaitable[object]] | None = None,
     ) -> None:
         self.name, self.description, self.parameters = name, description, parameters
         self.effect, self.idempotent, self.always_asks = effect, idempotent, always_asks
-        self._run = run
+        self._run, self._check = run, check
+
+    async def check_arguments(self, arguments: dict[str, Any], context: ToolContext) -> None:
+        converted = self._converted(arguments)
+        if self._check:
+            await self._check(converted)
 
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
+        return ToolOutput(await self._run(self._converted(arguments), context))
+
+    def _converted(self, arguments: dict[str, Any]) -> dict[str, Any]:
         # Models write null for an argument that they mean to leave out.
         given = {name: value for name, value in arguments.items() if value is not None}
         try:
             checked = msgspec.convert(given, _struct(encode(self.parameters)), strict=False)
         except msgspec.ValidationError as error:
             raise bad_arguments(self, [f"{error}."]) from None
-        return ToolOutput(
-            await self._run({name: getattr(checked, name) for name in given}, context)
-        )
+        return {name: getattr(checked, name) for name in given}
 
 
 def object_schema(required: Mapping[str, Any], **optional: Any) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from wakeful.agents.configure import configure_agent, require_keys
 from wakeful.agents.spec import AgentSpec
 from wakeful.cli.approval_prompt import answering_commands
 from wakeful.cli.chat.session import Chat, Session
+from wakeful.cli.conversations import agent_of_routine, find_conversation
 from wakeful.cli.live import catching_signals
-from wakeful.cli.options import AGENT, CONVERSATION, Flags
+from wakeful.cli.options import AGENT, CONVERSATION, ROUTINE, Flags
 from wakeful.cli.output import (
     FINISHED,
     INTERRUPTED,
@@ -30,21 +31,22 @@ from wakeful.core.codec import new_id
 from wakeful.core.errors import UsageError
 from wakeful.core.tasks import first_of
 from wakeful.core.threads import in_thread
-from wakeful.routines.presets import check_option
+from wakeful.routines.memory import PERSONAL_SCOPE
 from wakeful.runtime.event_bus import Subscription
 from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.slash.syntax import read_command
 from wakeful.runtime.views import ConversationStatus, status_line
 
+_SCOPE = ROUTINE.only("scope")
 _LONGEST_LINE = 2**20
 _LAST_COMMANDS = 5.0  # seconds; /compact may be waiting behind a long turn
 
 
-async def chat(flags: Annotated[Flags, CONVERSATION, AGENT]) -> int:
+async def chat(flags: Annotated[Flags, CONVERSATION, AGENT, _SCOPE]) -> int:
     """Talk with an agent, and set it loops and goals. /help lists the commands.
 
     What you type while it works steers it. Esc or Ctrl-C cancels, and Ctrl-D leaves. With piped
-    input, it answers line by line.
+    input, it answers line by line. New chats share the memory of the scope @me, or of --scope.
     """
     async with open_runtime() as runtime:
         opened = await _enter(runtime, flags)
@@ -68,17 +70,19 @@ async def chat(flags: Annotated[Flags, CONVERSATION, AGENT]) -> int:
 
 async def _enter(runtime: Runtime, flags: Flags) -> Chat:
     """Open the conversation. An earlier one keeps its agent, but for the flags that are given."""
-    internal, name = (
-        runtime.internal,
-        flags.get("conversation", new_id("chat", 3).replace("_", "-")),
-    )
-    check_option("conversation", name)
+    internal, options = runtime.internal, AGENT.among(flags)
+    typed = flags.get("conversation", new_id("chat", 3).replace("_", "-"))
+    name, routine = await find_conversation(runtime, typed)
     earlier = await internal.conversations.settings(name)
-    base = earlier.agent if earlier and earlier.agent and not earlier.agent.given else AgentSpec()
-    agent = configure_agent(base, AGENT.among(flags), internal.settings)
+    if routine:
+        agent = agent_of_routine(runtime, routine, options)
+    else:
+        kept = earlier.agent if earlier and earlier.agent and not earlier.agent.given else None
+        agent = configure_agent(kept or AgentSpec(), options, internal.settings)
+    scope = flags.get("scope", None if earlier else PERSONAL_SCOPE)
     require_keys(agent)
     notify = None if earlier and earlier.notify else internal.settings.notify or None
-    conversation = internal.conversations.open(name, agent=agent, notify=notify)
+    conversation = internal.conversations.open(name, agent=agent, scope=scope, notify=notify)
     if agent.model and earlier and earlier.model and "model" in flags:  # a flag outranks /model
         await conversation.switch_model(None)
     if agent.model and earlier and earlier.effort and "effort" in flags:

@@ -12,6 +12,7 @@ from typer import Argument, Option
 from wakeful.agents.configure import configure_agent, require_keys
 from wakeful.agents.spec import AgentSpec
 from wakeful.cli.approval_prompt import ask, can_ask, say_how_to_answer
+from wakeful.cli.conversations import agent_of_routine, find_conversation
 from wakeful.cli.inputs import read_image, read_prompt
 from wakeful.cli.live import Work, catching_signals, send_reports, showing
 from wakeful.cli.options import AGENT, CONVERSATION, ROUTINE, Flags
@@ -51,8 +52,9 @@ def run(
 ) -> int:
     """Run one turn and print the answer. A PROMPT of - is read from standard input.
 
-    The conversation is stored, so -c goes on with it, and a worker runs its follow-ups. A call
-    that needs approval is asked about at the terminal; with nobody there, the exit code is 3.
+    The conversation is stored, so -c goes on with it, and a worker runs its follow-ups. With -c
+    and a routine's name, that routine's agent answers. A call that needs approval is asked about
+    at the terminal; with nobody there, the exit code is 3.
     """
     prompt, pictures = read_prompt(words), [read_image(path) for path in images or ()]
     if prompt is None:
@@ -79,11 +81,13 @@ async def _run(prompt: str, images: Sequence[Image], flags: Flags, as_json: bool
 
 async def _open(runtime: Runtime, flags: Flags) -> Conversation:
     """Return the conversation. What would be refused later is refused before anything is stored."""
-    conversations, name = (
-        runtime.internal.conversations,
-        flags.get("conversation", new_id("run", 4)),
-    )
-    agent, shared = await _agent(runtime, name, AGENT.among(flags)), flags.get("shared_budget")
+    conversations, options = runtime.internal.conversations, AGENT.among(flags)
+    name, routine = await find_conversation(runtime, flags.get("conversation", new_id("run", 4)))
+    if routine:
+        agent = agent_of_routine(runtime, routine, options)
+    else:
+        agent = await _agent(runtime, name, options)
+    shared = flags.get("shared_budget")
     await conversations.check(agent, shared_budget=shared)
     require_keys(agent)
     notify = flags.get("notify", runtime.internal.settings.notify) or None
@@ -96,7 +100,7 @@ async def _agent(runtime: Runtime, conversation: str, options: Flags) -> AgentSp
     """Return the agent. If no model is named, a conversation keeps its own, but never its rules."""
     settings = runtime.internal.settings
     is_named = settings.model or {"model", "exec", "acp"} & options.keys()
-    if not is_named and conversation.isprintable():
+    if not is_named:
         earlier = await runtime.internal.conversations.settings(conversation)
         if earlier and earlier.agent and earlier.agent.model:
             options = options | {"model": plain(earlier.agent.model)}

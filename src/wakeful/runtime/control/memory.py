@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from wakeful.core.codec import encode
 from wakeful.core.errors import ConflictError, UsageError
-from wakeful.routines.memory import BLOCKS, check_block
+from wakeful.routines.memory import BLOCKS, PERSONAL_SCOPE, check_block
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.turn_context import MemoryOwner
 from wakeful.store import conversations, memory, routines, scopes
@@ -18,7 +18,8 @@ _UNSCOPED = "unscoped:"
 def owner_named(tx: Tx, name: str) -> MemoryOwner:
     """Return the owner that a person means: the scope, unless only something unscoped has the name.
 
-    Where both exist, `unscoped:NAME` means the routine or conversation.
+    Where both exist, `unscoped:NAME` means the routine or conversation. The name of a person's
+    chat, or of a routine made there, means the memory that those share.
     """
     scope, unscoped = MemoryOwner("scope", name), MemoryOwner("unscoped", name)
     if scopes.exists(tx, name) or memory.get(tx, scope):
@@ -26,6 +27,8 @@ def owner_named(tx: Tx, name: str) -> MemoryOwner:
     if name.startswith(_UNSCOPED):
         return MemoryOwner("unscoped", name.removeprefix(_UNSCOPED))
     routine, conversation = routines.get(tx, name), conversations.get(tx, name)
+    if PERSONAL_SCOPE in (routine and routine.spec.scope, conversation and conversation.scope):
+        return MemoryOwner("scope", PERSONAL_SCOPE)
     has_no_scope = (routine and not routine.spec.scope) or (conversation and not conversation.scope)
     return unscoped if has_no_scope or memory.get(tx, unscoped) else scope
 

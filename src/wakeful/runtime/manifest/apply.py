@@ -164,6 +164,9 @@ async def _draft(services: Services, file: _File, name: str) -> Draft:
         budgets={account: budgets[account] for account in accounts & budgets.keys()},
     )
     spec = drafted.spec
+    was_unset = old and old.spec.agent.model and old.spec.agent.project_files is None
+    if was_unset and "project_files" not in table:  # made by 0.1.0, or in Python
+        spec = replace(spec, agent=replace(spec.agent, project_files=None))
     if spec.say and not has_agent_keys and not spec.runs_commands:
         spec = replace(spec, agent=replace(spec.agent, workspace=None))  # nothing would run there
     return drafted._replace(spec=spec)

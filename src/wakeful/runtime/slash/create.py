@@ -33,8 +33,8 @@ async def create(caller: Caller, kind: str, text: str) -> str:
     rights = await rights_of(services, drafted.spec)
     lines = await services.store.write(lambda tx: _put(tx, caller, drafted, speaking))
     lines += [f"{label.capitalize()}: {names}." for label, names in rights.by_verdict() if names]
-    if rights.warning and not caller.guest:
-        lines.append(rights.warning)
+    if not caller.guest:
+        lines += filter(None, [*rights.notes, rights.warning])
     return "\n".join([*lines, *drafted.notes])
 
 

@@ -13,6 +13,7 @@ from wakeful.routines import alerts, transitions
 from wakeful.routines.prompts import repair_prompt, tick_prompt
 from wakeful.routines.state import Evidence, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime.tick import situation
 from wakeful.runtime.tick.claim import Claimed
 from wakeful.runtime.tick.gates import GateResult, admit
 from wakeful.runtime.tick.lease import Lease
@@ -49,7 +50,7 @@ def other_work(lease: Lease, agent: BaseAgent | None, claimed: Claimed, tx: Tx) 
     if unfinished:
         opened = _reopen(tx, unfinished, routines.get(tx, spec.name) if spec else None)
     elif work.item and inbox.turn_of(tx, work.item.key) is None:
-        opened = open_item(tx, conversation, work.item)
+        opened = open_item(tx, claimed.context, work.item, agent)
     else:
         return None
     return Session(tx, lease, claimed.context, agent, opened, spec)
@@ -71,7 +72,10 @@ def repair(session: Session, evidence: Evidence, tx: Tx) -> Session:
     return Session(tx, session.lease, session.context, agent, OpenTurn(turn, None, 0), spec)
 
 
-def open_item(tx: Tx, conversation: str, item: inbox.Item) -> OpenTurn:
+def open_item(tx: Tx, context: TurnContext, item: inbox.Item, agent: BaseAgent | None) -> OpenTurn:
+    conversation, messages = context.conversation, list(item.messages)
+    if agent and not agent.outside and messages and isinstance(messages[-1], UserMessage):
+        messages[-1] = replace(messages[-1], situation=situation.of_message(tx, context))
     turn = StoredTurn(
         id=new_id("turn"),
         conversation=conversation,
@@ -81,7 +85,7 @@ def open_item(tx: Tx, conversation: str, item: inbox.Item) -> OpenTurn:
         deliver=item.deliver,
     )
     turns.add(tx, turn)
-    turns.append(tx, conversation, turn.id, item.messages)
+    turns.append(tx, conversation, turn.id, messages)
     inbox.take(tx, item.key, turn.id)
     return OpenTurn(turn, None, 0)
 
@@ -107,7 +111,7 @@ def open_tick(
     if agent and not spec.say and not gate.failure:
         if _starts_empty(routine):
             turns.replace_context(tx, spec.conversation, ())
-        prompt = _prompt(routine, tick, task or spec.prompt, gate, agent)
+        prompt = _prompt(tx, routine, tick, task or spec.prompt, gate, agent)
         turns.append(tx, spec.conversation, turn.id, [UserMessage(prompt)])
 
     model = agent.model.name if agent and agent.model and not spec.say else None
@@ -146,7 +150,9 @@ def _starts_empty(routine: Routine) -> bool:
     )
 
 
-def _prompt(routine: Routine, tick: Tick, task: str, gate: GateResult, agent: BaseAgent) -> str:
+def _prompt(
+    tx: Tx, routine: Routine, tick: Tick, task: str, gate: GateResult, agent: BaseAgent
+) -> str:
     state = routine.state
     return tick_prompt(
         routine.spec,
@@ -162,4 +168,6 @@ def _prompt(routine: Routine, tick: Tick, task: str, gate: GateResult, agent: Ba
         alerts=alerts.prompt_section(routine.spec, state.alerts, tick.started_at),
         last_reply=state.last_reply if agent.outside else None,  # a model has its history
         feedback=state.feedback,
+        used=state.used,
+        budget=situation.budget_left(tx, TurnContext.of(routine.spec)),
     )

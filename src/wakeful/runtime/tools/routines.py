@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 from wakeful.core.errors import UsageError
+from wakeful.routines import transitions
 from wakeful.routines.presets import ROUTINE_OPTIONS
+from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.traits import KINDS
 from wakeful.runtime.control import commands, create
 from wakeful.runtime.tools.base import TEXT, Turn, one_of
-from wakeful.runtime.views import describe_next
+from wakeful.runtime.views import Draft, describe_next
 from wakeful.store import routines
 from wakeful.store.query import Tx
 from wakeful.tools.base import Tool, ToolContext
@@ -31,21 +33,38 @@ def tool(turn: Turn) -> Tool:
         partial(_create, turn),
         idempotent=True,
         always_asks=True,
+        check=partial(_check, turn),
     )
+
+
+async def _check(turn: Turn, arguments: dict[str, Any]) -> None:
+    spec = (await _draft(turn, arguments)).spec
+    transitions.create(spec, turn.services.clock.now())  # refuses a time in the past
+    await turn.services.store.read(lambda tx: _refuse_taken_name(tx, spec))
 
 
 async def _create(turn: Turn, arguments: dict[str, Any], _: ToolContext) -> str:
-    context, kind = turn.context, arguments.pop("kind")
-    fixed = {name: getattr(context, name) for name in ("conversation", "scope", "shared_budget")}
-    drafted = await create.draft(
-        turn.services, kind, arguments | fixed, agent=context.agent, notify=context.notify or None
-    )
+    drafted = await _draft(turn, arguments)
 
     def write(tx: Tx) -> str:
-        existing = routines.get(tx, drafted.spec.name)
-        if existing and existing.spec != drafted.spec:
-            raise UsageError(f"Another routine is named {drafted.spec.name}. Choose another name.")
+        _refuse_taken_name(tx, drafted.spec)
         routine = commands.create(tx, drafted, restart=True).routine
-        return " ".join([f"Created {describe_next(routine, context.tz, tx.now)}.", *drafted.notes])
+        created = f"Created {describe_next(routine, turn.context.tz, tx.now)}."
+        return " ".join([created, *drafted.notes])
 
     return await turn.write(write)
+
+
+async def _draft(turn: Turn, arguments: dict[str, Any]) -> Draft:
+    context = turn.context
+    fixed = {name: getattr(context, name) for name in ("conversation", "scope", "shared_budget")}
+    kind = (options := arguments | fixed).pop("kind")
+    return await create.draft(
+        turn.services, kind, options, agent=context.agent, notify=context.notify or None
+    )
+
+
+def _refuse_taken_name(tx: Tx, spec: RoutineSpec) -> None:
+    existing = routines.get(tx, spec.name)
+    if existing and existing.spec != spec:
+        raise UsageError(f"Another routine is named {spec.name}. Choose another name.")
