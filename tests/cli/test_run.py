@@ -29,7 +29,7 @@ def test_only_the_answer_goes_to_standard_output(folder):
     assert (ran.code, ran.out) == (0, "It is live.\n")
     assert "read_file" in ran.err
     assert "\x1b" not in ran.err
-    assert provider.requests[0]["messages"][-1]["content"] == "Is it live?"
+    assert provider.requests[0]["messages"][-1]["content"].startswith("Is it live?\n\n[Now: ")
     assert "live since noon" in provider.requests[1]["messages"][-1]["content"]
 
 

@@ -30,6 +30,7 @@ from wakeful.tools.policy import Policy, restricts_reading
 
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")  # of each folder, the first that has any text
 _SKILL_FOLDERS = (".agents/skills", ".claude/skills")  # in a project, and in the user's home
+_USER_HOME = "~"
 _LARGEST_FILE = 1_000_000  # bytes
 _MOST_INSTRUCTIONS, _MOST_LISTING = 32_000, 16_000  # characters
 
@@ -135,7 +136,7 @@ class ProjectFiles:
 
         A project's links must stay in the project. The user's own may lead anywhere.
         """
-        user = [Path(os.path.expanduser("~"))] if self._discover else []
+        user = [Path(os.path.expanduser(_USER_HOME))] if self._discover else []
         places: list[tuple[Path, Path | None]] = [(each, None) for each in self._named]
         for folder in dict.fromkeys([*folders, *user]):
             project = None if folder in user else folders[-1]

@@ -127,7 +127,7 @@ def _skill_file(folder: Path) -> Path | None:
 def _parse_front_matter(text: str, failure: str) -> dict[str, Any]:
     import yaml
 
-    # `description: Use when: ...` is not YAML, but other agents accept it, so skills are written so.
+    # `description: Use when: ...` is not YAML, but other agents take it, so people write it.
     for candidate in (text, _PLAIN_VALUE_WITH_COLON.sub(r"\1: >-\n ", text)):
         try:
             fields = yaml.load(candidate, yaml.BaseLoader)  # every value stays text

@@ -12,6 +12,7 @@ from wakeful.core.settings import Settings, env_file_names
 from wakeful.core.text import variables_in
 from wakeful.models.resolve import key_variable
 from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.views import Details, Rights
 from wakeful.tools.mcp.config import needed_variables, read_mcp_file
 
@@ -27,7 +28,8 @@ def echo(details: Details, change: str, rights: Rights, notes: list[str], now: f
     note(_HEADLINES[change].format(kind=spec.traits.noun, name=spec.name), "bold")
     tools = [(label, _wrapped(names)) for label, names in rights.by_verdict()]
     coming = when(routine.due_at, spec.schedule.tz, now)
-    note(fields([*settings_of(details, now, brief=True), *tools, ("next", coming)]))
+    last = [("next", coming), ("to ask", TurnContext.of(spec).how_to_ask)]
+    note(fields([*settings_of(details, now, brief=True), *tools, *last]))
     for each in (*notes, *rights.notes):
         note(f"Note: {each}", "yellow")
     warn_of_rights(rights)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -72,6 +73,15 @@ class TurnContext(Struct, frozen=True, kw_only=True):
             # A heartbeat is meant to be cheap, and would stop watching while a question waited.
             names -= {"ask", "delegate"}
         return names
+
+    @property
+    def how_to_ask(self) -> str | None:
+        """The command with which the owner puts a question to this routine's agent."""
+        is_guests = self.origin is not None and self.origin == self.scope
+        if not (self.routine and self.agent.model) or is_guests:
+            return None
+        name = self.conversation if self.source == "follow_up" else self.routine
+        return f'wakeful run -c {shlex.quote(name)} "QUESTION"'
 
     @property
     def for_tools(self) -> ToolContext:

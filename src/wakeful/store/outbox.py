@@ -38,6 +38,7 @@ class Report(Struct, frozen=True, kw_only=True):
     text: str
     calls: tuple[WaitingCall, ...] = ()
     created_at: datetime
+    how_to_ask: str | None = None  # the command that puts a question to the routine's agent
 
 
 class Send(NamedTuple):

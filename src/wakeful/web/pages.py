@@ -128,6 +128,7 @@ async def chat(
         conversation=conversation,
         approvals=[each for each in frame.approvals if each.conversation == conversation],
         commands=COMMANDS,
+        scope=await site.runtime.internal.conversations.scope_for_chat(conversation),
     )
 
 

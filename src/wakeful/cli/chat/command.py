@@ -31,7 +31,6 @@ from wakeful.core.codec import new_id
 from wakeful.core.errors import UsageError
 from wakeful.core.tasks import first_of
 from wakeful.core.threads import in_thread
-from wakeful.routines.memory import PERSONAL_SCOPE
 from wakeful.runtime.event_bus import Subscription
 from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.slash.syntax import read_command
@@ -79,7 +78,7 @@ async def _enter(runtime: Runtime, flags: Flags) -> Chat:
     else:
         kept = earlier.agent if earlier and earlier.agent and not earlier.agent.given else None
         agent = configure_agent(kept or AgentSpec(), options, internal.settings)
-    scope = flags.get("scope", None if earlier else PERSONAL_SCOPE)
+    scope = flags.get("scope") or await internal.conversations.scope_for_chat(name)
     require_keys(agent)
     notify = None if earlier and earlier.notify else internal.settings.notify or None
     conversation = internal.conversations.open(name, agent=agent, scope=scope, notify=notify)

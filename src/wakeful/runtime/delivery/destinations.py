@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _URL_PART = re.compile(r"[^\s:/?&=@#,]{5,}")
 # Apprise returns no status, but its services log the one that they got in this form.
 _LOGGED_STATUS = re.compile(r"\berror=([1-5][0-9]{2})\b")
+_FOR_PROGRAMS = re.compile(r"(json|xml|form|mqtt|syslog|rsyslog|sns)s?://", re.IGNORECASE)
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -171,7 +172,7 @@ def _notify(url: str, address: str, report: dict[str, Any]) -> None:
 
     result = apprise.Apprise(_open_service(url, address)).notify(
         title=printable(_title(report)),
-        body=printable(_body(report)),
+        body=printable(_body(report) + _footer(address, report)),
         # Declared as text, it is escaped for the services that take HTML or Markdown.
         body_format=apprise.NotifyFormat.TEXT,
         timeout=SEND_TIMEOUT,
@@ -197,6 +198,12 @@ def _title(report: dict[str, Any]) -> str:
 def _body(report: dict[str, Any]) -> str:
     text = str(report.get("text") or "")
     return text if text.strip() else f"No text. Outcome: {report.get('outcome') or 'unknown'}."
+
+
+def _footer(address: str, report: dict[str, Any]) -> str:
+    """Return the line that says how to ask about a report. A program gets only the text."""
+    command = report.get("how_to_ask")
+    return f"\n\nTo ask: {command}" if command and not _FOR_PROGRAMS.match(address) else ""
 
 
 def _about(url: str, cause: str) -> str:

@@ -13,6 +13,7 @@ from wakeful.core.clock import to_datetime
 from wakeful.core.errors import NotFoundError
 from wakeful.core.messages import Message
 from wakeful.core.text import printable
+from wakeful.routines.memory import PERSONAL_SCOPE
 from wakeful.routines.spec import FRONTEND_PREFIX
 from wakeful.runtime.control import answers, commands, create, guests, memory
 from wakeful.runtime.conversation import Conversation
@@ -70,6 +71,14 @@ class Conversations:
         """Return what a stored conversation's own turns run under; None if it is not stored."""
         found = await self._internal._services.store.read(lambda tx: conversations.get(tx, id))
         return found.settings if found else None
+
+    async def scope_for_chat(self, id: str) -> str | None:
+        """Return the scope that the owner's chat is to be given, or None to leave it as it is.
+
+        A stored conversation keeps its memory, and an application gives out its own scopes.
+        """
+        is_new = await self.settings(id) is None
+        return PERSONAL_SCOPE if is_new and not self._internal._services.registry.given else None
 
     async def agent(self, conversation: Conversation) -> AgentSpec:
         """Return the agent that would answer a message sent now."""

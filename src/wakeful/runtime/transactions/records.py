@@ -50,6 +50,7 @@ def issue(
         text=mask(text) if kind == "notice" else text,  # causes quote URLs
         calls=tuple(calls),
         created_at=to_datetime(tx.now),
+        how_to_ask=context.how_to_ask if kind == "result" else None,
     )
     outbox.add(tx, report, context.notify)
     tx.events.append(labelled(ReportIssued(report.id, kind, report.text), context))

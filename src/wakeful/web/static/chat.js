@@ -12,7 +12,8 @@ function note(tone, ...parts) {
 }
 
 async function send(text) {
-  const { reply } = await api("POST", form.dataset.path, { text, wait: true });
+  const scope = form.dataset.scope || undefined;
+  const { reply } = await api("POST", form.dataset.path, { text, scope, wait: true });
   if (reply !== null) note("", element("code", "soft", text), element("pre", "", reply));
 }
 
