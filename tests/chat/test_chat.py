@@ -11,7 +11,7 @@ import tempfile
 
 import pytest
 
-from tests.support.provider import Provider, Refuse, Say
+from tests.support.provider import Provider, Refuse, Say, typed
 from tests.support.shell import eventually, wakeful
 from wakeful.cli.chat.markdown import finished_length, render
 
@@ -30,7 +30,7 @@ def piped(provider, text, *flags):
 
 
 def said(request):
-    return [message["content"] for message in request["messages"][1:]]
+    return [typed(message) for message in request["messages"][1:]]
 
 
 def test_piped_lines_are_answered_one_by_one_in_plain_text():
@@ -148,7 +148,7 @@ def provider():
         if last["content"].startswith("Tick"):
             return Say(["Still **roll", f"ing**{HOSTILE} out."], gap=0.05)
         replies = {"hang": Say("Let me think", then="hang"), "write": WRITE}
-        return replies.get(last["content"], f"Heard: {last['content']}")
+        return replies.get(typed(last), f"Heard: {typed(last)}")
 
     with Provider(script) as opened:
         yield opened

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.support.provider import Provider
+from tests.support.provider import Provider, typed
 from tests.support.runtimes import outcomes, scripted, serving
 from wakeful import Image, Loop, Policy, Runtime, UsageError, stop
 from wakeful.core.errors import ModelError
@@ -195,7 +195,7 @@ async def test_switching_model_keeps_the_history_and_is_announced(scene, mid_tur
             assert (await next_of(events, "model_switched")).model == "scripted"
     asked = provider.requests[-1]
     assert asked["model"] == "other"
-    assert {"first", "seen", "second"} <= {each.get("content") for each in asked["messages"]}
+    assert {"first", "seen", "second"} <= {typed(each) for each in asked["messages"]}
 
 
 @pytest.mark.parametrize("mid_turn", [False, True])

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.provider import Provider, Say
 from tests.support.shell import wakeful
+from tests.support.sinks import MailSink, WebhookSink
 from wakeful import Loop, Runtime
 
 SKILL = "---\nname: deploy\ndescription: Ship a release\n---\nRun ship.sh.\n"
@@ -144,3 +145,12 @@ def test_creation_says_that_ticking_a_checklist_asks_and_how_to_allow_it(model, 
     ran = model.cli(*words, "--allow", "edit_file(PRD.md)")
     assert (ran.code, (folder / "PRD.md").read_text()) == (0, "- [x] one\n")
     assert "may take hours: write_file(PRD.md)." in model.system()
+
+
+def test_a_report_tells_a_person_how_to_ask_and_gives_a_program_the_same_text(model):
+    with MailSink() as mail, WebhookSink() as hook:
+        model.cli("at", "now", "look", "--name", "w", "--notify", mail.url, "--notify", hook.url)
+    command = 'wakeful run -c w "QUESTION"'
+    assert f"To ask: {command}" in mail.messages[0].get_body().get_content()
+    report = hook.accepted[0]
+    assert (report["text"], report["how_to_ask"]) == ("Fine.", command)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.provider import Provider, Refuse, Say
+from tests.support.provider import Provider, Refuse, Say, typed
 from tests.support.shell import wakeful
 from tests.support.sinks import WebhookSink, unused_port
 
@@ -64,7 +64,7 @@ def test_a_conversation_goes_on_with_its_model_but_not_its_rules(folder):
         first = ("--model", "openai:mock", "--allow", "all")
         wakeful("run", "I am Ada.", "-c", "talk", *first, env=address)
         ran = wakeful("run", "Write my name.", "-c", "talk")
-    said = [message["content"] for message in provider.requests[1]["messages"][1:]]
+    said = [typed(message) for message in provider.requests[1]["messages"][1:]]
     assert said == ["I am Ada.", "Noted.", "Write my name."]
     assert ran.code == 3
     assert not (folder / "note.txt").exists()

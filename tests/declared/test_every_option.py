@@ -66,6 +66,8 @@ SAMPLES = {
         "fallback": ["openai:two"],
         "judge_model": "openai:three",
         "instructions": "Be brief.",
+        "skills": ["HERE/sub"],
+        "project_files": False,
         "effort": "low",
         "context_window": 50_000,
         "stop": [{"type": "max_rounds", "rounds": 7}],

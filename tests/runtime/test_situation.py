@@ -37,8 +37,8 @@ async def test_a_tick_is_told_what_is_left_of_its_ticks_and_budget(clock):
 async def test_a_customer_is_not_told_of_the_budget_that_others_spend_from(clock):
     agent = scripted("ok")
     async with serving(agent, clock) as runtime:
-        await runtime.set_budget(token_budget="900k/day")
-        await runtime.set_budget(scope="ann", tick_budget="7")
+        await runtime.set_budget(tokens="900k/day")
+        await runtime.set_budget(scope="ann", ticks="7")
         await runtime.conversation("owner").run("hi")
         await runtime.conversation("ann", scope="ann").run("hi")
     owner, ann = (each.messages[-1].situation for each in agent.model.requests)

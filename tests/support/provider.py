@@ -72,6 +72,12 @@ def ending(kind="completed", **response):
     return {"type": f"response.{kind}", "response": response}
 
 
+def typed(message):
+    """The content of a message in a request, without the time that follows a person's text."""
+    content = message.get("content")
+    return content.partition("\n\n[Now: ")[0] if isinstance(content, str) else content
+
+
 def endpoint_of(path):
     """The last word of a request's path: "completions", "responses" or "messages"."""
     return path.partition("?")[0].rpartition("/")[2]

@@ -48,6 +48,8 @@ def settings_of(details: Details, now: float, *, brief: bool = False) -> list[tu
     rules = {"allow": agent.allow, "deny": agent.deny, "read-only": agent.read_only}
     shared = spec.shared_budget and f"the shared budget {spec.shared_budget}"
     others = {name: value for name, value in details.options.items() if name not in _SUMMARISED}
+    if agent.project_files:  # as is usual, so only its absence is worth a row
+        others.pop("project_files", None)
     return [
         ("says" if spec.say else "prompt", one_line(spec.prompt, 200) if brief else spec.prompt),
         ("when", f"{info.cadence} · grace {late}"),

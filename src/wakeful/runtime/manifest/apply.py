@@ -165,7 +165,7 @@ async def _draft(services: Services, file: _File, name: str) -> Draft:
     )
     spec = drafted.spec
     was_unset = old and old.spec.agent.model and old.spec.agent.project_files is None
-    if was_unset and "project_files" not in table:  # made by 0.1.0, or in Python
+    if was_unset and not table.get("project_files"):  # made by 0.1.0, or in Python
         spec = replace(spec, agent=replace(spec.agent, project_files=None))
     if spec.say and not has_agent_keys and not spec.runs_commands:
         spec = replace(spec, agent=replace(spec.agent, workspace=None))  # nothing would run there

@@ -95,6 +95,8 @@ def _routine_table(routine: Routine, options: Table, settings: Settings) -> Tabl
     del table["name"]
     if settings.fallback and routine.spec.agent.model:
         table.setdefault("fallback", [])
+    if settings.project_files and routine.spec.agent.model:
+        table.setdefault("project_files", False)
     if settings.judge_model and not routine.spec.say:
         table.setdefault("judge_model", False)
     if _holds_null(table.get("data", {})):
