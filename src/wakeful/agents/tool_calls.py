@@ -93,7 +93,7 @@ class ToolCalls:
             if call.id in self._runs:
                 continue
             plan = self._plan(call)
-            if isinstance(plan, HeldCall):
+            if isinstance(plan, HeldCall) and plan.kind == "approval":
                 async with self._interruptible:
                     plan = await self._toolbox.find_error(plan.tool, plan.arguments) or plan
             if isinstance(plan, ToolOutput):
