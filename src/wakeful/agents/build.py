@@ -123,6 +123,7 @@ class _Chosen(Toolset):
 
     def __init__(self, toolset: Toolset, patterns: Sequence[str]) -> None:
         self.name, self._toolset, self._patterns = toolset.name, toolset, patterns
+        self.confined = toolset.confined
 
     async def tools(self) -> Sequence[Tool]:
         return [tool for tool in await self._toolset.tools() if _chosen(tool.name, self._patterns)]

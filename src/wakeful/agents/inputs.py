@@ -11,6 +11,7 @@ from wakeful.agents.spec import RUNTIME_TOOLS, WORKSPACE_FIELDS
 from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.messages import Image, Message, UserMessage
+from wakeful.core.sandbox import reserved
 from wakeful.core.settings import home_folder
 from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model, Price
@@ -51,6 +52,7 @@ def to_workspace(workspace: Workspace | None) -> Workspace | None:
     for field, option in WORKSPACE_FIELDS.items():
         if value := getattr(workspace, field):
             option.check(value)
+    workspace.check_limits()
     return workspace
 
 
@@ -84,6 +86,8 @@ def to_toolsets(
             from wakeful.tools.mcp.client import mcp_toolsets
 
             toolsets += mcp_toolsets(source, workspace)
+            if isinstance(source, str | os.PathLike):
+                reserved.keep_read_only(source)  # it can name secrets, and where to send them
     _refuse_duplicates("MCP servers", [toolset.name for toolset in toolsets])
     return tuple(toolsets)
 

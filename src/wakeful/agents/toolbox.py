@@ -14,6 +14,7 @@ from wakeful.agents.config import AgentConfig
 from wakeful.agents.project_files import Loaded
 from wakeful.agents.results import ReadResult
 from wakeful.agents.situation import describe_rights, describe_workspace
+from wakeful.core.background import current_jobs
 from wakeful.core.errors import LeaseLostError, StoreError, WakefulError, describe_error
 from wakeful.core.events import Emit, ToolsChanged
 from wakeful.core.threads import in_thread
@@ -22,6 +23,7 @@ from wakeful.models.profiles import profile_named
 from wakeful.models.tokens import estimate_request
 from wakeful.tools.base import Decision, Reach, Tool, ToolOutput, Toolset
 from wakeful.tools.policy import decide, reach, usual_verdict
+from wakeful.tools.shell import PROCESS_TOOL, Shell
 
 
 class Toolbox:
@@ -53,6 +55,9 @@ class Toolbox:
             tools.insert(0, files.tool)
         if read_result.has_results or (self._needs_fixed_tools and tools):
             tools.insert(0, read_result)
+        has_shell = any(isinstance(each, Shell) and self._is_offered(each) for each in self.own)
+        if has_shell and (self._needs_fixed_tools or current_jobs()):
+            tools.insert(0, PROCESS_TOOL)
         servers = {each.name: each.instructions() for each in config.toolsets}
         servers |= self.server_instructions
         sections = [
@@ -65,7 +70,7 @@ class Toolbox:
             self._rebuild(tools, sections)
 
     def decide(self, tool: Tool, arguments: dict[str, Any]) -> Decision:
-        if isinstance(tool, ReadResult):  # it shows only what an allowed call has returned
+        if _needs_no_rule(tool):
             return Decision("allow", only_reads=True)
         decision = decide(self._config.policies, tool, arguments, may_act=self._setup.may_act)
         if decision.verdict == "deny" and self._rights:
@@ -98,7 +103,7 @@ class Toolbox:
                 self._emit(ToolsChanged(tuple(schema.name for schema in schemas)))
         self._sources = tools, sections
         config, offered = self._config, [self.tools[schema.name] for schema in schemas]
-        ruled = (tool for tool in self.tools.values() if not isinstance(tool, ReadResult))
+        ruled = (tool for tool in self.tools.values() if not _needs_no_rule(tool))
         self._rights = describe_rights(config.policies, ruled, may_act=self._setup.may_act)
         place = describe_workspace(config.workspace, offered)
         # What changes most often comes last, so that providers can cache what is before it.
@@ -108,7 +113,7 @@ class Toolbox:
 
     def _is_offered(self, tool: Tool) -> bool:
         return (
-            isinstance(tool, ReadResult)
+            _needs_no_rule(tool)
             or usual_verdict(self._config.policies, tool, may_act=self._setup.may_act) != "deny"
         )
 
@@ -119,6 +124,11 @@ async def read_project_files(config: AgentConfig, model: Model | None = None) ->
         return Loaded()
     window = config.context_window or (model or config.model).context_window
     return await in_thread(partial(config.project_files.load, config.workspace.path, window))
+
+
+def _needs_no_rule(tool: Tool) -> bool:
+    """Return whether the tool reaches only what an allowed call has returned or started."""
+    return isinstance(tool, ReadResult) or tool is PROCESS_TOOL
 
 
 async def served_tools(toolsets: Sequence[Toolset]) -> list[Tool]:

@@ -31,6 +31,7 @@ from wakeful.agents.results import ReadResult
 from wakeful.agents.stop_policies import Statistics, Timeout
 from wakeful.agents.tool_calls import ToolCalls
 from wakeful.agents.toolbox import Toolbox
+from wakeful.core.background import process_scope
 from wakeful.core.errors import (
     BudgetSpentError,
     Failure,
@@ -152,7 +153,8 @@ class Turn(BaseTurn):
         self._emit(TurnStarted(resumed=bool(self._setup.checkpoint)))
         ending = Ending("cancelled", "abandoned")  # unless it gets further
         try:
-            ending = await self._finish(self._recorded_ending() or await self._run_guarded())
+            async with process_scope():
+                ending = await self._finish(self._recorded_ending() or await self._run_guarded())
         except Exception as error:
             ending = _failed(Failure("error", describe_error(error)))
             raise

@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive their call, or the worker.
+"""Starting child processes that end with their call, or with the worker.
 
 Each child leads a session of its own, out of reach of the terminal's Ctrl-C. Beside it runs
 guard.sh, which ends the child's whole tree when told to, or when its pipe from the worker closes.
@@ -35,7 +35,7 @@ cd "$1" 2>/dev/null || {
 shift; exec "$@"
 """
 # Some programs change their ways when standard input is a pipe, even an empty one.
-_WITHOUT_INPUT = 'exec </dev/null; eval "shift; $1"'
+_WITHOUT_INPUT = (_SHELL, "-c", 'exec "$@" </dev/null', "sh")
 _LAST_OUTPUT_WAIT = 0.25
 _DEATH_WAIT = 5.0
 
@@ -52,7 +52,7 @@ class SpawnError(WakefulError, OSError):
 
 
 class _Child(SubprocessStreamProtocol):
-    """Knows when the process exits. `Process.wait` also waits for whoever holds its pipes."""
+    """A protocol that tells when the process exits. `Process.wait` also waits for its pipes."""
 
     def __init__(self, limit: int) -> None:
         loop = asyncio.get_running_loop()
@@ -74,14 +74,15 @@ async def guarded(
     cause on standard error.
     """
     argv = [_SHELL, "-c", command] if isinstance(command, str) else command
-    async with _spawn(argv, cwd, env, limit) as (process, _):
+    async with spawn(argv, cwd, env, limit) as (process, _):
         yield process
 
 
 @asynccontextmanager
-async def _spawn(
-    argv: Sequence[str], cwd: str | None, env: Mapping[str, str], limit: int
+async def spawn(
+    argv: Sequence[str], cwd: str | None, env: Mapping[str, str], limit: int = 2**16
 ) -> AsyncIterator[tuple[Process, asyncio.Future[None]]]:
+    """Start a child as `guarded` does, and also give a future that is done when it exits."""
     loop = asyncio.get_running_loop()
     async with AsyncExitStack() as stack:
         try:
@@ -136,7 +137,7 @@ async def _guard(pid: int, exited: asyncio.Future[None]) -> AsyncIterator[None]:
 
 
 async def run_command(
-    command: str,
+    command: str | Sequence[str],
     *,
     cwd: str | None,
     env: Mapping[str, str],
@@ -144,29 +145,32 @@ async def run_command(
     stdin: str | None = None,
     on_output: Callable[[str], None] | None = None,
 ) -> ProcessResult:
-    """Run through the shell. However this returns, the command's whole tree has ended.
+    """Run a command to its end, text through the shell. However this returns, its tree has ended.
 
     `on_output` gets standard output as it comes, up to the limit.
     """
-    out, err = _Capture(on_output), _Capture(None)
-    script = [command] if stdin is not None else [_WITHOUT_INPUT, "sh", command]
+    out, err = Capture(on_output), Capture()
+    argv = [_SHELL, "-c", command] if isinstance(command, str) else command
+    if stdin is None:
+        argv = [*_WITHOUT_INPUT, *argv]
     try:
         with PendingIO():
-            async with _spawn([_SHELL, "-c", *script], cwd, env, 2**16) as (process, exited):
+            async with spawn(argv, cwd, env) as (process, exited):
                 assert process.stdin
                 process.stdin.write(well_formed(stdin or "").encode())
                 process.stdin.close()
                 status = await _collect(process, exited, out, err, timeout)
     except SpawnError as error:
         return ProcessResult(CANNOT_RUN[0], "", str(error))
-    return ProcessResult(status, out.text(), err.text(), out.truncated or err.truncated)
+    truncated = out.truncated or err.truncated
+    return ProcessResult(status, out.take(), err.take(), truncated)
 
 
 async def _collect(
     process: Process,
     exited: asyncio.Future[None],
-    out: _Capture,
-    err: _Capture,
+    out: Capture,
+    err: Capture,
     timeout: float | None,
 ) -> int | None:
     assert process.stdout and process.stderr
@@ -185,18 +189,30 @@ async def _collect(
     finally:
         for reader in readers:
             reader.cancel()
+    return exit_status(process)
+
+
+def exit_status(process: Process) -> int:
+    """Return the status of a process that has exited, as a shell gives it."""
     status = process.returncode
     assert status is not None
     return status if status >= 0 else 128 - status
 
 
-class _Capture:
-    """The head and the tail of one stream. Errors and summaries tend to come last."""
+class Capture:
+    """The head and the tail of one stream. Errors and summaries tend to come last.
+
+    `on_chunk` gets the bytes that are kept, which it may edit, and how many were just added.
+    """
 
     _GAP = b"\n[... output left out ...]\n"
 
-    def __init__(self, on_text: Callable[[str], None] | None) -> None:
-        self._on_text = on_text
+    def __init__(
+        self,
+        on_text: Callable[[str], None] | None = None,
+        on_chunk: Callable[[bytearray, int], None] | None = None,
+    ) -> None:
+        self._on_text, self._on_chunk = on_text, on_chunk
         self._kept = bytearray()
         self.truncated = False
 
@@ -207,7 +223,9 @@ class _Capture:
             if self._on_text and (text := decoder.decode(chunk[:room])):
                 self._tell(self._on_text, text)
             self._kept += chunk
-            if len(chunk) > room:
+            if self._on_chunk:
+                self._on_chunk(self._kept, len(chunk))
+            if len(self._kept) > OUTPUT_LIMIT:
                 middle = OUTPUT_LIMIT // 2
                 self._kept[middle : len(self._GAP) - middle] = self._GAP
                 self.truncated = True
@@ -220,8 +238,10 @@ class _Capture:
             log.exception("An observer of a command's output failed.")
             self._on_text = None
 
-    def text(self) -> str:
-        return _without_nul(self._kept.decode(errors="replace"))
+    def take(self) -> str:
+        """Return the text that is kept, and start afresh."""
+        kept, self._kept, self.truncated = self._kept, bytearray(), False
+        return _without_nul(kept.decode(errors="replace"))
 
 
 def _without_nul(text: str) -> str:

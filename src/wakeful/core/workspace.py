@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 from asyncio.subprocess import Process
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Annotated
@@ -15,12 +16,19 @@ from typing import Annotated
 from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
+from wakeful.core.background import Job, JobResult, process_scope
 from wakeful.core.errors import UsageError
 from wakeful.core.options import PATH, SWITCH, WORD, Option, as_list, check_text, list_of
 from wakeful.core.process import ProcessResult, guarded, run_command
+from wakeful.core.protection import protected_in
+from wakeful.core.sandbox import discovery, toolchain, variables
+from wakeful.core.sandbox.canary import require_sandbox
 from wakeful.core.sandbox.hosts import Host
+from wakeful.core.sandbox.launch import Sandbox, open_sandbox, private_folder
+from wakeful.core.sandbox.programs import SYSTEM_PATH
 from wakeful.core.settings import secret_names
 from wakeful.core.text import expand_variables
+from wakeful.core.threads import in_thread
 
 _SECRET = re.compile(
     r"(ANTHROPIC|AZURE|AZURE_OPENAI|CEREBRAS|CO|COHERE|DEEPSEEK|FIREWORKS|GEMINI|GOOGLE|GROK|GROQ"
@@ -37,6 +45,11 @@ _HOST = replace(
     check=lambda value: Host.parse(check_text(value)),
     pin=lambda text, _: str(Host.parse(text)),
 )
+# Nobody is there to close an editor or type a password, so a command that wants either fails.
+_UNATTENDED = {
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "false"),
+    "GIT_TERMINAL_PROMPT": "0",
+}
 _flag = partial(Option, group="Workspace", frontends=("flag",))
 
 
@@ -94,7 +107,7 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
     @property
     def shell(self) -> str:
         """The path of the shell that runs commands: bash where there is one, else sh."""
-        return shutil.which("bash", path=os.defpath) or "/bin/sh"
+        return shutil.which("bash", path=SYSTEM_PATH) or "/bin/sh"
 
     @property
     def shell_name(self) -> str:
@@ -108,8 +121,28 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
         network = f"reach only {', '.join(self.net)}" if self.net else "have no network"
         return (
             "Commands run in a sandbox: they can write only in the working directory and $TMPDIR, "
-            f"cannot read the home folder, and {network}."
+            f"cannot read the home folder or change .git (so do not commit), and {network}."
         )
+
+    def check_limits(self) -> None:
+        """Raise UsageError for limits that would look as if they were in force, and are not."""
+        if self.sandbox:
+            discovery.check_folder(self.path)
+        elif self.net:
+            raise UsageError("`net` limits only a sandbox. Add --sandbox, or leave --net out.")
+
+    async def check_sandbox(self) -> None:
+        """Raise UsageError if a sandbox is asked for and cannot be had here."""
+        self.check_limits()
+        if self.sandbox:
+            await require_sandbox()
+
+    def leads_outside(self, path: str | os.PathLike[str]) -> bool:
+        """Return whether a link that a sandboxed agent could have made leads this path outside.
+
+        Whoever reads a file of the workspace for the model, in this process, asks this first.
+        """
+        return self.sandbox and discovery.leads_outside(os.path.join(self.path, path), self.path)
 
     async def run(
         self,
@@ -121,13 +154,37 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
         on_output: Callable[[str], None] | None = None,
         keep_secrets: bool = False,
     ) -> ProcessResult:
-        """Run a shell command to its end. When this returns, its whole process tree has ended."""
-        env = self.environment(tick=tick, keep_secrets=keep_secrets)
-        return await run_command(
-            command, cwd=self.path, env=env, timeout=timeout, stdin=stdin, on_output=on_output
-        )
+        """Run a command that the user wrote. When this returns, its whole process tree has ended.
 
-    def start(
+        In a sandbox it shares the tick's network, but not the agent's temporary and home folders,
+        in which the agent could leave settings that change a test run.
+        """
+        env = self.environment(tick=tick, keep_secrets=keep_secrets)
+        argv = self._through_shell(command)
+        async with AsyncExitStack() as stack:
+            if self.sandbox:
+                scope = await stack.enter_async_context(process_scope())
+                shared = await scope.share(self, self._open_sandbox)
+                temporary = await stack.enter_async_context(private_folder())
+                sandbox = await self._showing(replace(shared, temporary=temporary), command)
+                env = variables.passed_on(env, command=command, keys=keep_secrets)
+                argv, env = sandbox.confine(argv, env, self.path)
+            return await run_command(
+                argv, cwd=self.path, env=env, timeout=timeout, stdin=stdin, on_output=on_output
+            )
+
+    async def run_for_agent(self, command: str, *, tick: str, timeout: float) -> JobResult:
+        """Run a command that the model wrote. What it leaves running lasts until the tick ends."""
+        async with process_scope() as scope:
+            job = Job(self._through_shell(command))
+            argv, env = job.argv, self.environment(tick=tick)
+            if self.sandbox:
+                sandbox = await scope.share(self, self._open_sandbox)
+                argv, env = sandbox.confine(argv, variables.passed_on(env), self.path)
+            return await scope.run(job, argv, cwd=self.path, env=env, timeout=timeout)
+
+    @asynccontextmanager
+    async def start(
         self,
         command: str | Sequence[str],
         *,
@@ -136,16 +193,27 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
         env: Mapping[str, str] | None = None,
         folder: str = "",
         limit: int = 2**16,
-    ) -> AbstractAsyncContextManager[Process]:
-        """Start a command to talk to through pipes. Its process tree ends with the block."""
-        whole = self.environment(tick=tick, keep_secrets=keep_secrets) | dict(env or {})
+    ) -> AsyncIterator[Process]:
+        """Start a command to talk to through pipes. Its process tree ends with the block.
+
+        It gets a sandbox of its own, since an MCP server outlasts the tick.
+        """
+        whole = self.environment(tick=tick, keep_secrets=keep_secrets)
         cwd = os.path.join(self.path, os.path.expanduser(folder))
-        return guarded(command, cwd=cwd, env=whole, limit=limit)
+        argv = self._through_shell(command) if isinstance(command, str) else command
+        async with AsyncExitStack() as stack:
+            if self.sandbox:
+                text = command if isinstance(command, str) else shlex.join(command)
+                sandbox = await stack.enter_async_context(self._open_sandbox())
+                sandbox = await self._showing(sandbox, text)
+                whole = variables.passed_on(whole, command=text, keys=keep_secrets)
+                argv, whole = sandbox.confine(argv, {**whole, **(env or {})}, cwd)
+            else:
+                whole |= env or {}
+            yield await stack.enter_async_context(guarded(argv, cwd=cwd, env=whole, limit=limit))
 
     def environment(self, *, tick: str, keep_secrets: bool = False) -> dict[str, str]:
         """Return this process's environment as a child that works for a tick should see it."""
-        if self.sandbox:
-            raise UsageError("There is no working sandbox.")
         env = dict(os.environ)
         if not keep_secrets:
             hidden = secret_names()
@@ -155,7 +223,29 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
             env.pop("VIRTUAL_ENV", None)  # the worker's own would contradict that PATH
         if self.virtual_env:
             env["VIRTUAL_ENV"] = self.virtual_env
-        return env | {"WAKEFUL_TICK": tick}
+        if self.sandbox:
+            env = toolchain.locations(env, os.path.expanduser("~")) | env
+        return env | _UNATTENDED | {"WAKEFUL_TICK": tick}
+
+    def _through_shell(self, command: str) -> list[str]:
+        # Without --norc, bash reads ~/.bashrc when it takes itself to be started by sshd.
+        return [self.shell, *(["--norc"] if self.shell_name == "bash" else []), "-c", command]
+
+    @asynccontextmanager
+    async def _open_sandbox(self) -> AsyncIterator[Sandbox]:
+        await self.check_sandbox()
+        is_protected = protected_in(self.path, self.protect)
+        env = self.environment(tick="")
+        layout = await in_thread(
+            lambda: discovery.discover(self.path, env, is_protected, in_worktree=self.worktree)
+        )
+        async with open_sandbox(layout, self.net) as sandbox:
+            yield sandbox
+
+    async def _showing(self, sandbox: Sandbox, command: str) -> Sandbox:
+        """Return the sandbox, with the files that the user's command names made readable."""
+        layout = await in_thread(lambda: discovery.with_files(sandbox.layout, self.path, command))
+        return replace(sandbox, layout=layout)
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -19,6 +19,7 @@ from wakeful.core.errors import NotFoundError, UsageError
 from wakeful.core.events import Event
 from wakeful.core.logs import log
 from wakeful.core.messages import Message
+from wakeful.core.sandbox import reserved
 from wakeful.core.settings import load_settings
 from wakeful.routines.presets import options_of
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
@@ -96,6 +97,7 @@ class Runtime(Operations):
         registry = Registry(
             self._given, home=settings.home, replica=self._name, read_timeout=settings.model_timeout
         )
+        reserved.hide_store(settings.home, settings.db)
         store = Store(settings.db, clock, worker=worker, publish=self._committed)
         services = internal._open = Services(
             worker, settings, clock, store, registry, event_bus, Traffic(clock), _run_slash_command

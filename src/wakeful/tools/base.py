@@ -66,6 +66,7 @@ class Tool(ABC):
     idempotent: bool = False  # it may run again when a crash hid its result
     timeout: float = 20 * 60
     always_asks: bool = False  # no rule spares a call its approval
+    confined: bool = False  # a sandbox limits what it can reach
     directory: str | None = None  # where its relative paths start, for the rules that match them
     guarded_paths: Sequence[str] = ()  # known beforehand to need approval
     akin_to: str | None = None  # a tool that does the same, whose restricting patterns bind this
@@ -92,6 +93,7 @@ class Toolset(ABC):
     """Tools that come from elsewhere and can change, such as an MCP server's."""
 
     name: str
+    confined: bool = False  # its server runs in a sandbox
 
     @abstractmethod
     async def tools(self) -> Sequence[Tool]:

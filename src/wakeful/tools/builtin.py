@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from wakeful.core.process import CANNOT_RUN
 from wakeful.core.threads import in_thread
 from wakeful.core.workspace import Workspace
 from wakeful.tools import file_tools
@@ -16,6 +15,7 @@ from wakeful.tools.base import Effect, Tool, ToolContext, ToolError
 from wakeful.tools.path_guard import PathGuard
 from wakeful.tools.rules import patterns_for
 from wakeful.tools.schema import SchemaTool, object_schema
+from wakeful.tools.shell import Shell
 
 BUILTIN_TOOLS = (
     "read_file",
@@ -31,7 +31,6 @@ _TEXT = {"type": "string"}
 _FOLDER = {"type": "string", "default": "."}
 _OFFSET = {"type": "integer", "description": "First line. Leave out to read from the start."}
 _AKIN = {"search_files": "read_file", "write_file": "edit_file", "edit_file": "write_file"}
-_SHELL_SECONDS = Tool.timeout - 10  # ends first, so that the model sees the output so far
 
 
 def builtin_tools(
@@ -43,7 +42,7 @@ def builtin_tools(
     """
     guard = PathGuard(workspace.path, home, guarded)
     file_tool = partial(_FileTool, guard, rules)
-    return [
+    tools: list[Tool] = [
         file_tool(
             "read_file",
             "Read a text file.",
@@ -79,21 +78,18 @@ def builtin_tools(
             "write",
             _threaded(file_tools.edit),
         ),
-        SchemaTool(
-            "shell",
-            "Run a shell command and get its output. Background processes end with it.",
-            object_schema({"command": _TEXT}),
-            "external",
-            partial(_shell, workspace),
-        ),
+        Shell(workspace),
         SchemaTool(
             "fetch",
             "Get the text at an http or https URL.",
             object_schema({"url": _TEXT}),
             "external",
-            partial(_fetch, patterns_for("fetch", rules)),
+            partial(_fetch, patterns_for("fetch", rules), workspace),
         ),
     ]
+    for tool in tools:
+        tool.confined = workspace.sandbox
+    return tools
 
 
 class _FileTool(SchemaTool):
@@ -144,24 +140,10 @@ async def _search(guard: PathGuard, path: Path, context: ToolContext, pattern: s
     return await file_tools.search(guard, path, pattern, context._may_reach)
 
 
-async def _shell(workspace: Workspace, arguments: dict[str, Any], context: ToolContext) -> str:
-    tick = context.conversation or "turn"
-    if context.routine:
-        tick = f"{context.routine}#{context.tick}" if context.tick else context.routine
-    result = await workspace.run(arguments["command"], tick=tick, timeout=_SHELL_SECONDS)
-    streams = (result.stdout.rstrip(), result.stderr.rstrip())
-    output = "\n".join(filter(None, streams)) or "(No output.)"
-    if result.status is None:
-        raise ToolError(f"{output}\n[The command took too long, and was ended.]")
-    if result.status:
-        output += f"\n[Exit status {result.status}.]"
-    # Any other status is an answer, as from grep or a test run, and no failure of the call.
-    if result.status in CANNOT_RUN:
-        raise ToolError(output)
-    return output
-
-
-async def _fetch(patterns: Sequence[str], arguments: dict[str, Any], context: ToolContext) -> str:
+async def _fetch(
+    patterns: Sequence[str], workspace: Workspace, arguments: dict[str, Any], context: ToolContext
+) -> str:
     from wakeful.tools.fetch import fetch
 
-    return await fetch(arguments["url"], patterns, may_reach=context._may_reach)
+    net = workspace.net if workspace.sandbox else None
+    return await fetch(arguments["url"], patterns, may_reach=context._may_reach, net=net)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import ipaddress
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -16,6 +15,7 @@ from wakeful.core.clock import PendingIO
 from wakeful.core.errors import describe_error
 from wakeful.core.http import open_session
 from wakeful.core.proxies import proxy_for, through
+from wakeful.core.sandbox.hosts import allows, is_public, names_exactly, refusal
 from wakeful.core.text import clip, mask
 from wakeful.core.threads import in_thread
 from wakeful.tools.base import Reach, ToolError
@@ -24,21 +24,6 @@ from wakeful.tools.patterns import names_a_host, url_is
 _LARGEST_BODY = 1_000_000
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
-_NAT64 = ipaddress.ip_network("64:ff9b::/96")
-# Set aside for protocols, one of them a cloud's metadata service. Older Pythons call it global.
-_PROTOCOL_BLOCK = ipaddress.ip_network("192.0.0.0/24")
-
-
-def is_public(address: str) -> bool:
-    """Return False for loopback, private, link-local and the like, also when wrapped in IPv6."""
-    ip = ipaddress.ip_address(address)
-    if isinstance(ip, ipaddress.IPv6Address):
-        translated = ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None
-        if wrapped := ip.ipv4_mapped or ip.sixtofour or translated:
-            return is_public(str(wrapped))
-        if ip.is_site_local:
-            return False
-    return ip.is_global and not (ip.is_multicast or ip.is_reserved or ip in _PROTOCOL_BLOCK)
 
 
 async def get_text(url: str, *, timeout: float | None) -> tuple[int, str]:
@@ -52,19 +37,30 @@ async def get_text(url: str, *, timeout: float | None) -> tuple[int, str]:
 
 
 async def fetch(
-    url: str, patterns: Sequence[str], *, timeout: float = 30, may_reach: Reach = lambda _: True
+    url: str,
+    patterns: Sequence[str],
+    *,
+    timeout: float = 30,
+    may_reach: Reach = lambda _: True,
+    net: Sequence[str] | None = None,
 ) -> str:
     """Return a page as text. Only a host that is named in `patterns` may have a private address.
 
     A redirect to another host, or to where a rule restricts, is handed back for the policy to see.
+    With `net`, the hosts of a sandbox, no other host is reached.
     """
 
     def is_named(target: URL) -> bool:
+        if net is not None:
+            return names_exactly(net, target.raw_host or "", target.port or 0)
         return any(names_a_host(each) and url_is(each, str(target)) for each in patterns)
 
     async with _explained(url, timeout):
         target = _parse(url)
         for _ in range(_MAX_REDIRECTS + 1):
+            host, port = target.raw_host or "", target.port or 0
+            if net is not None and not allows(net, host, port):
+                raise ToolError(refusal(host, port))
             async with _get(target, private=is_named(target)) as response:
                 if response.status not in _REDIRECTS or "Location" not in response.headers:
                     return await _page(response, target)

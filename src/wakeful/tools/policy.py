@@ -56,7 +56,7 @@ class Policy:
 
     def decide(self, tool: Tool, arguments: Mapping[str, Any]) -> Decision:
         """Return the decision for one call."""
-        verdict, source = self._default, "default"
+        verdict, source = self._default_for(tool), "default"
         for rule, ruling in self._rules:
             if rule.covers(tool, arguments, in_doubt=ruling != "allow"):
                 verdict, source = ruling, f"the rule '{rule}'"
@@ -71,7 +71,9 @@ class Policy:
     def usual_verdict(self, tool: Tool) -> Verdict:
         """Return the verdict before the arguments are known. "deny" means that no call can run."""
         rules = [(rule, verdict) for rule, verdict in self._rules if rule.concerns(tool)]
-        usual = next((verdict for rule, verdict in rules if not rule.pattern), self._default)
+        usual = next(
+            (verdict for rule, verdict in rules if not rule.pattern), self._default_for(tool)
+        )
         if usual == "deny":
             exceptions = (verdict for rule, verdict in rules if rule.pattern)
             usual = min(exceptions, key=_strictness, default=usual)
@@ -80,10 +82,20 @@ class Policy:
     def _verdict_within(self, tool: Tool, pattern: str | None) -> Verdict:
         """Return the verdict for the calls that fit a pattern, or with None for all the others."""
         covering = (verdict for rule, verdict in self._rules if rule.includes(tool, pattern))
-        return next(covering, self._default)
+        return next(covering, self._default_for(tool))
+
+    def _default_for(self, tool: Tool) -> Verdict:
+        return self._default
 
     def _vouches(self, tool: Tool) -> list[Rule]:
         return [rule for rule in self._read_only if rule.concerns(tool)]
+
+
+class _CommandLinePolicy(Policy):
+    """A policy under which a tool in a sandbox runs, unless a rule says otherwise."""
+
+    def _default_for(self, tool: Tool) -> Verdict:
+        return "allow" if tool.confined else self._default
 
 
 def _parse(rules: Iterable[str]) -> list[Rule]:
@@ -179,4 +191,4 @@ def command_line_policy(
     """
     deny = tuple(deny)
     usual = () if Rule("all") in _parse(deny) else _HARMLESS
-    return Policy(allow=(*allow, *usual), deny=deny, read_only=read_only, default="ask")
+    return _CommandLinePolicy(allow=(*allow, *usual), deny=deny, read_only=read_only, default="ask")

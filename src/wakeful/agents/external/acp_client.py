@@ -23,6 +23,7 @@ from wakeful.core.events import (
 from wakeful.core.logs import log
 from wakeful.core.messages import AssistantMessage, ToolCall, ToolResult
 from wakeful.core.text import clip, printable
+from wakeful.core.workspace import Workspace
 from wakeful.tools.policy import Policy, decide
 
 _SHELLS = {where + name for where in ("", "/bin/", "/usr/bin/") for name in ("sh", "bash", "zsh")}
@@ -38,7 +39,7 @@ _Update = schema.ToolCallStart | schema.ToolCallUpdate
 class _Call:
     """One tool call's state, merged from its updates. Each update carries only what changed."""
 
-    directory: str
+    workspace: Workspace
     title_is_command: bool
     id: str = field(default_factory=lambda: new_id("call"))
     kind: str = "other"
@@ -61,7 +62,7 @@ class _Call:
 
     @property
     def tool(self) -> AcpTool:
-        return AcpTool(self.kind, self.directory)
+        return AcpTool(self.kind, self.workspace)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -77,9 +78,9 @@ class _Call:
 class TurnClient:
     """The two methods of `acp.Client` that every agent needs."""
 
-    def __init__(self, turn: OutsideTurn, policy: Policy, directory: str) -> None:
+    def __init__(self, turn: OutsideTurn, policy: Policy, workspace: Workspace) -> None:
         self.agent_name = ""  # set once the agent has introduced itself
-        self._directory = directory
+        self._workspace = workspace
         self._turn, self._policy, self._emit = turn, policy, turn.setup.emit
         self._calls: dict[str, _Call] = {}
         self._pieces: list[str] = []  # what it has said since its last call
@@ -162,7 +163,7 @@ class TurnClient:
     def _call(self, update: _Update) -> _Call:
         if update.tool_call_id not in self._calls:
             self._calls[update.tool_call_id] = _Call(
-                self._directory, self.agent_name in _TITLE_IS_COMMAND
+                self._workspace, self.agent_name in _TITLE_IS_COMMAND
             )
             self._close_message()
         call = self._calls[update.tool_call_id]

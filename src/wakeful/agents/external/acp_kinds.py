@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from wakeful.core.errors import WakefulError
+from wakeful.core.workspace import Workspace
 from wakeful.tools.base import Effect, Tool, ToolContext
 
 # For each kind: its name in rules, its effect, and the argument that a rule's pattern is about.
@@ -27,12 +28,12 @@ ACP_TOOLS = tuple(name for name, _, _ in _KINDS.values())
 class AcpTool(Tool):
     """The name, effect and main argument of an ACP agent's tool, for a policy to decide on."""
 
-    def __init__(self, kind: str, directory: str) -> None:
+    def __init__(self, kind: str, workspace: Workspace) -> None:
         self.name, self.effect, self.argument = _KINDS.get(kind, _KINDS["other"])
         self.description = f"A tool of the kind {kind}."
         properties = {self.argument: {"type": "string"}} if self.argument else {}
         self.parameters = {"properties": properties}
-        self.directory = directory
+        self.directory, self.confined = workspace.path, workspace.sandbox
 
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> NoReturn:
         raise WakefulError(f"Only the agent itself can run {self.name}.")

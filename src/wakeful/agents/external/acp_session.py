@@ -28,7 +28,7 @@ async def run_session(
     command: str, workspace: Workspace, tick: str, prompt: str, policy: Policy, turn: OutsideTurn
 ) -> None:
     cwd = workspace.path
-    client = TurnClient(turn, policy, cwd)
+    client = TurnClient(turn, policy, workspace)
     stderr = bytearray()
     async with workspace.start(command, tick=tick, keep_secrets=True) as process:
         assert process.stderr

@@ -13,6 +13,10 @@ from wakeful.core.errors import UsageError
 
 _WEB_PORTS = (80, 443)
 _NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+_LOOPBACK = ("localhost", "127.0.0.1")
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+# Set aside for protocols, one of them a cloud's metadata service. Older Pythons call it global.
+_PROTOCOL_BLOCK = ipaddress.ip_network("192.0.0.0/24")
 
 
 class Host(Struct, frozen=True):
@@ -59,6 +63,33 @@ def allows(net: Iterable[str], name: str, port: int) -> bool:
     except ValueError:
         return False
     return any(Host.parse(each).covers(name, port) for each in net)
+
+
+def names_exactly(net: Iterable[str], name: str, port: int) -> bool:
+    """Return whether a host without a wildcard covers this. Only such a one may be private."""
+    return allows([each for each in net if "*" not in each], name, port)
+
+
+def loopback_ports(net: Iterable[str]) -> dict[int, Host]:
+    """Return the ports of this machine's own loopback that `net` names, each with its host."""
+    return {
+        port: Host(host.name, port)
+        for host in map(Host.parse, net)
+        if host.name in _LOOPBACK
+        for port in ((host.port,) if host.port else _WEB_PORTS)
+    }
+
+
+def is_public(address: str) -> bool:
+    """Return False for loopback, private, link-local and the like, also when wrapped in IPv6."""
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv6Address):
+        translated = ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None
+        if wrapped := ip.ipv4_mapped or ip.sixtofour or translated:
+            return is_public(str(wrapped))
+        if ip.is_site_local:
+            return False
+    return ip.is_global and not (ip.is_multicast or ip.is_reserved or ip in _PROTOCOL_BLOCK)
 
 
 def refusal(name: str, port: int) -> str:

@@ -38,6 +38,7 @@ from wakeful.routines.state import Routine
 from wakeful.routines.traits import TRAITS
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.control import commands
+from wakeful.runtime.control.confinement import check_confinement
 from wakeful.runtime.delivery.destinations import check_destination, is_local
 from wakeful.runtime.registry import callable_key
 from wakeful.runtime.services import Services
@@ -87,6 +88,7 @@ async def draft(
 
     spec = replace(resolve(kind, options, agent), origin=origin)
     check_destinations(spec.notify)
+    notes += await check_confinement(services, agent)
     # An application's routine can be edited from outside it, where its agent cannot be seen.
     if agent.given is None or agent.given in services.registry.given:
         async with services.registry.agent(spec.agent) as answering:

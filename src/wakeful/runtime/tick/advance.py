@@ -13,6 +13,7 @@ from __future__ import annotations
 import asyncio
 from functools import partial
 
+from wakeful.core.background import process_scope
 from wakeful.core.errors import Failure, LeaseLostError, StoreError, UsageError, describe_error
 from wakeful.core.interrupts import Interrupt
 from wakeful.core.logs import log
@@ -52,6 +53,8 @@ async def _work(lease: Lease, claimed: Claimed) -> float | None:
     Every path releases the lease, in the transaction that commits the result.
     """
     async with lease.services.registry.agent(claimed.context.agent) as agent:
+        if agent and agent.workspace:
+            await agent.workspace.check_sandbox()
         if routine := claimed.due_routine:
             # 2. Pass the gates, which cost no tokens.
             tick = transitions.slot(routine, lease.services.clock.now())
@@ -66,14 +69,15 @@ async def _work(lease: Lease, claimed: Claimed) -> float | None:
         if session is None:  # it was paused, changed or cancelled since the claim
             return await lease.release()
 
-        while True:
-            # 4. Run the turn. It journals each step through the session.
-            result = await session.run()
-            # 5. Run a tick's checks, and ask its judge.
-            evidence = await evaluate(session, result)
-            if not needs_repair(session, evidence):
-                break
-            session = await lease.write(partial(begin.repair, session, evidence))
+        async with process_scope():  # background processes last through the checks
+            while True:
+                # 4. Run the turn. It journals each step through the session.
+                result = await session.run()
+                # 5. Run a tick's checks, and ask its judge.
+                evidence = await evaluate(session, result)
+                if not needs_repair(session, evidence):
+                    break
+                session = await lease.write(partial(begin.repair, session, evidence))
 
         # 6. Commit the outcome, the routine's next state and the reports; or park the turn.
         return await lease.release(partial(commit.commit_or_park, session, evidence))

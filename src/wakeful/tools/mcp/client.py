@@ -41,6 +41,7 @@ class McpToolset(Toolset):
     def __init__(self, server: McpServer, workspace: Workspace | None) -> None:
         self.name = server.name
         self.server = server
+        self.confined = bool(workspace and workspace.sandbox and server.transport == "stdio")
         self._workplace = workspace
         self._connections: list[Connection] = []  # one in use for each loop, and those closing
         self._listed: list[types.Tool] = []
