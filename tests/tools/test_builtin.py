@@ -201,3 +201,37 @@ async def test_the_shell_shows_output_and_status_and_holds_no_keys(call, monkeyp
     assert await call("shell", command=command) == "state\ndeploy#3 []\n[Exit status 2.]"
     with pytest.raises(ToolError, match=r"not found\n\[Exit status 127"):
         await call("shell", command="no-such-program")
+
+
+async def test_an_edit_never_puts_two_encodings_in_a_file(call, work):
+    (work / "menu").write_bytes(legacy := "café: yes\n".encode("cp1252"))
+    with pytest.raises(ToolError, match="not UTF-8"):
+        await call("edit_file", path="menu", old_text="yes", new_text="não")
+    assert (work / "menu").read_bytes() == legacy
+    await call("edit_file", path="menu", old_text="yes", new_text="no")
+    assert (work / "menu").read_bytes() == "café: no\n".encode("cp1252")
+
+
+async def test_an_edit_uses_the_encoding_that_a_file_declares(call, work):
+    (work / "menu.py").write_bytes("# coding: cp1252\n# café: yes\n".encode("cp1252"))
+    await call("edit_file", path="menu.py", old_text="café: yes", new_text="café: não")
+    assert (work / "menu.py").read_text("cp1252").endswith("# café: não\n")
+    with pytest.raises(ToolError, match="in cp1252, which has no '茶'"):
+        await call("edit_file", path="menu.py", old_text="café", new_text="茶")
+
+
+@pytest.mark.parametrize(
+    ("old", "told"),
+    [
+        ("all:\n    cc main.c", "line 2. Line 3 has tabs where old_text has spaces"),
+        ("    cc main", "Line 3 has tabs where old_text has spaces: '\\tcc main.c'"),
+        ("all:\n\tcc mian.c", "Line 3 differs: '\\tcc main.c', not '\\tcc mian.c'"),
+        ("# biuld it", "The file has:\n# build it"),
+        ("something else entirely", "Nothing like it"),
+    ],
+)
+async def test_a_failed_edit_shows_the_nearest_match(call, work, old, told):
+    (work / "Makefile").write_text("# build it\nall:\n\tcc main.c\n")
+    with pytest.raises(ToolError) as raised:
+        await call("edit_file", path="Makefile", old_text=old, new_text="x")
+    assert told in str(raised.value)

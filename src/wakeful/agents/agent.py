@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 from wakeful.agents.base import BaseAgent, TurnResult, TurnSetup
@@ -97,6 +99,9 @@ class Agent(BaseAgent):
         self.judge_model = None if judge_model is None else to_model(judge_model)
         policies = (policy,) if isinstance(policy, Policy) else tuple(policy or ())
         self.workspace = to_workspace(workspace)
+        # Kept for `working_in`, so an iterator must not be used up.
+        self._tools = tools = list(tools) if isinstance(tools, Iterator) else tools
+        self._mcp = mcp = list(mcp) if isinstance(mcp, Iterator) else mcp
         own_tools, self.runtime_tools = to_tools(tools, policies, self.workspace)
         self.config = AgentConfig(
             model=self.model,
@@ -165,6 +170,18 @@ class Agent(BaseAgent):
     async def __aexit__(self, *_: object) -> None:
         await self._blocks.pop().release()
 
+    def working_in(self, workspace: Workspace) -> Agent:
+        moved = copy(self)
+        moved.workspace, moved._blocks, moved._runtime_hold = workspace, [], None
+        tools, _ = to_tools(self._tools, self.config.policies, workspace)
+        moved.config = replace(
+            self.config,
+            workspace=workspace,
+            tools=tools,
+            toolsets=to_toolsets(self._mcp, workspace),
+        )
+        return moved
+
     def begin(self, setup: TurnSetup) -> Turn:
         self._hold_for_runtime()
         return Turn(self.config, setup)
@@ -200,6 +217,8 @@ class Agent(BaseAgent):
         data: Mapping[str, Any] | None,
         clock: Clock | None,
     ) -> Turn:
+        if self.workspace:
+            self.workspace.refuse_unlinked()
         traffic = Traffic(clock) if clock else self._traffic
         setup = TurnSetup(
             history=history,

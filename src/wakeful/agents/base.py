@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -134,6 +135,12 @@ class BaseAgent(ABC):
     judge_model: Model | None = None
     workspace: Workspace | None = None  # where it works, if it was given a place
     runtime_tools: frozenset[str] = frozenset()  # which of RUNTIME_TOOLS it is offered
+
+    def working_in(self, workspace: Workspace) -> BaseAgent:
+        """Return a copy of the agent that works there, as in a routine's worktree."""
+        moved = copy(self)
+        moved.workspace = workspace
+        return moved
 
     @property
     def account(self) -> str | None:

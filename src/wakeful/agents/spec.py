@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from wakeful.agents import values
 from wakeful.core.codec import plain
@@ -136,9 +136,13 @@ class AgentSpec(
         """Whether anything answers. Nothing does for a routine that only delivers a text."""
         return bool(self.given or self.model or self.is_program)
 
+    def unlinked(self) -> AgentSpec:
+        """Return the agent as it was described, before a routine's worktree was chosen for it."""
+        return structs.replace(self, workspace=self.workspace and self.workspace.unlinked())
+
     def to_options(self) -> dict[str, Any]:
         """Return the stored form of each agent option that is set."""
-        fields = plain(self) | (plain(self.workspace) if self.workspace else {})
+        fields = plain(self) | (plain(self.workspace.unlinked()) if self.workspace else {})
         return {name: value for name, value in fields.items() if name in AGENT_OPTIONS}
 
 

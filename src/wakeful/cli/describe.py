@@ -27,7 +27,7 @@ _SUMMARISED = {
     *("name", "prompt", "say", "until", "until_cmd", "times", "max_ticks", "max_failures"),
     *("shared_budget", "notify", "notify_on", "conversation", "scope"),
     *("agent", "model", "exec", "acp", "judge_model", "allow", "deny", "read_only"),
-    *("directory", "path", "virtual_env"),
+    *("directory", "path", "virtual_env", "worktree"),
 }
 
 
@@ -47,6 +47,7 @@ def settings_of(details: Details, now: float, *, brief: bool = False) -> list[tu
     late = format_duration(grace(spec.schedule, routine.due_at or now), parts=2)
     rules = {"allow": agent.allow, "deny": agent.deny, "read-only": agent.read_only}
     shared = spec.shared_budget and f"the shared budget {spec.shared_budget}"
+    linked = agent.workspace and agent.workspace.linked
     others = {name: value for name, value in details.options.items() if name not in _SUMMARISED}
     if agent.project_files:  # as is usual, so only its absence is worth a row
         others.pop("project_files", None)
@@ -60,6 +61,7 @@ def settings_of(details: Details, now: float, *, brief: bool = False) -> list[tu
         ("agent", info.agent),
         ("judge", agent.judge_model and agent.judge_model.name),
         ("folder", agent.workspace and agent.workspace.path),
+        ("branch", linked and f"{linked.branch}, in a worktree of {linked.repository}"),
         ("conversation", None if spec.conversation == spec.name else spec.conversation),
         ("scope", spec.scope),
         ("parent", spec.parent),

@@ -37,6 +37,7 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("list", "commands.inspect:list_routines", "List the routines and follow-ups."),
         ("show", "commands.inspect:show", "Show a routine's settings and counts."),
         ("log", "commands.inspect:log", "Show a routine's ticks, or all that happened in one."),
+        ("diff", "commands.diff:diff", "Show the work in a routine's worktree."),
         ("why", "commands.diagnose:why", "Say why you have heard nothing from a routine."),
         (
             "rehearse",

@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 from msgspec.structs import force_setattr
 
 from wakeful.core.background import Job, JobResult, process_scope
@@ -29,6 +29,7 @@ from wakeful.core.sandbox.programs import SYSTEM_PATH
 from wakeful.core.settings import secret_names
 from wakeful.core.text import expand_variables
 from wakeful.core.threads import in_thread
+from wakeful.core.worktree import Worktree
 
 _SECRET = re.compile(
     r"(ANTHROPIC|AZURE|AZURE_OPENAI|CEREBRAS|CO|COHERE|DEEPSEEK|FIREWORKS|GEMINI|GOOGLE|GROK|GROQ"
@@ -92,6 +93,7 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
     protect: Annotated[
         Sequence[str], _flag(list_of(WORD), "GLOB", "Paths that the agent must not change.")
     ] = ()
+    linked: Worktree | None = None  # set when a routine is created; `path` is then inside it
 
     def __post_init__(self) -> None:
         # Python callers give Path objects, relative paths, lists and single strings.
@@ -103,6 +105,15 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
     def here(cls) -> Workspace:
         """Return this process's own folder, PATH and virtual environment."""
         return cls(os.getcwd(), os.environ.get("PATH"), os.environ.get("VIRTUAL_ENV"))
+
+    def unlinked(self) -> Workspace:
+        """Return the workspace as it was given, with the checkout's folder for a worktree's."""
+        return structs.replace(self, path=self.linked.source, linked=None) if self.linked else self
+
+    def refuse_unlinked(self) -> None:
+        """Raise UsageError if it asks for a worktree and has none, as outside a routine."""
+        if self.worktree and not self.linked:
+            raise UsageError("Only a routine can have a `worktree`. For one turn: wakeful at now")
 
     @property
     def shell(self) -> str:
@@ -223,6 +234,8 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
             env.pop("VIRTUAL_ENV", None)  # the worker's own would contradict that PATH
         if self.virtual_env:
             env["VIRTUAL_ENV"] = self.virtual_env
+        if self.linked:
+            env |= self.linked.python_variables(env.get("PYTHONPATH"))
         if self.sandbox:
             env = toolchain.locations(env, os.path.expanduser("~")) | env
         return env | _UNATTENDED | {"WAKEFUL_TICK": tick}

@@ -25,6 +25,8 @@ def after_tick(
         probe.output for probe in (evidence.check, evidence.until) if probe and not probe.passed
     ]
     feedback = clip("\n".join(unmet) or judge_says(evidence.verdict), _KEPT)
+    if evidence.changed_protected:
+        feedback = outcome.detail
     since = state.failing_since or (tick.due_at if outcome.is_fault else None)
     state = replace(
         state,

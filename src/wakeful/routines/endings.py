@@ -39,6 +39,8 @@ def examine(spec: RoutineSpec, evidence: Evidence) -> Finding:
         return Finding(None)
     if evidence.examined != wanted:
         return Finding(None, "It was changed while the tick ran.")
+    if evidence.changed_protected:
+        return Finding(False, "Protected paths were changed.")
     grounds = []
     for name, probe, result in (
         ("until-command", wanted.command, evidence.until),

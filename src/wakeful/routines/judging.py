@@ -82,6 +82,7 @@ def judge_question(
         "The events that woke the agent": "\n".join(observed.payloads),
         "The checklist, as it is now": observed.checklist,
         "The files changed so far": files,
+        "Changes that may spoil the proof": evidence.changes.warning() if evidence.changes else "",
         "The check, after the agent's turn": _probe(spec.check, evidence.check),
         "The until-command, after the agent's turn": _probe(spec.until_cmd, evidence.until),
         "What the agent said": "\n".join(said).strip(),

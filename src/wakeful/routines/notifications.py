@@ -92,7 +92,8 @@ def _said(spec: RoutineSpec, outcome: Outcome, evidence: Evidence) -> list[ToolR
 
 
 def _ending(spec: RoutineSpec, state: State, outcome: Outcome, *, withheld: bool) -> str | None:
-    files = endings.changed_files(state)
+    workspace = spec.agent.workspace  # a worktree's diffstat names the files already
+    files = "" if workspace and workspace.linked else endings.changed_files(state)
     if state.status == "paused":
         cause = state.detail if state.detail.endswith((".", '"')) else f"{state.detail}."
         return f"{spec.name} is paused. {cause} To go on: wakeful resume {spec.name}{files}"

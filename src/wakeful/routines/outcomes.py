@@ -67,6 +67,8 @@ def _read_checks(spec: RoutineSpec, evidence: Evidence) -> Outcome | None:
     for name, probe in (("check", evidence.check), ("until-command", evidence.until)):
         if probe and probe.cannot_run:
             return Outcome("failed", "fatal_error", explain(f"The {name} cannot run", probe.output))
+    if evidence.changes and evidence.changes.protected:
+        return Outcome("failed", "protected_changed", evidence.changes.what_to_restore())
     if evidence.approval_expired:
         return Outcome("failed", "approval_expired", "Nobody answered in time, so it was denied.")
     if failure := next((each for each in evidence.declared if each.failed), None):
@@ -117,8 +119,12 @@ def may_be_all_clear(spec: RoutineSpec, evidence: Evidence) -> bool:
 
 
 def probes_agree(evidence: Evidence) -> bool:
-    """Return whether every check and until-command that ran has passed."""
-    return all(probe.passed for probe in (evidence.check, evidence.until) if probe)
+    """Return whether every check and until-command that ran has passed.
+
+    None has while a protected path is changed.
+    """
+    probes = (evidence.check, evidence.until)
+    return not evidence.changed_protected and all(probe.passed for probe in probes if probe)
 
 
 def judge_says(verdict: Verdict | None) -> str:

@@ -122,6 +122,10 @@ def _aim(spec: RoutineSpec, task: str) -> str:
         lines.append(f"Done when: {aim}")
     if spec.until_cmd and spec.until_cmd.kind == "command":
         lines.append(f"Done when this command succeeds: {spec.until_cmd.target}")
+    if (workspace := spec.agent.workspace) and workspace.protect:
+        lines.append(f"Do not add, change or delete: {', '.join(workspace.protect)}")
+    if workspace and workspace.linked:
+        lines.append(f"Your changes are committed for you, to {workspace.linked.branch}.")
     return "\n".join(lines)
 
 

@@ -10,6 +10,7 @@ from wakeful.agents.base import TurnResult
 from wakeful.core.errors import Failure
 from wakeful.routines.budgets import Balance
 from wakeful.routines.conditions import Conditions
+from wakeful.routines.file_changes import FileChanges
 from wakeful.routines.replies import Verdict
 from wakeful.routines.schedule import overdue_after
 from wakeful.routines.spec import ProbeResult, RoutineSpec
@@ -211,6 +212,11 @@ class Evidence(Struct, kw_only=True):
     nothing_checked: str | None = None  # why a quiet reply rests on nothing
     tool_results: tuple[str, ...] = ()
     changed_files: tuple[str, ...] = ()  # shown to the judge, and named in the final report
+    changes: FileChanges | None = None  # if the workspace's files were followed
+
+    @property
+    def changed_protected(self) -> bool:
+        return bool(self.changes and self.changes.protected)
 
 
 class ReportDraft(Struct, frozen=True):

@@ -17,6 +17,7 @@ from wakeful.core.errors import ConflictError, UsageError
 from wakeful.core.text import clip
 from wakeful.routines import alerts, counters, endings, notifications, schedule, sending
 from wakeful.routines.budgets import Balance
+from wakeful.routines.change_reports import with_changes
 from wakeful.routines.notifications import missed, recovery, tell
 from wakeful.routines.outcomes import Outcome, judge_says, messages, read_tick
 from wakeful.routines.spec import RoutineSpec
@@ -326,6 +327,7 @@ def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Chan
     state = endings.conclude(spec, state, evidence, ended=ended)
 
     state, reports = tell(spec, state, tick, outcome, evidence, ended=ended, now=now)
+    reports = with_changes(spec, reports, evidence.changes)
     kind, reason, detail = outcome
     is_sent = any(each.kind == "result" for each in reports)
     if kind == "reported" and not is_sent and messages(spec, evidence):

@@ -59,6 +59,7 @@ Reason = Literal[
     "approval_expired",
     "declared_failure",
     "check_failed",
+    "protected_changed",
     "empty_reply",
     "tools_failed",
     # Why a turn ends early
@@ -142,6 +143,7 @@ REASONS: Mapping[Reason, str] = {
     "approval_expired": "nobody answered in time",
     "declared_failure": "the agent could not do it",
     "check_failed": "the check failed",
+    "protected_changed": "a protected path was changed",
     "empty_reply": "empty reply",
     "tools_failed": "every tool call failed",
     "timeout_reached": "out of time",

@@ -119,14 +119,11 @@ class Registry:
     @asynccontextmanager
     async def agent(self, spec: AgentSpec) -> AsyncIterator[BaseAgent | None]:
         """Open the agent that the spec describes, or give None if nothing answers."""
-        if spec.given is not None:
+        if spec.given is not None and not (spec.workspace and spec.workspace.linked):
             yield self.given[self.given_name(spec.given)]
             return
-        from wakeful.agents.build import build_agent
-
         key = encode(spec)
-        built = self._built.pop(key, None)
-        agent = built or build_agent(spec, home=self._home, read_timeout=self._read_timeout)
+        agent = self._built.pop(key, None) or self._build(spec)
         if agent is None:
             yield None
             return
@@ -139,6 +136,13 @@ class Registry:
         idle = [key for key in self._built if key not in self._in_use]
         for surplus in [self._built.pop(key) for key in idle[:-_IDLE_AGENTS]]:
             await surplus.aclose()
+
+    def _build(self, spec: AgentSpec) -> BaseAgent | None:
+        if spec.given is not None and spec.workspace:
+            return self.given[self.given_name(spec.given)].working_in(spec.workspace)
+        from wakeful.agents.build import build_agent
+
+        return build_agent(spec, home=self._home, read_timeout=self._read_timeout)
 
     async def aclose(self) -> None:
         for each in (*self.given.values(), *self._built.values()):

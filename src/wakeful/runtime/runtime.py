@@ -21,6 +21,7 @@ from wakeful.core.logs import log
 from wakeful.core.messages import Message
 from wakeful.core.sandbox import reserved
 from wakeful.core.settings import load_settings
+from wakeful.core.worktree import Diff
 from wakeful.routines.presets import options_of
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
@@ -302,13 +303,20 @@ class Runtime(Operations):
         return await self._services.store.write(lambda tx: commands.push(tx, name, text))
 
     async def remove(self, name: str) -> None:
-        """Stop a routine and delete it, with its history and its follow-ups."""
+        """Stop a routine and delete it, with its history and its follow-ups.
+
+        Its worktree and branch go too, unless they hold unmerged work, which is logged.
+        """
         if (await self.get(name)).running:
             await self.stop(name)
             with suppress(TimeoutError):  # its worker then loses the lease instead
                 async with asyncio.timeout(_LETTING_GO):
                     await self.result(name)
-        await self._services.store.write(lambda tx: commands.remove(tx, name))
+        await self.internal.routines.remove(name)
+
+    async def diff(self, name: str) -> Diff:
+        """Return the work in a routine's worktree that is not merged yet, committed or not."""
+        return await self.internal.routines.diff(name)
 
     # Approvals, questions, events and reports
 

@@ -40,7 +40,7 @@ def builtin_tools(
 
     `rules` are those that allow: they may name a sensitive path or host.
     """
-    guard = PathGuard(workspace.path, home, guarded)
+    guard = PathGuard(workspace.path, home, guarded, workspace.protect)
     file_tool = partial(_FileTool, guard, rules)
     tools: list[Tool] = [
         file_tool(
@@ -127,7 +127,10 @@ class _FileTool(SchemaTool):
     async def _act_in_bounds(self, arguments: dict[str, Any], context: ToolContext) -> str:
         path = arguments.pop("path", ".")
         try:
-            return await self._act(self._guard.resolve(path), context, **arguments)
+            real = self._guard.resolve(path)
+            if self.effect == "write":
+                self._guard.refuse_protected(path)
+            return await self._act(real, context, **arguments)
         except OSError as error:
             raise ToolError(f"{path}: {error.strerror}.") from error
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import fcntl
 import io
 import os
+import re
 import shlex
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -19,11 +20,13 @@ from wakeful.core.files import encoding_of, open_regular
 from wakeful.core.process import run_command
 from wakeful.core.threads import in_thread
 from wakeful.tools.base import Reach, ToolError
+from wakeful.tools.nearest_match import describe_nearest
 from wakeful.tools.path_guard import PathGuard, holds_secrets
 
 _WHOLE = 50_000  # bytes; the size at which the turn loop cuts a result
 _PAGE, _ENDING = 40_000, 8000  # characters and bytes, which together stay under that
 _LARGEST_EDIT = 10_000_000
+_DECLARED_ENCODING = re.compile(rb"""(?:coding|charset)\s*[:=]\s*["']?([\w.-]+)""", re.IGNORECASE)
 _MAX_LISTED = 500
 _MAX_SEARCHED = 50_000
 _SEARCH_SECONDS = 20.0
@@ -106,17 +109,44 @@ def edit(path: Path, old_text: str, new_text: str) -> str:
             data = file.read(_LARGEST_EDIT + 1)
         if len(data) > _LARGEST_EDIT:
             raise ToolError(f"{path.name} is over {_LARGEST_EDIT / 1e6:g} MB, too large to edit.")
-        encoding = encoding_of(data)
-        text = data.decode(encoding, "surrogateescape")
         old, new = well_formed(old_text), well_formed(new_text)
+        encoding = _encoding_to_edit(path.name, data, is_ascii=(old + new).isascii())
+        text = data.decode(encoding, "surrogateescape")
         if "\r\n" in text and ("\n" not in old or old not in text):
             old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
         if old not in text:
-            raise ToolError(f"old_text is not in {path.name}. Read the file and copy it exactly.")
+            hint = describe_nearest(old, well_formed(text)) or "Nothing like it is. Read the file."
+            raise ToolError(f"old_text is not in {path.name}. {hint}")
         if text.find(old) != text.rfind(old):
             raise ToolError(f"old_text is in {path.name} more than once. Add the lines around it.")
-        _replace(path, text.replace(old, new).encode(encoding, "surrogateescape"))
+        try:
+            _replace(path, text.replace(old, new).encode(encoding, "surrogateescape"))
+        except UnicodeEncodeError as error:
+            lacking = error.object[error.start]
+            raise ToolError(f"{path.name} is in {encoding}, which has no {lacking!r}.") from None
     return f"Edited {path.name}."
+
+
+def _encoding_to_edit(name: str, data: bytes, *, is_ascii: bool) -> str:
+    """Return the encoding in which an edit leaves the file with one encoding throughout.
+
+    Legacy encodings cannot be told apart for sure, so one is used only if the file declares it.
+    """
+    encoding = encoding_of(data)
+    if is_ascii or encoding != "utf-8":
+        return encoding
+    valid = data.decode(encoding, "ignore")
+    stray_bytes = len(data) - len(valid.encode())
+    if stray_bytes <= len(valid) - len(valid.encode("ascii", "ignore")):  # UTF-8, or mostly so
+        return encoding
+    if declared := _DECLARED_ENCODING.search(data[:1024]):
+        with suppress(LookupError, UnicodeError):  # a false declaration is as good as none
+            if data.decode(legacy := declared[1].decode()).encode(legacy) == data:
+                return legacy
+    raise ToolError(
+        f"{name} is not UTF-8 and does not declare its encoding, so it is unchanged. "
+        "Use only ASCII in old_text and new_text, or convert the file first."
+    )
 
 
 @contextmanager

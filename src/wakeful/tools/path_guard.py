@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
+from wakeful.core.protection import protected_in
+from wakeful.core.worktree import worktree_around
 from wakeful.tools.base import ToolError
 from wakeful.tools.patterns import locate, path_is
 
@@ -26,10 +28,14 @@ _DATABASE_SIDE_FILE = re.compile(r"-(wal|shm|journal)$")
 class PathGuard:
     """The working directory, less Wakeful's home and any database that is open."""
 
-    def __init__(self, directory: str, home: Path, guarded: Sequence[str]) -> None:
+    def __init__(
+        self, directory: str, home: Path, guarded: Sequence[str], protect: Sequence[str] = ()
+    ) -> None:
         self.directory = directory
         self._home = os.path.realpath(home)
         self.guarded = guarded
+        self._protect = protect
+        self._worktree = worktree_around(directory, home)  # which lies in the home, and is open
 
     def resolve(self, path: str) -> Path:
         """Return where the path really leads, or raise a ToolError if that is out of bounds."""
@@ -46,10 +52,18 @@ class PathGuard:
             raise ToolError(f"{path} belongs to {owners}, and is closed to tools.")
         return real
 
+    def refuse_protected(self, path: str) -> None:
+        """Raise a ToolError if the path is protected, as it is written or where it leads."""
+        root = os.path.realpath(self.directory)
+        is_protected = protected_in(self.directory, self._protect)
+        if any(is_protected(os.path.relpath(each, root)) for each in locate(path, self.directory)):
+            raise ToolError(f"{path} is protected, and must not change. If it is wrong, say why.")
+
     def is_closed(self, real: str) -> bool:
         # In any case, since some file systems ignore it.
         inside = f"{real.casefold()}/".startswith
-        folders = (self._home, *_SYSTEM_FOLDERS)
+        in_worktree = self._worktree and f"{real}/".startswith(f"{self._worktree}/")
+        folders = () if in_worktree else (self._home, *_SYSTEM_FOLDERS)
         return any(inside(f"{each.casefold()}/") for each in folders) or _is_open_database(real)
 
     def reason_to_ask(self, path: str, *, writing: bool, patterns: Sequence[str]) -> str | None:
@@ -81,7 +95,7 @@ class PathGuard:
 
 
 def _is_open_database(real: str) -> bool:
-    """A store can lie anywhere, and is known by the log that SQLite keeps beside it while open.
+    """Return whether SQLite keeps a log beside the file, as it does while a database is open.
 
     Even reading one is unsafe: closing any handle on a file drops this process's locks on it.
     """

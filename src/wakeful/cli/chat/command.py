@@ -80,6 +80,8 @@ async def _enter(runtime: Runtime, flags: Flags) -> Chat:
         agent = configure_agent(kept or AgentSpec(), options, internal.settings)
     scope = flags.get("scope") or await internal.conversations.scope_for_chat(name)
     require_keys(agent)
+    if agent.workspace:
+        agent.workspace.refuse_unlinked()
     notify = None if earlier and earlier.notify else internal.settings.notify or None
     conversation = internal.conversations.open(name, agent=agent, scope=scope, notify=notify)
     if agent.model and earlier and earlier.model and "model" in flags:  # a flag outranks /model

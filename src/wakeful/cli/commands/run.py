@@ -90,6 +90,8 @@ async def _open(runtime: Runtime, flags: Flags) -> Conversation:
     shared = flags.get("shared_budget")
     await conversations.check(agent, shared_budget=shared)
     require_keys(agent)
+    if agent.workspace:
+        agent.workspace.refuse_unlinked()
     notify = flags.get("notify", runtime.internal.settings.notify) or None
     return conversations.open(
         name, agent=agent, scope=flags.get("scope"), notify=notify, shared_budget=shared

@@ -84,6 +84,8 @@ def put(
         _update_follow_ups(tx, spec)
     if conversation.settings.agent is None and spec.conversation == spec.name:
         _set_conversation_agent(tx, conversation, spec)
+    elif spec.conversation == spec.name:
+        _share_worktree(tx, conversation, spec)
     for name in {spec.conversation, (old or routine).spec.conversation}:
         poke(tx, name)
     return Stored(routine, "replaced" if old else "created")
@@ -122,6 +124,14 @@ def _set_conversation_agent(
     """Store the routine's agent on its conversation, so that it answers a person there."""
     if spec.agent.given or spec.agent.model:
         settings = replace(conversation.settings, agent=spec.agent)
+        conversations.save_settings(tx, conversation.id, settings)
+
+
+def _share_worktree(tx: Tx, conversation: conversations.Conversation, spec: RoutineSpec) -> None:
+    """Move a person's turns to where the routine works, if either is in a worktree."""
+    agent, wanted = conversation.settings.agent, spec.agent.workspace
+    if agent and any(each and each.linked for each in (agent.workspace, wanted)):
+        settings = replace(conversation.settings, agent=replace(agent, workspace=wanted))
         conversations.save_settings(tx, conversation.id, settings)
 
 

@@ -37,7 +37,7 @@ from wakeful.routines.spec import CALLABLE_PREFIX, Budget, RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.traits import TRAITS
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.control import commands
+from wakeful.runtime.control import commands, worktrees
 from wakeful.runtime.control.confinement import check_confinement
 from wakeful.runtime.delivery.destinations import check_destination, is_local
 from wakeful.runtime.registry import callable_key
@@ -72,7 +72,7 @@ async def draft(
     own, of_agent = split_options(given)
     own = check_options(kind, own)
     own.setdefault("notify", services.settings.notify if notify is None else notify)
-    agent = _agent_for(services, kind, own, of_agent, agent, folder)
+    agent = _agent_for(services, kind, own, of_agent, agent and agent.unlinked(), folder)
 
     now, keys = services.clock.now(), _CallableKeys(own)
     if any(map(callable, _values(own))):
@@ -95,11 +95,15 @@ async def draft(
             notes += await _check_agent(services, spec, answering, budgets or {})
     if spec.prompt.startswith("/") and not spec.say:
         await services.run_slash_command(services, TurnContext.of(spec), spec.prompt, None)
-    return Draft(spec, options, notes, keys.callables)
+    spec, of_workspace = await worktrees.plan(services, spec)
+    return Draft(spec, options, notes + of_workspace, keys.callables)
 
 
 async def store(services: Services, drafted: Draft, *, restart: bool = False) -> Stored:
     """Store a draft. `restart` also reactivates a routine of that name that is paused or over."""
+    await worktrees.create(services, drafted.spec)
+    if restart:
+        await worktrees.start_afresh(services, drafted.spec.name)
     stored = await services.store.write(lambda tx: commands.create(tx, drafted, restart=restart))
     _register(services, drafted)
     return stored
@@ -139,6 +143,7 @@ async def edit(
             raise ConflictError(f"{name} was changed by someone else meanwhile. Try again.")
         return commands.put(tx, drafted.spec, drafted.options, exactly=True).routine
 
+    await worktrees.create(services, drafted.spec)
     routine = await services.store.write(write)
     _register(services, drafted)
     before = stored | old.agent.to_options()

@@ -21,7 +21,7 @@ from wakeful.tools.schema import SchemaTool
 async def rights_of(services: Services, spec: RoutineSpec) -> Rights:
     """Return what a routine's agent may do. This starts its MCP servers, to list their tools."""
     may_act = spec.allow_actions
-    async with services.registry.agent(spec.agent) as agent:
+    async with services.registry.agent(spec.agent.unlinked()) as agent:
         if not isinstance(agent, Agent):
             return Rights({})
         tools = await tool_verdicts(agent, may_act=may_act)

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.errors import ConflictError, NotFoundError
+from wakeful.core.logs import log
+from wakeful.core.worktree import Diff
 from wakeful.routines import transitions
 from wakeful.routines.rehearsal import Rehearsal
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
-from wakeful.runtime.control import commands, create, guests
+from wakeful.runtime.control import commands, create, guests, worktrees
 from wakeful.runtime.control.rights import rights_of
 from wakeful.runtime.diagnostics.rehearsal import rehearse
 from wakeful.runtime.manifest import apply, export
@@ -76,6 +78,21 @@ class Routines:
         job = await create.enqueue(self._internal._services, prompt, when, key, deliver, options)
         self._internal._look_again()
         return job
+
+    async def remove(self, name: str) -> None:
+        """Delete a routine, and its worktree unless that holds unmerged work."""
+
+        def write(tx: Tx) -> RoutineSpec:
+            spec = routines.require(tx, name).spec
+            commands.remove(tx, name)
+            return spec
+
+        services = self._internal._services
+        for kept in await worktrees.clean_up(services, await services.store.write(write)):
+            log.warning("%s", kept)
+
+    async def diff(self, name: str) -> Diff:
+        return await worktrees.diff(self._internal._services, name)
 
     async def details(self, name: str) -> Details:
         """Return a routine with its options and the length of its backlog."""

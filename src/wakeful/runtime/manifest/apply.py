@@ -21,7 +21,7 @@ from wakeful.routines.spec import CALLABLE_PREFIX, Budget, RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.times import parse_instant, read_clock
 from wakeful.routines.values import written_time
-from wakeful.runtime.control import commands, create
+from wakeful.runtime.control import commands, create, worktrees
 from wakeful.runtime.control.budgets import check_prices
 from wakeful.runtime.manifest.diff import (
     FILE_PREFIX,
@@ -87,6 +87,8 @@ async def apply(
             raise _Undo(applied)
         return applied
 
+    for drafted in () if dry_run else drafts:
+        await worktrees.create(services, drafted.spec)
     try:
         return await services.store.write(write)
     except _Undo as undone:
@@ -147,7 +149,7 @@ async def _draft(services: Services, file: _File, name: str) -> Draft:
         table.setdefault("virtual_env", None)
 
     # A PATH that the file does not name stays as it was stored, whichever shell applies it.
-    earlier = (old and old.spec.agent.workspace) or Workspace.here()
+    earlier = (old and old.spec.agent.unlinked().workspace) or Workspace.here()
     workspace = Workspace(file.folder, earlier.search_path, earlier.virtual_env)
     if table.get("directory") == earlier.path:
         workspace = replace(workspace, path=earlier.path)  # it may be on another machine

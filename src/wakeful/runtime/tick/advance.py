@@ -19,7 +19,7 @@ from wakeful.core.interrupts import Interrupt
 from wakeful.core.logs import log
 from wakeful.routines import transitions
 from wakeful.runtime.services import Services
-from wakeful.runtime.tick import begin, commit, gates
+from wakeful.runtime.tick import begin, changes, commit, gates
 from wakeful.runtime.tick.claim import Claimed, Declined, claim
 from wakeful.runtime.tick.evaluate import evaluate, needs_repair
 from wakeful.runtime.tick.lease import Lease, Leases
@@ -53,6 +53,7 @@ async def _work(lease: Lease, claimed: Claimed) -> float | None:
     Every path releases the lease, in the transaction that commits the result.
     """
     async with lease.services.registry.agent(claimed.context.agent) as agent:
+        await changes.prepare(claimed.context, agent)
         if agent and agent.workspace:
             await agent.workspace.check_sandbox()
         if routine := claimed.due_routine:
@@ -69,15 +70,18 @@ async def _work(lease: Lease, claimed: Claimed) -> float | None:
         if session is None:  # it was paused, changed or cancelled since the claim
             return await lease.release()
 
+        files = await changes.follow(lease.services, session.context, session.turn.id)
         async with process_scope():  # background processes last through the checks
             while True:
                 # 4. Run the turn. It journals each step through the session.
                 result = await session.run()
                 # 5. Run a tick's checks, and ask its judge.
-                evidence = await evaluate(session, result)
+                evidence = await evaluate(session, result, await files.look() if files else None)
                 if not needs_repair(session, evidence):
                     break
                 session = await lease.write(partial(begin.repair, session, evidence))
+        if files:
+            await files.finish(evidence)
 
         # 6. Commit the outcome, the routine's next state and the reports; or park the turn.
         return await lease.release(partial(commit.commit_or_park, session, evidence))

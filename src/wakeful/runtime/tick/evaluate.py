@@ -16,6 +16,7 @@ from wakeful.core.text import clip
 from wakeful.models.decoding import parse_arguments
 from wakeful.routines import outcomes
 from wakeful.routines.conditions import conditions, has_final_report
+from wakeful.routines.file_changes import FileChanges
 from wakeful.routines.judging import CallMade
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Evidence
@@ -29,13 +30,13 @@ _FILE_WRITERS = ("write_file", "edit_file")
 _COMPARED = 200_000  # characters of a call, in telling whether a goal has stalled
 
 
-async def evaluate(session: Session, result: TurnResult) -> Evidence:
+async def evaluate(session: Session, result: TurnResult, changes: FileChanges | None) -> Evidence:
     """Return what a tick's checks and judge find. A turn that is about to be parked has neither."""
     if session.spec is None or result.held or parking.may_pass(result.error):
         return Evidence(result=result)
     try:
         async with session.lease.cancellable():
-            return await _gather(session, session.spec, result)
+            return await _gather(session, session.spec, result, changes)
     except Interrupt:  # the turn's work is done and paid for, so it is kept
         return Evidence(result=replace(result, outcome="cancelled", reason="cancelled"))
 
@@ -53,14 +54,16 @@ def needs_repair(session: Session, evidence: Evidence) -> bool:
     return is_first_try and has_answered and not session.spec.traits.pursues_goal
 
 
-async def _gather(session: Session, spec: RoutineSpec, result: TurnResult) -> Evidence:
+async def _gather(
+    session: Session, spec: RoutineSpec, result: TurnResult, changes: FileChanges | None
+) -> Evidence:
     """Return what the checks and the judge find. A tick that waited for its judge asks only it."""
     if unjudged := session.turn.unjudged:
         evidence = replace(unjudged, judge_error=None, judge_failure=None)
         await _judge(session, spec, evidence, await _calls(session))
         return evidence
     services, tool_context = session.lease.services, session.context.for_tools
-    evidence = Evidence(result=result, approval_expired=session.approval_expired)
+    evidence = Evidence(result=result, approval_expired=session.approval_expired, changes=changes)
     if session.agent and "report" in session.agent.runtime_tools and result.calls:
         stored = await services.store.read(lambda tx: turns.get(tx, session.turn.id))
         evidence.declared = stored.declared if stored else ()
@@ -68,7 +71,8 @@ async def _gather(session: Session, spec: RoutineSpec, result: TurnResult) -> Ev
     outcome = outcomes.read_tick(spec, evidence)
     is_needed = outcome.kind == "quiet" or has_final_report(spec)
     calls = await _calls(session) if result.calls and is_needed else []
-    evidence.changed_files = _written(calls)
+    # Without a snapshot, only what the file tools wrote is known.
+    evidence.changed_files = tuple(changes.files) if changes and changes.files else _written(calls)
     if outcome.kind == "quiet":
         evidence.nothing_checked = await _why_nothing_was_checked(session, spec, calls)
     if outcome.reason == "fatal_error" or not (outcome.succeeded or outcome.failed):
