@@ -89,30 +89,39 @@ class Process:
         self.runtime.shutdown()
 
 
+class Pool:
+    """Starts no thread. The `Reader` or `Writer` below takes the jobs itself."""
+
+    def __init__(self, serve, **_):
+        serve(self)
+
+
 class _Inline:
-    """A lane whose thread is never started."""
+    """Runs its batches on the event loop."""
 
     def __init__(self, *arguments, **options):
         self._process, self._loop = PROCESS.get(), asyncio.get_running_loop()
         self._machine = self._process.machine
         self._queued, self._busy = [], False
         super().__init__(*arguments, **options)
-        self.connection = self._machine.connection
+        self.connection, self._closing = self._machine.connection, False
+        self.cursor = self.connection.cursor()
+        self.backend._check_file = lambda connection: None  # it is in memory
+
+    def serve(self, pool):
+        pool.submit, pool.close = self.submit, self.close
 
     def close(self):
         self._closing = True
-
-    def begin(self, *, write):
-        return self.connection.execute("BEGIN"), None
 
     def disconnect(self):
         if self.connection.in_transaction:
             self.connection.execute("ROLLBACK")
 
-    def submit(self, job, *, urgent=False):
+    def submit(self, job, priority):
         if self._closing:
             raise StoreError("The store is closed.")
-        self._queued.insert(0 if urgent else len(self._queued), job)
+        self._queued.insert(0 if priority == "urgent" else len(self._queued), job)
         self._go_on()
 
     def _go_on(self):

@@ -41,6 +41,7 @@ def run(seed, *, planned=None, storm=STORM, trace=None):
     with ExitStack() as stack:
         for replaced in (
             patch("wakeful.core.codec.os", SimpleNamespace(urandom=ids.randbytes)),
+            patch("wakeful.store.store.Pool", machine.Pool),
             patch("wakeful.store.store.Reader", machine.Reader),
             patch("wakeful.store.store.Writer", machine.Writer),
             patch.object(threading.Thread, "start", lambda thread: None),

@@ -160,7 +160,7 @@ async def test_a_server_that_was_read_only_on_reconnecting_is_not_kept(postgres,
 async def test_a_read_that_is_cut_off_is_repeated(url, open_store):
     store, hang_ups = await open_store(url), [HANG_UP]
     await store.write(remember("a"))
-    assert await store.read(lambda tx: tx.run(hang_ups.pop()) if hang_ups else "again") == "again"
+    assert await store.read(lambda tx: tx.all(hang_ups.pop()) if hang_ups else "again") == "again"
 
 
 async def test_a_commit_with_an_unknown_outcome_is_an_error_and_is_not_repeated(url, open_store):

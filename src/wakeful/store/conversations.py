@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import ColumnElement, bindparam, delete, func, select, update
+from sqlalchemy import ColumnElement, Text, bindparam, cast, delete, func, select, update
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
 from wakeful.core.errors import ConflictError, LeaseLostError
 from wakeful.models.base import ModelSpec
 from wakeful.routines.requirements import Capabilities, Requirements
+from wakeful.store.parts import Part
 from wakeful.store.query import Query, Tx, insert_into, update_of
 from wakeful.store.tables import conversations, literal
 
 WAKES = "wakes"  # the topic for drivers
 STEERING = "steering"  # the topic for lease holders
+_RENEWED_AT_ONCE = 4096
 _DECLINED = 2  # in `poked`: a remote driver gave it to a worker that lacks its code
 
 Only = Literal["declined", "lapsed"] | None
@@ -74,7 +77,6 @@ class Claim(NamedTuple):
 
 _c = conversations.c
 _THIS = _c.id == bindparam("id")
-_HELD = (_THIS, _c.owner == bindparam("holder"), _c.epoch == bindparam("held_epoch"))
 _NEEDS = [f"needs_{name}" for name in Requirements._fields]
 _ADD = insert_into(conversations)
 _GET = Query(lambda: select(conversations).where(_THIS))
@@ -88,14 +90,6 @@ _FREE = update_of(conversations, "owner", "lease_until", "working_on", "cancel")
 _SIGNAL = Query(lambda: update(conversations).where(_THIS).values(revision=_c.revision + 1))
 _SIGNAL_LEASED = Query(
     lambda: update(conversations).where(_c.owner.is_not(None)).values(revision=_c.revision + 1)
-)
-_FENCE = Query(lambda: select(_c.revision).where(*_HELD))
-_RENEW = Query(
-    lambda: (
-        update(conversations)
-        .where(*_HELD)
-        .values(lease_until=bindparam("lease_until"), wake_at=bindparam("wake_at"))
-    )
 )
 _OWNED = Query(lambda: select(_c.id, _c.epoch, _c.revision).where(_c.owner == bindparam("owner")))
 _NEXT = Query(lambda: select(func.min(_c.wake_at)).where(_c.wake_at > bindparam("now")))
@@ -111,6 +105,11 @@ _TOLD = Query(
     )
 )
 _REMOVE = Query(lambda: delete(conversations).where(_THIS))
+
+
+def part(conversation: str) -> Part:
+    """Return what a narrow write of the conversation locks."""
+    return Part("conversation", conversation)
 
 
 def get(tx: Tx, conversation: str) -> Conversation | None:
@@ -256,16 +255,37 @@ def claim(
 
 
 def fence(tx: Tx, held: Claim) -> int:
-    """Raise unless the lease is still held. Gives the conversation's revision."""
-    revision = tx.value(_FENCE, id=held.conversation, holder=held.owner, held_epoch=held.epoch)
-    if revision is None:
+    """Return the conversation's revision. Raises `LeaseLostError` unless the lease is held."""
+    found = get(tx, held.conversation)
+    if found is None or (found.owner, found.epoch) != (held.owner, held.epoch):
         raise LeaseLostError(f"Another worker has taken over {held.conversation}.")
-    return int(revision)
+    return found.revision
 
 
-def renew(tx: Tx, held: Claim, seconds: float) -> None:
+def renew(tx: Tx, held: Sequence[Claim], seconds: float) -> None:
+    """Extend those of one owner's leases that it still holds."""
     times = {"lease_until": tx.lease_now + seconds, "wake_at": tx.now + seconds}
-    tx.run(_RENEW, id=held.conversation, holder=held.owner, held_epoch=held.epoch, **times)
+    for start in range(0, len(held), _RENEWED_AT_ONCE):
+        keys = [f"{c.epoch} {c.conversation}" for c in held[start : start + _RENEWED_AT_ONCE]]
+        size = 1 << (len(keys) - 1).bit_length()  # so that there are few statements to compile
+        padded = {f"held_{n}": keys[n % len(keys)] for n in range(size)}
+        tx.run(_renew_query(size), holder=held[0].owner, **times, **padded)
+
+
+@lru_cache
+def _renew_query(size: int) -> Query:
+    lease = cast(_c.epoch, Text) + literal(" ") + _c.id
+    return Query(
+        lambda: (
+            update(conversations)
+            .where(
+                _c.owner == bindparam("holder"),
+                lease.in_([bindparam(f"held_{n}") for n in range(size)]),
+            )
+            .values(lease_until=bindparam("lease_until"), wake_at=bindparam("wake_at"))
+        ),
+        side_by_side=True,  # it waits for each row's lock, and then tests the row again
+    )
 
 
 def free(tx: Tx, conversation: str) -> None:

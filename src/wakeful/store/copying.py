@@ -35,7 +35,7 @@ def copy_store(source: str, target: str, *, lease: float) -> dict[str, int]:
         if (reading := old.connect(create=False)) is None:
             raise NotFoundError(f"There is no store at {old.location}.")
         with closing(reading):
-            old.begin(reading.cursor(), write=True)  # a write meanwhile would be left behind
+            reading.execute("BEGIN IMMEDIATE")  # a write meanwhile would be left behind
             if alive := reading.execute(_ALIVE, {"now": time.time(), "lease": lease}).fetchone():
                 raise ConflictError(
                     f"{alive[0]} is still working on {old.location}. Stop it first; "
@@ -49,21 +49,20 @@ def copy_store(source: str, target: str, *, lease: float) -> dict[str, int]:
 
 
 def _fill(target: Backend, source: sqlite3.Connection) -> dict[str, int]:
-    from wakeful.store.postgres import TAKE_YOUR_TIME  # `backend_for` has checked the extra
+    from wakeful.store.postgres import BEGIN_WRITE, TAKE_YOUR_TIME  # the extra is checked by now
 
     connection = target.connect(create=True)
     assert connection
     with closing(connection):
         cursor = connection.cursor()
-        target.begin(cursor, write=True)
-        cursor.execute(TAKE_YOUR_TIME)
+        cursor.execute(f"{BEGIN_WRITE}; {TAKE_YOUR_TIME}")
         for table in _TABLES:
             if cursor.execute(f"SELECT 1 FROM {table.name} LIMIT 1").fetchone():
                 raise ConflictError(
                     f"{target.location} already has data, in {table.name}. Give an empty database."
                 )
         counts = {table.name: _copy_table(table, source, cursor) for table in _TABLES}
-        target.commit(cursor, None)
+        cursor.execute("NOTIFY wakeful; COMMIT")
     return counts
 
 

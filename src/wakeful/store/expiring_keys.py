@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from sqlalchemy import bindparam, delete, select
 
-from wakeful.store.query import Query, Tx, insert_into, update_of
+from wakeful.store.query import Query, Tx, upsert_into
 from wakeful.store.tables import expiring_keys
 
-_ADD, _MOVE = insert_into(expiring_keys), update_of(expiring_keys)
+_PUT = upsert_into(expiring_keys)
 _UNTIL = Query(
     lambda: select(expiring_keys.c.until).where(
         expiring_keys.c.key == bindparam("key"), expiring_keys.c.until > bindparam("now")
@@ -28,7 +28,7 @@ def put(tx: Tx, key: str, lapses_at: float) -> bool:
     """Set or extend the key, and return whether it is new."""
     held = until(tx, key)
     if held is None or held < lapses_at:
-        tx.put(_MOVE, _ADD, key=key, until=lapses_at)
+        tx.run(_PUT, key=key, until=lapses_at)
     return held is None
 
 

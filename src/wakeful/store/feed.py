@@ -16,13 +16,16 @@ from wakeful.store.tables import events
 
 TOPIC = "events"
 
+_IS_COMPLETE = events.c.id <= bindparam("horizon")
 _ADD = insert_into(events)
-_NEWEST = Query(lambda: select(func.max(events.c.id)))
+_NEWEST = Query(lambda: select(func.max(events.c.id)).where(_IS_COMPLETE))
 _OLDEST_AT = Query(lambda: select(events.c.at).order_by(events.c.id).limit(1))
 _AFTER = Query(
     lambda: (
         select(events.c.id, events.c.body)
-        .where(events.c.id > bindparam("after"), events.c.worker != bindparam("worker"))
+        .where(
+            events.c.id > bindparam("after"), events.c.worker != bindparam("worker"), _IS_COMPLETE
+        )
         .order_by(events.c.id)
         .limit(200)
     )
@@ -36,12 +39,13 @@ class Batch(NamedTuple):
 
 
 def append(tx: Tx, worker: str, batch: Sequence[Event]) -> None:
+    """Add a row. Only the store calls this, as the last statement of a write."""
     tx.run(_ADD, at=tx.now, worker=worker, body=encode(batch))
     tx.topics.add(TOPIC)
 
 
 def newest(tx: Tx) -> int:
-    return int(tx.value(_NEWEST) or 0)
+    return int(tx.value(_NEWEST, horizon=tx.feed_horizon) or 0)
 
 
 def age(tx: Tx) -> float:
@@ -50,7 +54,7 @@ def age(tx: Tx) -> float:
 
 
 def after(tx: Tx, batch_id: int, *, but: str = "") -> list[Batch]:
-    rows = tx.all(_AFTER, after=batch_id, worker=but)
+    rows = tx.all(_AFTER, after=batch_id, worker=but, horizon=tx.feed_horizon)
     return [Batch(row_id, _read(body)) for row_id, body in rows]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -12,8 +13,8 @@ from wakeful.core.codec import encode
 from wakeful.routines.budgets import GLOBAL, Balance, window
 from wakeful.routines.spec import Budget
 from wakeful.routines.turn_context import TurnContext
-from wakeful.store.query import Query, Tx, insert_into, update_of
-from wakeful.store.tables import budgets, conversations, literal, spend, tallies
+from wakeful.store.query import Query, Row, Tx, insert_into
+from wakeful.store.tables import budgets, conversations, literal, routines, spend, tallies
 
 TOPIC = "ledger"
 
@@ -43,16 +44,19 @@ def _total(column: ColumnElement[Any]) -> ColumnElement[float]:
 
 
 _ADD = insert_into(spend)
-_SETTLE = update_of(spend, *Charge._fields)
-_RESERVATIONS = select(
-    _s.id, _s.at, _s.routine, _s.scope, _s.shared, *(_s[n] for n in Charge._fields)
+_THIS = (_s.id == bindparam("id"), _s.conversation == bindparam("of"))
+_SETTLE = Query(
+    lambda: update(spend).where(*_THIS).values({n: bindparam(n) for n in Charge._fields})
 )
-_RESERVATION = Query(lambda: _RESERVATIONS.where(_s.id == bindparam("id"), _RESERVED))
+_RESERVATIONS = select(
+    _s.id, _s.conversation, _s.at, _s.routine, _s.scope, _s.shared, *(_s[n] for n in Charge._fields)
+)
 _LEFT_OPEN = Query(lambda: _RESERVATIONS.where(_s.conversation == bindparam("of"), _RESERVED))
 _LAPSED = Query(
     lambda: _RESERVATIONS.outerjoin(conversations, conversations.c.id == _s.conversation).where(
         _RESERVED, func.coalesce(conversations.c.lease_until, 0) <= bindparam("now")
-    )
+    ),
+    side_by_side=True,  # settling another conversation's row takes the exclusive lock
 )
 _OF_TURN = Query(
     lambda: select(*(_s[name] for name in Charge._fields)).where(_s.turn == bindparam("turn"))
@@ -77,6 +81,21 @@ _COUNT = Query(
             _t.starts_at <= bindparam("at"),
         )
         .values({unit: _t[unit] + bindparam(f"more_{unit}") for unit in _UNITS})
+    ),
+    side_by_side=True,  # after `_LOCK`
+)
+
+
+def _locked(column: ColumnElement[str], where: ColumnElement[bool]) -> ColumnElement[int]:
+    rows = select(column).where(where).order_by(column).with_for_update(key_share=True)
+    return select(func.count()).select_from(rows.subquery()).scalar_subquery()
+
+
+# An account's lock is the row that holds its budgets. They are always taken in this order.
+_LOCK = Query(
+    lambda: select(
+        _locked(routines.c.name, routines.c.name == bindparam("payer")),
+        _locked(budgets.c.account, _among_accounts(budgets.c.account)),
     )
 )
 _BINDING = Query(lambda: select(budgets).where(_among_accounts(budgets.c.account)))
@@ -97,7 +116,8 @@ def _sum_query(kind: str, reserved: bool) -> Query:
         ).where(
             true() if kind == GLOBAL else _s[kind] == bindparam("name"),
             _RESERVED if reserved else ~_RESERVED & _s.at.between(bindparam("a"), bindparam("b")),
-        )
+        ),
+        side_by_side=True,  # `balances` locks the account first
     )
 
 
@@ -123,22 +143,41 @@ def set_budgets(tx: Tx, account: str, limits: tuple[Budget, ...]) -> None:
     tx.topics.add(TOPIC)
 
 
-def balance(tx: Tx, account: str, budget: Budget, *, keep_tally: bool = False) -> Balance:
-    """Return where a budget stands now.
+def balance(tx: Tx, account: str, budget: Budget) -> Balance:
+    """Return where a budget stands, for people to read. A write that spends uses `balances`."""
+    return _balance(tx, account, budget, keep_tally=False)
 
-    A write should `keep_tally`, which speeds up the next read.
-    """
+
+def balances(tx: Tx, context: TurnContext) -> list[Balance]:
+    """Return where each of the turn's budgets stands. Nobody else spends from them until commit."""
+    if bound := binding(tx, context):
+        _lock(tx, _owners(context))
+    for account, budget in bound:
+        tx.own("account", account)
+        tx.expect(_tally, account, *window(budget, tx.now))
+        tx.expect(_reserved, account)
+    return [_balance(tx, *each, keep_tally=True) for each in bound]
+
+
+def _balance(tx: Tx, account: str, budget: Budget, *, keep_tally: bool) -> Balance:
     start, end = window(budget, tx.now)
-    kind, _, name = account.partition(":")
-    key = {"account": account, "starts_at": start, "ends_at": end}
-    spent = tx.first(_TALLY, **key)
-    if spent is None:
+    if (spent := _tally(tx, account, start, end)) is None:
+        kind, _, name = account.partition(":")
         (spent,) = tx.all(_sum_query(kind, False), name=name, a=start, b=end - 1e-6)
         if keep_tally:
-            tx.run(_START_TALLY, **key, **dict(zip(_UNITS, spent, strict=True)))
-    (reserved,) = tx.all(_sum_query(kind, True), name=name)
+            sums = dict(zip(_UNITS, spent, strict=True))
+            tx.run(_START_TALLY, account=account, starts_at=start, ends_at=end, **sums)
     unit = _UNITS.index(budget.unit)
-    return Balance(account, budget, spent[unit], reserved[unit], start, end)
+    return Balance(account, budget, spent[unit], _reserved(tx, account)[unit], start, end)
+
+
+def _tally(tx: Tx, account: str, start: float, end: float) -> Row | None:
+    return tx.first(_TALLY, account=account, starts_at=start, ends_at=end)
+
+
+def _reserved(tx: Tx, account: str) -> Row:
+    kind, _, name = account.partition(":")
+    return tx.all(_sum_query(kind, True), name=name)[0]
 
 
 def forget_routine(tx: Tx, name: str) -> None:
@@ -150,23 +189,30 @@ def forget_routine(tx: Tx, name: str) -> None:
 # Spending
 
 
-def add(tx: Tx, context: TurnContext, turn: str, charge: Charge) -> int:
-    owners = {"routine": context.payer, "scope": context.scope, "shared": context.shared_budget}
-    where = {"at": tx.now, "conversation": context.conversation, "turn": turn}
-    row_id: int = tx.value(_ADD, **where, **owners, **charge._asdict())
-    if charge.status != "reserved":
-        _count(tx, tx.now, _accounts(*owners.values()), charge)
-    return row_id
+def add(tx: Tx, context: TurnContext, turn: str, charge: Charge) -> None:
+    """Record what has been spent."""
+    tx.run(_ADD, **_columns(tx, context, turn, charge))
+    _count(tx, tx.now, _owners(context), charge)
 
 
-def settle(tx: Tx, reservation: int, charge: Charge | None) -> None:
+def reserve(tx: Tx, context: TurnContext, turn: str, charge: Charge) -> int:
+    """Record what a call may cost, and return the reservation's id. Call `balances` first."""
+    return int(tx.value(_ADD, **_columns(tx, context, turn, charge)))
+
+
+def settle(tx: Tx, conversation: str, reservation: int, charge: Charge | None) -> None:
     """Put the true figures in place of a reservation. With none, it is charged as reserved."""
-    for row in tx.all(_RESERVATION, id=reservation):
-        _settle(tx, row, charge)
+    for row in left_open(tx, conversation):
+        if row[0] == reservation:
+            _settle(tx, row, charge)
+
+
+def left_open(tx: Tx, conversation: str) -> list[Row]:
+    return tx.all(_LEFT_OPEN, of=conversation)
 
 
 def charge_left_open(tx: Tx, conversation: str) -> None:
-    for row in tx.all(_LEFT_OPEN, of=conversation):
+    for row in left_open(tx, conversation):
         _settle(tx, row, None)
 
 
@@ -186,17 +232,31 @@ def between(tx: Tx, start: float, end: float) -> list[tuple[float, str | None, s
     return [(at, routine, scope, Charge(*rest)) for at, routine, scope, *rest in rows]
 
 
-def _settle(tx: Tx, row: tuple[Any, ...], charge: Charge | None) -> None:
-    charge = charge or Charge("estimated", *row[6:])
-    tx.run(_SETTLE, id=row[0], **charge._asdict())
-    _count(tx, row[1], _accounts(*row[2:5]), charge)
+def _owners(context: TurnContext) -> tuple[str | None, ...]:
+    return context.payer, context.scope, context.shared_budget
+
+
+def _columns(tx: Tx, context: TurnContext, turn: str, charge: Charge) -> dict[str, object]:
+    where = {"at": tx.now, "conversation": context.conversation, "turn": turn}
+    return where | dict(zip(_KINDS, _owners(context), strict=True)) | charge._asdict()
+
+
+def _settle(tx: Tx, row: Row, charge: Charge | None) -> None:
+    charge = charge or Charge("estimated", *row[7:])
+    tx.run(_SETTLE, id=row[0], of=row[1], **charge._asdict())
+    _count(tx, row[2], row[3:6], charge)
     tx.topics.add(TOPIC)
 
 
-def _count(tx: Tx, at: float, accounts: dict[str, str], charge: Charge) -> None:
+def _lock(tx: Tx, owners: Sequence[str | None]) -> None:
+    tx.lock(_LOCK, payer=owners[0], **_accounts(*owners))
+
+
+def _count(tx: Tx, at: float, owners: Sequence[str | None], charge: Charge) -> None:
+    _lock(tx, owners)  # or a tally that is being started would miss this charge
     tokens = charge.input_tokens + charge.output_tokens
     more = {"more_usd": charge.usd or 0.0, "more_tokens": tokens, "more_ticks": charge.ticks}
-    tx.run(_COUNT, at=at, **accounts, **more)
+    tx.run(_COUNT, at=at, **_accounts(*owners), **more)
 
 
 def _accounts(*names: str | None) -> dict[str, str]:

@@ -12,6 +12,7 @@ from msgspec.json import Decoder
 from sqlalchemy import Select, bindparam, func, select
 
 from wakeful.core.codec import encode, well_formed
+from wakeful.store.parts import Part
 from wakeful.store.query import Query, Row, Tx, insert_into, update_of
 from wakeful.store.tables import outbox, reports
 
@@ -75,7 +76,12 @@ def _sends() -> Select[*tuple[Any, ...]]:
     return select(*own, _r.body).join_from(outbox, reports, _o.report == _r.key)
 
 
-_GET = Query(lambda: _sends().where(_o.id == bindparam("id")))
+# A narrow write that changes the send has locked it, and a report never changes.
+_GET = Query(lambda: _sends().where(_o.id == bindparam("id")), side_by_side=True)
+
+
+def part(send: int) -> Part:
+    return Part("send", send)
 
 
 def add(tx: Tx, report: Report, destinations: Iterable[str]) -> None:

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import random
 import selectors
 import socket
 import threading
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 import psycopg
-from psycopg import errors, sql
+from psycopg import errors
 from psycopg.abc import Buffer
 from psycopg.adapt import Dumper, Loader
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
 from sqlalchemy import BindTyping, NullPool, create_engine, text
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
+from wakeful.core.clock import Clock
 from wakeful.core.codec import encode, new_id
 from wakeful.core.errors import StoreError, UsageError
 from wakeful.core.logs import log
 from wakeful.store import schema
 from wakeful.store.backend import Backend, Heard
-from wakeful.store.query import Query, Tx
+from wakeful.store.parts import Part
+from wakeful.store.pipeline import Pipeline
+from wakeful.store.postgres_tx import NarrowTx, PostgresTx
+from wakeful.store.query import Query, Rerun, Tx
 from wakeful.store.tables import REVISION, metadata
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -43,7 +48,7 @@ _CLIENT = {
     # A connection to a standby would be kept for good: its writes fail, but it never breaks.
     "target_session_attrs": "read-write",
 }
-# The server drops a frozen worker, and with it the write lock, well within a lease: the first
+# The server drops a frozen worker, and with it its locks, well within a lease: the first
 # setting if it sends nothing, the second if it reads nothing.
 _SESSION = """
     SET idle_in_transaction_session_timeout = '4s';
@@ -53,11 +58,29 @@ _SESSION = """
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'
 """
-_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'wakeful')})"
+_KEY = int.from_bytes(b"wakeful")
+_LOCK = f"SELECT pg_advisory_xact_lock({_KEY})"
 _NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
+_LOCK_ALL = f"{_NOW} FROM pg_advisory_xact_lock({_KEY})"
+_LOCK_SHARED = f"{_NOW} FROM pg_advisory_xact_lock_shared({_KEY})"
 # Each statement of a write takes a new snapshot, and so sees all that the last writer committed.
-_BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_LOCK}; {_NOW}"
-_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_NOW}"
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+BEGIN_WRITE = f"{_BEGIN}; {_LOCK}"
+# Writes commit in any order, so an event can appear after one with a higher id. A write therefore
+# holds a lock of its own from just before it takes an id. A reader notes the highest id, waits for
+# the writes that hold such a lock, and only then takes its snapshot. No write waits for a reader.
+_APPENDING = int.from_bytes(b"feed")
+_APPEND = f"SELECT pg_advisory_xact_lock({_APPENDING}, %(own)s::int)"
+_HORIZON = f"""
+    SELECT (SELECT max(id) FROM events),
+        count(pg_advisory_xact_lock_shared(classid::int, objid::int))
+    FROM pg_locks
+    WHERE locktype = 'advisory' AND classid = {_APPENDING} AND objsubid = 2
+    AND mode = 'ExclusiveLock'
+"""
+# NOTIFY holds a server-wide lock until its transaction is on disk, so it follows the commit.
+_NOTIFY = "SELECT pg_notify('wakeful', %(notice)s)"
 TAKE_YOUR_TIME = "SET LOCAL idle_in_transaction_session_timeout = '5min'"
 _TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 _IDENTITY = Query(
@@ -72,7 +95,8 @@ class Postgres(Backend):
     dialect = PGDialect_psycopg(paramstyle="pyformat")  # type: ignore[no-untyped-call]
     dialect.bind_typing = BindTyping.NONE  # a cast would make a parameter overflow, or round it
     errors = (psycopg.Error,)
-    batch = 16  # each statement is a round trip, and other workers wait to renew their leases
+    batch = 16  # other workers wait for the exclusive lock, if only to renew their leases
+    readers, writers = 2, 8
 
     def __init__(self, location: str) -> None:
         given = _parse(location)
@@ -83,6 +107,7 @@ class Postgres(Backend):
             f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
         )
         self._sender = new_id("store")
+        self._has_sessions = False
 
     def connect(self, *, create: bool) -> Connection | None:
         connection = self._open()
@@ -101,38 +126,93 @@ class Postgres(Backend):
         connection.adapters.register_loader("numeric", _NumberLoader)
         return connection
 
-    def begin(self, cursor: Any, *, write: bool) -> float:
-        cursor.execute(_BEGIN_WRITE if write else _BEGIN_READ, prepare=False)
-        return float(cursor.set_result(-1).fetchone()[0])
+    def cursor(self, connection: Connection) -> Pipeline:
+        return Pipeline(connection)
 
-    def savepoint(self, cursor: Any, *, first: bool) -> None:
-        cursor.execute("SAVEPOINT job" if first else "RELEASE job; SAVEPOINT job", prepare=False)
+    def begin_read(self, cursor: Pipeline, clock: Clock, *, of_feed: bool) -> Tx:
+        horizon = None
+        if of_feed:
+            cursor.queue(_BEGIN)
+            horizon = cursor.queue(_HORIZON)
+            cursor.queue("COMMIT")
+        cursor.queue(_BEGIN_READ)
+        return PostgresTx(cursor, self.dialect, clock, cursor.queue(_NOW), horizon)
 
-    def commit(self, cursor: Any, topics: Collection[str] | None) -> None:
-        if cursor.connection.info.transaction_status != TransactionStatus.INTRANS:
-            # COMMIT would roll it back, and call that a success.
-            raise StoreError(f"A write to the store {self.location} failed, and was not saved.")
+    def begin_write(self, cursor: Pipeline, clock: Clock) -> Callable[[], Tx]:
+        cursor.queue(_BEGIN)
+        began = cursor.queue(_LOCK_ALL)
+        cursor.finish()
+        return lambda: PostgresTx(cursor, self.dialect, clock, began)
+
+    def begin_narrow(
+        self, cursor: Pipeline, clock: Clock, part: Part, expect: Callable[[Tx], object] | None
+    ) -> Tx:
+        cursor.queue(_BEGIN)
+        tx = NarrowTx(cursor, self.dialect, clock, cursor.queue(_LOCK_SHARED), part)
+        if expect:
+            expect(tx)
+        try:
+            cursor.finish()
+        except errors.DeadlockDetected as error:
+            raise Rerun("it met a deadlock") from error
+        tx.now = clock.now()  # it may have waited for the locks
+        return tx
+
+    def finish(self, cursor: Pipeline) -> None:
+        cursor.finish()
+
+    def before_events(self, cursor: Pipeline) -> None:
+        cursor.queue(_APPEND, {"own": random.SystemRandom().randrange(2**16, 2**31)})
+
+    def savepoint(self, cursor: Pipeline, *, first: bool) -> None:
+        if not first:
+            cursor.queue("RELEASE job")
+        cursor.queue("SAVEPOINT job")
+
+    def roll_back(self, cursor: Pipeline, *, to_savepoint: bool) -> None:
+        with suppress(psycopg.Error):  # of statements that are being undone
+            cursor.finish()
+        cursor.queue("ROLLBACK TO SAVEPOINT job" if to_savepoint else "ROLLBACK")
+        cursor.finish()
+
+    def commit(self, cursor: Pipeline, topics: Collection[str] | None) -> None:
         notice = encode((self._sender, topics))
         if len(notice.encode()) > _LONGEST_NOTICE:
             notice = encode((self._sender, None))
-        announced = sql.SQL("NOTIFY wakeful, {}; COMMIT").format(notice)
+        committed = cursor.queue("COMMIT")
         try:
-            cursor.execute(announced if topics is None or topics else "COMMIT", prepare=False)
-        except psycopg.OperationalError as error:
-            raise StoreError(
-                f"The store {self.location} did not confirm a write, which may or may not have "
-                f"been saved: {_cause(error)}."
-            ) from error
+            if topics is None or topics:
+                cursor.queue(_NOTIFY, {"notice": notice})
+            cursor.finish()
+        except psycopg.Error as error:
+            if committed.raw and committed.raw.command_status == b"COMMIT":
+                log.warning("A write was saved, but not announced: %s.", _cause(error))
+            elif cursor.is_broken:
+                raise StoreError(
+                    f"The store {self.location} did not confirm a write, which may or may not "
+                    f"have been saved: {_cause(error)}."
+                ) from error
+            else:
+                raise
+        if cursor.outcome(committed).command_status != b"COMMIT":  # it was rolled back instead
+            raise StoreError(f"A write to the store {self.location} failed, and was not saved.")
 
-    def end_read(self, cursor: Any) -> None:
-        cursor.execute("COMMIT", prepare=False)  # on ROLLBACK psycopg forgets what it prepared
+    def end_read(self, cursor: Pipeline) -> None:
+        if cursor.has_failed:
+            return self.roll_back(cursor, to_savepoint=False)
+        cursor.queue("COMMIT")
+        return cursor.send()  # nothing depends on its result
 
     def listen(self, heard: Heard) -> Callable[[], None]:
         return _Listener(self._open, self._sender, heard).close
 
     def is_disconnect(self, error: Exception) -> bool:
         gone = (psycopg.OperationalError, errors.IdleInTransactionSessionTimeout)
-        return isinstance(error, gone) and not isinstance(error, errors.LockNotAvailable)
+        waited = (errors.LockNotAvailable, errors.DeadlockDetected)
+        return isinstance(error, gone) and not isinstance(error, waited)
+
+    def is_deadlock(self, error: Exception) -> bool:
+        return isinstance(error, errors.DeadlockDetected)
 
     def identity(self, tx: Tx) -> str:
         return str(tx.value(_IDENTITY))
@@ -143,15 +223,35 @@ class Postgres(Backend):
         return StoreError(f"The store {self.location} cannot be used: {_cause(error)}.")
 
     def _open(self) -> Connection:
-        connection = psycopg.connect(autocommit=True, **self._parameters)
-        connection.prepared_max = 256
+        connection = self._connect()
         try:
+            if not self._has_sessions:
+                self._check_sessions(connection)
             connection.execute(_SESSION)
         except BaseException:
             connection.close()
             raise
         self.patience = _PATIENCE  # only now, so that a wrong URL is refused at once
         return connection
+
+    def _connect(self) -> Connection:
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **self._parameters)
+
+    def _check_sessions(self, connection: Connection) -> None:
+        """Refuse a pooler that lends one server connection to several clients in turn."""
+        own = _server_process(connection)
+        if own != connection.info.backend_pid:  # so there is a pooler
+            with self._connect() as other, other.transaction():
+                # In transaction mode `other` now has our server connection, or we get another.
+                if _server_process(other) == own or any(
+                    _server_process(connection) != own for _ in range(3)
+                ):
+                    raise StoreError(
+                        f"The store {self.location} is behind a pooler in transaction mode. "
+                        "Wakeful needs LISTEN and session settings, so connect to PostgreSQL "
+                        "itself, or set pool_mode = session for this database."
+                    )
+        self._has_sessions = True
 
     def _revision(self, connection: Connection) -> str | None:
         """Return the store's revision, or None if the database has none of our tables."""
@@ -169,7 +269,7 @@ class Postgres(Backend):
     def _create(self, connection: Connection) -> str:
         if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
             raise StoreError(f"The database {self.location} must use UTF8, not {encoding}.")
-        connection.execute(_BEGIN_WRITE)
+        connection.execute(BEGIN_WRITE)
         revision = self._revision(connection)  # another worker may have been quicker
         if revision is None:
             connection.execute(";".join(schema.creation_statements(self.dialect)))
@@ -206,7 +306,7 @@ class _Listener:
             try:
                 with self._connect() as connection:
                     self._listen(connection)
-            except psycopg.Error as error:
+            except (psycopg.Error, StoreError) as error:
                 # Whoever listens reads next, and so meets the error where it can be raised.
                 log.debug("Not listening to the store: %s", _cause(error))
                 self._heard(None)
@@ -245,6 +345,10 @@ class _NumberLoader(Loader):
     def load(self, data: Buffer) -> float:
         digits = bytes(data)
         return int(digits) if digits.lstrip(b"-").isdigit() else float(digits)
+
+
+def _server_process(connection: Connection) -> int:
+    return int(connection.execute("SELECT pg_backend_pid()").fetchall()[0][0])
 
 
 def _parse(url: str) -> dict[str, Any]:

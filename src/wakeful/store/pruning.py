@@ -199,7 +199,7 @@ def _fold(tx: Tx, row: Row, _: Cutoffs) -> None:
         f"sum_{blake2b(encode([owners, sums['usd'] is None]).encode(), digest_size=12).hexdigest()}"
     )
     more = {f"more_{name}": value or 0 for name, value in sums.items()}
-    if not tx.run(_ADD_TO_SUM, key=key, payer=owners["routine"] or "", **more):
+    if not tx.count(_ADD_TO_SUM, key=key, payer=owners["routine"] or "", **more):
         tx.run(_START_SUM, at=0.0, conversation="", turn=key, **owners, **sums)
     tx.run(_DROP_CHARGE, id=row[0])
 

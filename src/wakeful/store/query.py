@@ -4,18 +4,28 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
+from typing import Any, Concatenate, ParamSpec
 
-from sqlalchemy import Dialect, Table, bindparam, insert, update
+from sqlalchemy import Dialect, Insert, Table, Update, bindparam, insert, update
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.elements import ClauseElement
 
 from wakeful.core.clock import Clock
 from wakeful.core.events import Event
 
+P = ParamSpec("P")
 Row = tuple[Any, ...]
 
 ALL_ROWS = 2**31 - 1  # as a limit
+LAST_ID = 2**62
+
+
+class Rerun(BaseException):
+    """The transaction cannot go on as it was begun, so the store runs its function again.
+
+    A narrow write is run under the exclusive lock, and a read with the feed's horizon.
+    """
 
 
 class Query:
@@ -23,15 +33,27 @@ class Query:
 
     A tick runs dozens of statements, and going straight to the driver makes each several times
     cheaper. No column has a type that SQLAlchemy would have to convert.
+
+    `side_by_side` lets a narrow write run it whatever rows it uses: see `parts`. Whoever sets it
+    must make sure that it stays right while other conversations commit.
     """
 
-    def __init__(self, build: Callable[[], ClauseElement]) -> None:
-        self._build = build
+    def __init__(self, build: Callable[[], ClauseElement], *, side_by_side: bool = False) -> None:
+        self._build, self.side_by_side = build, side_by_side
         self._compiled: dict[str, tuple[str, dict[str, Any]]] = {}
+
+    @cached_property
+    def statement(self) -> ClauseElement:
+        return self._build()
+
+    @cached_property
+    def is_plain_write(self) -> bool:
+        """Whether it changes only its own table. A delete may cascade."""
+        return isinstance(self.statement, Insert | Update)
 
     def compile(self, dialect: Dialect) -> tuple[str, dict[str, Any]]:
         if dialect.name not in self._compiled:
-            compiled = self._build().compile(dialect=dialect)
+            compiled = self.statement.compile(dialect=dialect)
             assert isinstance(compiled, SQLCompiler)
             given = compiled.construct_expanded_state(
                 {name: None for name, bind in compiled.binds.items() if bind.required}
@@ -64,27 +86,59 @@ def update_of(table: Table, *columns: str) -> Query:
     )
 
 
+def upsert_into(table: Table) -> Query:
+    """Inserts a row as `insert_into` does, or replaces the one that has its primary key."""
+    values: dict[str, Any] = {column.name: bindparam(column.name) for column in table.c}
+    return _Upsert(lambda: insert(table).values(values))
+
+
+class _Upsert(Query):
+    """Both databases spell the clause alike, but SQLAlchemy has a construct for each."""
+
+    def compile(self, dialect: Dialect) -> tuple[str, dict[str, Any]]:
+        if dialect.name not in self._compiled:
+            sql, constants = super().compile(dialect)
+            assert isinstance(self.statement, Insert)
+            columns = self.statement.table.c
+            keys = ", ".join(f'"{c.name}"' for c in columns if c.primary_key)
+            rest = [f'"{c.name}" = excluded."{c.name}"' for c in columns if not c.primary_key]
+            action = f"UPDATE SET {', '.join(rest)}" if rest else "NOTHING"
+            self._compiled[dialect.name] = f"{sql} ON CONFLICT ({keys}) DO {action}", constants
+        return self._compiled[dialect.name]
+
+
 class Tx:
     """One unit of work in a transaction. It runs on the store's thread, so it cannot await."""
 
-    def __init__(
-        self, cursor: Any, dialect: Dialect, clock: Clock, server_time: float | None = None
-    ) -> None:
+    def __init__(self, cursor: Any, dialect: Dialect, clock: Clock) -> None:
         self.now = clock.now()
-        # Machines may disagree about the time, so whether a worker lives is the server's to say.
-        self.real_now = server_time or time.time()
-        self.lease_now = self.real_now if type(clock) is Clock else self.now
+        self.shown: list[Event] = []  # stored with the work; this process has seen them already
         self.events: list[Event] = []  # stored with the work, and shown once it has committed
         self.topics: set[str] = set()  # whose listeners are woken once it has committed
-        self._cursor, self._dialect = cursor, dialect
+        self._cursor, self._dialect, self._clock = cursor, dialect, clock
+        self._began_at = time.time()
 
-    def run(self, query: Query, **parameters: object) -> int:
+    @property
+    def real_now(self) -> float:
+        """The time by the database server, since the clocks of workers may disagree."""
+        return self._began_at
+
+    @property
+    def lease_now(self) -> float:
+        return self.real_now if type(self._clock) is Clock else self.now
+
+    @property
+    def feed_horizon(self) -> int:
+        """The id up to which the feed is complete: no event with a lower id is yet to commit."""
+        return LAST_ID
+
+    def run(self, query: Query, **parameters: object) -> None:
+        """Run a statement whose result is not needed. Its error may be raised by a later one."""
+        self.all(query, **parameters)
+
+    def count(self, query: Query, **parameters: object) -> int:
         """Run a statement, and return how many rows it changed."""
-        sql, constants = query.compile(self._dialect)
-        self._cursor.execute(sql, constants | parameters)
-        if self._cursor.description:
-            return len(self._cursor.fetchall())
-        return int(self._cursor.rowcount)
+        return len(self.all(query, **parameters)) or max(int(self._cursor.rowcount), 0)
 
     def all(self, query: Query, **parameters: object) -> list[Row]:
         sql, constants = query.compile(self._dialect)
@@ -100,6 +154,20 @@ class Tx:
         return rows[0][0] if rows else None
 
     def put(self, change: Query, add: Query, **parameters: object) -> None:
-        """Update a row, or insert it. Writers take turns, so nothing can come between."""
-        if not self.run(change, **parameters):
+        """Update a row, or insert it. `upsert_into` does the same in one statement."""
+        if not self.count(change, **parameters):
             self.run(add, **parameters)
+
+    def expect(
+        self, read: Callable[Concatenate[Tx, P], object], /, *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        """Say that `read` will be called, so that its first query can share a round trip.
+
+        This changes no result. It does nothing on a database that has no round trips.
+        """
+
+    def lock(self, query: Query, **parameters: object) -> None:
+        """Run a `FOR UPDATE` query if this is a narrow write. Any other write is alone already."""
+
+    def own(self, kind: str, key: object) -> None:
+        """Let a narrow write use the rows of a key that it has locked."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 from msgspec.json import Decoder
-from sqlalchemy import Select, bindparam, case, delete, func, select
+from sqlalchemy import ColumnElement, Select, bindparam, case, delete, func, select
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
@@ -20,7 +20,7 @@ from wakeful.routines.spec import RoutineSpec, Schedule
 from wakeful.routines.state import DAMAGED as DAMAGED
 from wakeful.routines.state import Routine, State
 from wakeful.routines.times import check_zone
-from wakeful.store.query import ALL_ROWS, Query, Row, Tx, insert_into, update_of
+from wakeful.store.query import ALL_ROWS, Query, Row, Tx, insert_into, update_of, upsert_into
 from wakeful.store.tables import backlog, baselines, literal, routines
 
 EVERY_REPLICA = "*"
@@ -43,17 +43,23 @@ _NAMES = Query(lambda: select(_r.name).limit(1000))
 _ADD, _REPLACE = insert_into(routines), update_of(routines)
 _SET_STATE = update_of(routines, "status", "due_at", "deadline", "trouble", "alerts", "state")
 _SET_ASIDE = update_of(routines, "status", "due_at", "deadline", "trouble")
-_FIRST_DUE = Query(
-    lambda: (
-        _rows()
-        .add_columns(_r.due_at)
-        .where(_r.conversation == bindparam("conversation"), _r.due_at.is_not(None))
-        .order_by(
-            case(((_r.kind == literal("goal")) & (_r.due_at <= bindparam("now")), 0), else_=1),
-            _r.due_at,
+
+
+def _earliest(*first: ColumnElement[int]) -> Query:
+    return Query(
+        lambda: (
+            _rows()
+            .add_columns(_r.due_at)
+            .where(_r.conversation == bindparam("conversation"), _r.due_at.is_not(None))
+            .order_by(*first, _r.due_at)
+            .limit(1)
         )
-        .limit(1)
     )
+
+
+_FIRST_DUE, _GOAL_OR_FIRST_DUE = (
+    _earliest(),
+    _earliest(case((_r.kind == literal("goal"), 0), else_=1)),
 )
 _OVERDUE = Query(
     lambda: (
@@ -68,7 +74,10 @@ _OVERDUE = Query(
     )
 )
 _NEXT_OVERDUE = Query(lambda: select(func.min(_r.deadline)).where(_r.deadline > bindparam("now")))
-_REPLICATED = Query(lambda: _rows().where(_r.replica.is_not(None), _r.status.in_(LIVE)))
+_REPLICATED = Query(
+    lambda: _rows().where(_r.replica.is_not(None), _r.status.in_(LIVE)),
+    side_by_side=True,  # whoever acts on one reads it again first
+)
 _COUNTS = Query(lambda: select(_r.status, func.count()).group_by(_r.status))
 _REMOVE = Query(lambda: delete(routines).where(_THIS))
 _OPTIONS = Query(lambda: select(_r.options).where(_THIS))
@@ -116,7 +125,9 @@ def _find_query(columns: tuple[str, ...], live: bool) -> Query:
 
 def first_due(tx: Tx, conversation: str) -> tuple[Routine, float] | None:
     """Return a goal that is due, else the routine due first; and when."""
-    row = tx.first(_FIRST_DUE, conversation=conversation, now=tx.now)
+    row = tx.first(_GOAL_OR_FIRST_DUE, conversation=conversation)
+    if row and row[2] == "goal" and row[-1] > tx.now:
+        row = tx.first(_FIRST_DUE, conversation=conversation)
     return (_load(row), row[-1]) if row else None
 
 
@@ -236,11 +247,11 @@ _OLDEST = Query(
     lambda: select(backlog.c.id, backlog.c.body).where(_OF_ROUTINE).order_by(backlog.c.id).limit(1)
 )
 _BACKLOG_SIZE = Query(lambda: select(func.count()).where(_OF_ROUTINE))
-_USE_UP = Query(lambda: delete(backlog).where(backlog.c.id == bindparam("id")))
+_USE_UP = Query(lambda: delete(backlog).where(_OF_ROUTINE, backlog.c.id == bindparam("id")))
 _OF_WATCH = baselines.c.routine == bindparam("routine")
 _BASELINE = Query(lambda: select(baselines.c.body).where(_OF_WATCH))
 _FORGET_BASELINE = Query(lambda: delete(baselines).where(_OF_WATCH))
-_ADD_BASELINE, _MOVE_BASELINE = insert_into(baselines), update_of(baselines)
+_SET_BASELINE = upsert_into(baselines)
 
 
 def push(tx: Tx, name: str, text: str) -> None:
@@ -256,8 +267,8 @@ def oldest_item(tx: Tx, name: str) -> tuple[int, str] | None:
     return (row[0], msgspec.json.decode(row[1])) if row else None
 
 
-def use_up(tx: Tx, item: int) -> None:
-    tx.run(_USE_UP, id=item)
+def use_up(tx: Tx, name: str, item: int) -> None:
+    tx.run(_USE_UP, routine=name, id=item)
 
 
 def baseline(tx: Tx, name: str) -> str | None:
@@ -269,4 +280,4 @@ def set_baseline(tx: Tx, name: str, output: str | None) -> None:
     if output is None:
         tx.run(_FORGET_BASELINE, routine=name)
     else:
-        tx.put(_MOVE_BASELINE, _ADD_BASELINE, routine=name, body=encode(output))
+        tx.run(_SET_BASELINE, routine=name, body=encode(output))

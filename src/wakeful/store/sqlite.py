@@ -6,6 +6,7 @@ import os
 import socket
 import sqlite3
 import tempfile
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from sqlalchemy import NullPool, create_engine
 from sqlalchemy.dialects import sqlite
 
+from wakeful.core.clock import Clock
 from wakeful.core.errors import StoreError, UsageError
 from wakeful.core.logs import log
 from wakeful.core.text import mask
@@ -72,9 +74,14 @@ class Sqlite(Backend):
             raise
         return connection
 
-    def begin(self, cursor: Any, *, write: bool) -> None:
+    def begin_read(self, cursor: Any, clock: Clock, *, of_feed: bool) -> Tx:
         self._check_file(cursor.connection)
-        cursor.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        return Tx(cursor.execute("BEGIN"), DIALECT, clock)
+
+    def begin_write(self, cursor: Any, clock: Clock) -> Callable[[], Tx]:
+        self._check_file(cursor.connection)
+        cursor.execute("BEGIN IMMEDIATE")
+        return lambda: Tx(cursor, DIALECT, clock)
 
     def changed_elsewhere(self, connection: Any) -> bool:
         self._check_file(connection)

@@ -10,8 +10,10 @@ from typing import Any, ClassVar, TypeVar
 from wakeful.core.clock import Clock, PendingIO
 from wakeful.core.events import Emit
 from wakeful.store.location import backend_for
+from wakeful.store.parts import Part
+from wakeful.store.pool import Job, Pool, Priority
 from wakeful.store.query import Tx
-from wakeful.store.threads import ConnectionThread, Job, Reader, Writer
+from wakeful.store.threads import Reader, Writer
 
 T = TypeVar("T")
 
@@ -20,32 +22,59 @@ ELSEWHERE = "elsewhere"  # another process committed, which may wake every other
 
 
 class Store:
-    """Writes take turns, on any database, so a write sees no change but its own."""
+    """On any database, a write sees no change but its own in the rows that it uses."""
 
     _open: ClassVar[set[Store]] = set()
 
     def __init__(self, location: str, clock: Clock, *, worker: str, publish: Emit) -> None:
-        self.backend = backend_for(location)
+        self.backend = backend = backend_for(location)
         self._loop = asyncio.get_running_loop()
         self._publish = publish
         self._listeners: dict[str, set[asyncio.Event]] = {}
         self._stop_listening: Callable[[], None] | None = None
-        self._reader = Reader(self.backend, clock, self._from_thread)
-        self._writer = Writer(
-            self.backend, clock, self._from_thread, worker=worker, changed=self._heard
-        )
+        done, changed = self._from_thread, self._heard
+
+        def read(pool: Pool) -> None:
+            Reader(backend, clock, done).serve(pool)
+
+        def write(pool: Pool) -> None:
+            Writer(backend, clock, done, worker=worker, changed=changed).serve(pool)
+
+        self._readers = Pool(read, size=backend.readers, batch=backend.batch)
+        self._writers = Pool(write, size=backend.writers, batch=backend.batch)
         self._open.add(self)
 
     async def read(self, work: Callable[[Tx], T]) -> T:
-        """Run `work` on a snapshot."""
-        return await self._run(self._reader, work)
+        """Run `work` on a snapshot. It may be run twice."""
+        lane = object() if self.backend.readers > 1 else None
+        value: T = await self._run(self._readers, Job(work, self._loop.create_future(), lane))
+        return value
 
-    async def write(self, work: Callable[[Tx], T], *, urgent: bool = False) -> T:
+    async def write(
+        self,
+        work: Callable[[Tx], T],
+        *,
+        only: Part | None = None,
+        expect: Callable[[Tx], object] | None = None,
+        urgent: bool = False,
+        spare: bool = False,
+    ) -> T:
         """Run `work` whole or not at all, and return once it is on disk.
 
-        Writes happen in the order they were asked for, even if the caller is cancelled meanwhile.
+        With `only`, the write is narrow: on PostgreSQL it locks that part, and runs beside the
+        writes of other parts. If `work` then uses rows that are not the part's, it is undone and
+        run again under the exclusive lock, so it must do nothing outside `tx` that cannot be done
+        twice. `expect` calls `Tx.expect` for the reads that can go with the lock.
+
+        Writes that may use the same rows happen in the order they were asked for, even if the
+        caller is cancelled meanwhile. But an `urgent` write goes first, and a narrow one that is
+        `spare` waits until the others leave a connection free.
         """
-        return await self._run(self._writer, work, urgent)
+        part = only if self.backend.writers > 1 else None
+        job = Job(work, self._loop.create_future(), part, part, expect)
+        priority: Priority = "urgent" if urgent else "spare" if spare and part else "normal"
+        value: T = await self._run(self._writers, job, priority)
+        return value
 
     async def identity(self) -> str:
         """Return what every process on this store agrees on. It creates the store."""
@@ -84,18 +113,15 @@ class Store:
             await asyncio.to_thread(self._close)
 
     def _close(self) -> None:
-        self._reader.close()
-        self._writer.close()
+        self._readers.close()
+        self._writers.close()
         assert self._stop_listening
         self._stop_listening()
 
-    async def _run(
-        self, thread: ConnectionThread, work: Callable[[Tx], T], urgent: bool = False
-    ) -> T:
-        future: asyncio.Future[T] = self._loop.create_future()
+    async def _run(self, pool: Pool, job: Job, priority: Priority = "normal") -> Any:
         with PendingIO():
-            thread.submit(Job(work, future), urgent=urgent)
-            return await future
+            pool.submit(job, priority)
+            return await job.future
 
     def _from_thread(self, jobs: list[Job]) -> None:
         self._soon(self._deliver, jobs)

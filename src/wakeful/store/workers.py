@@ -9,7 +9,8 @@ from msgspec.json import Decoder
 from sqlalchemy import bindparam, delete, select
 
 from wakeful.core.codec import encode
-from wakeful.store.query import Query, Tx, insert_into, update_of
+from wakeful.store.parts import Part
+from wakeful.store.query import Query, Tx, upsert_into
 from wakeful.store.tables import workers
 
 
@@ -28,15 +29,20 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
 
 _decode = Decoder(WorkerInfo).decode
 _w = workers.c
-_ADD, _SAVE = insert_into(workers), update_of(workers)
+_CHECK_IN = upsert_into(workers)
 _SINCE = Query(
-    lambda: select(_w.body).where(_w.checked_in_at >= bindparam("since")).order_by(_w.id)
+    lambda: select(_w.body).where(_w.checked_in_at >= bindparam("since")).order_by(_w.id),
+    side_by_side=True,  # a check-in a moment later would change the answer as well
 )
 _LEAVE = Query(lambda: delete(workers).where(_w.id == bindparam("id")))
 
 
+def part(worker: str) -> Part:
+    return Part("worker", worker)
+
+
 def check_in(tx: Tx, worker: WorkerInfo, seen_at: float) -> None:
-    tx.put(_SAVE, _ADD, id=worker.id, checked_in_at=seen_at, seen_at=None, body=encode(worker))
+    tx.run(_CHECK_IN, id=worker.id, checked_in_at=seen_at, seen_at=None, body=encode(worker))
 
 
 def seen_since(tx: Tx, since: float) -> list[WorkerInfo]:

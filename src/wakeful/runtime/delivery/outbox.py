@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.backoff import backoff
@@ -78,11 +79,14 @@ class Outbox:
         await clock.wait(self.wanted, min(later, default=None))
 
     async def _attempt(self, sender: Sender, row: int, destination: str) -> None:
-        store = self._services.store
+        def expect(tx: Tx) -> None:
+            tx.expect(outbox.get, row)
+
+        write = partial(self._services.store.write, only=outbox.part(row), expect=expect)
         try:
-            if send := await store.write(lambda tx: _lease(tx, row)):
+            if send := await write(lambda tx: _lease(tx, row)):
                 error = await self.deliver(sender, send.destination, send.report)
-                await store.write(lambda tx: self._record(tx, send, error))
+                await write(lambda tx: self._record(tx, send, error))
         except Exception as error:  # the row is still there, and its lease will lapse
             log.error("Sending to %s failed: %s", mask(destination), describe_error(error))
             await self._services.clock.sleep(1)

@@ -19,10 +19,11 @@ from wakeful.core.interrupts import Interrupt
 from wakeful.core.logs import log
 from wakeful.routines import transitions
 from wakeful.runtime.services import Services
-from wakeful.runtime.tick import begin, changes, commit, gates
+from wakeful.runtime.tick import begin, changes, commit, expected, gates
 from wakeful.runtime.tick.claim import Claimed, Declined, claim
 from wakeful.runtime.tick.evaluate import evaluate, needs_repair
 from wakeful.runtime.tick.lease import Lease, Leases
+from wakeful.store import conversations
 
 _LEFT_TO_OTHERS = 2.0
 
@@ -35,6 +36,7 @@ async def advance(services: Services, leases: Leases, conversation: str) -> floa
     try:
         # 1. Take the lease, and with it the next piece of work.
         claimed = await _claim(services, leases, conversation)
+        leases.admission.claimed(conversation, won=isinstance(claimed, Claimed))
         if isinstance(claimed, Declined):
             await services.clock.sleep(_LEFT_TO_OTHERS)  # it is still due, and must not spin
             return services.clock.now()
@@ -63,7 +65,8 @@ async def _work(lease: Lease, claimed: Claimed) -> float | None:
             if gate is None or gate.turns_away:
                 return await lease.release(partial(commit.at_gate, routine, tick, gate))
             # 3. Store the tick, its turn and its prompt.
-            session = await lease.write(partial(begin.new_tick, lease, agent, routine, tick, gate))
+            new_tick = partial(begin.new_tick, lease, agent, routine, tick, gate)
+            session = await lease.write(new_tick, expect=partial(expected.new_tick, routine, agent))
         else:
             # 3. Or else resume the unfinished turn, or begin one for a person's message.
             session = await lease.write(partial(begin.other_work, lease, agent, claimed))
@@ -84,7 +87,8 @@ async def _work(lease: Lease, claimed: Claimed) -> float | None:
             await files.finish(evidence)
 
         # 6. Commit the outcome, the routine's next state and the reports; or park the turn.
-        return await lease.release(partial(commit.commit_or_park, session, evidence))
+        last = partial(commit.commit_or_park, session, evidence)
+        return await lease.release(last, expect=partial(expected.commit, session.turn))
 
 
 async def _work_or_release(lease: Lease, claimed: Claimed) -> float | None:
@@ -112,7 +116,12 @@ async def _claim(
 ) -> Claimed | Declined | float | None:
     """Run the claim's transaction. If the task is cancelled meanwhile, give the lease back."""
     claiming = asyncio.ensure_future(
-        services.store.write(lambda tx: claim(services, tx, conversation))
+        services.store.write(
+            lambda tx: claim(services, tx, conversation),
+            only=conversations.part(conversation),
+            expect=partial(expected.claim, conversation),
+            spare=True,  # so that what has begun is finished first
+        )
     )
     try:
         return await asyncio.shield(claiming)

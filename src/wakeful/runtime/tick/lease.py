@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import groupby
 from typing import TypeVar
 
@@ -22,8 +22,9 @@ from wakeful.core.events import (
 from wakeful.core.interrupts import Interruptible
 from wakeful.core.text import clip
 from wakeful.runtime.services import Services, repeat
+from wakeful.runtime.tick.admission import Admission
 from wakeful.runtime.transactions.agenda import reschedule
-from wakeful.store import conversations, feed, inbox, ledger
+from wakeful.store import conversations, inbox, ledger, turns, workers
 from wakeful.store.conversations import Claim, Conversation
 from wakeful.store.query import Tx
 
@@ -44,16 +45,15 @@ class Lease:
         self.services, self.claim, self.revision = services, claim, revision
         self.last_revision = revision  # as the last write found it, which may be before `hear`
         self.releasing = False
+        self.turn: str | None = None  # once one is running
+        self._writes = 0  # under way
+        self._is_flush_due = False
         self.scope = asyncio.timeout(None)  # expired by hand when the lease is lost
         self._unflushed = unflushed
         self._events: list[Event] = []
         self._deferred: list[Callable[[Tx], object]] = []
         self._steer: Steer | None = None
         self._heard: tuple[Conversation, Sequence[inbox.Item]] | None = None
-
-    @property
-    def has_unflushed(self) -> bool:
-        return bool(self._events or self._deferred)
 
     def emit(self, event: Event) -> None:
         """Show an event here at once, and to other processes within a moment."""
@@ -66,10 +66,31 @@ class Lease:
         self._deferred.append(work)
         self._unflushed.set()
 
-    async def write(self, work: Callable[[Tx], T], *, with_events: bool = True) -> T:
-        """Work that announces nothing itself may leave the events to the next flush."""
-        events, self._events = (self._events, []) if with_events else ([], self._events)
+    async def write(
+        self,
+        work: Callable[[Tx], T],
+        *,
+        with_events: bool = True,
+        expect: Callable[[Tx], object] | None = None,
+    ) -> T:
+        """Run `work` in a narrow write that first checks the lease's epoch: see `Store.write`.
+
+        Work that announces nothing itself may leave the events to the next flush.
+        """
+        events: list[Event] = []
+        if with_events or self._is_flush_due:
+            events, self._events, self._is_flush_due = self._events, [], False
         deferred, self._deferred = self._deferred, []
+        name = self.claim.conversation
+
+        def expected(tx: Tx) -> None:
+            tx.expect(conversations.get, name)
+            if self.turn:
+                tx.expect(turns.get, self.turn)
+            if deferred or self.releasing:
+                tx.expect(ledger.left_open, name)
+            if expect:
+                expect(tx)
 
         def fenced(tx: Tx) -> T:
             self.last_revision = conversations.fence(tx, self.claim)
@@ -78,17 +99,37 @@ class Lease:
             for each in deferred:
                 each(tx)
             if events:
-                feed.append(tx, self.claim.owner, _condensed(events))
+                tx.shown += _condensed(events)
             return work(tx)
 
+        self._writes += 1
         try:
-            return await self.services.store.write(fenced)
+            part = conversations.part(name)
+            return await self.services.store.write(fenced, only=part, expect=expected)
         except Exception:
             self._events[:0], self._deferred[:0] = events, deferred
             raise
+        finally:
+            self._writes -= 1
 
-    async def release(self, last: Callable[[Tx], object] | None = None) -> float | None:
-        """Do a last write and let go, in one transaction. Gives the next wake time."""
+    async def flush(self) -> None:
+        """Store the events and the deferred work. A busy lease leaves them to its next write."""
+        if self.releasing or not (self._events or self._deferred):
+            return
+        if self._writes:
+            self._is_flush_due = True
+            self._unflushed.set()
+            return
+        with suppress(LeaseLostError):  # its holder learns that from a write or from the listener
+            await self.write(lambda tx: None)
+
+    async def release(
+        self,
+        last: Callable[[Tx], object] | None = None,
+        *,
+        expect: Callable[[Tx], object] | None = None,
+    ) -> float | None:
+        """Do a last write and free the lease, in one transaction. Returns the next wake time."""
 
         def commit(tx: Tx) -> float | None:
             ledger.charge_left_open(tx, self.claim.conversation)
@@ -98,7 +139,7 @@ class Lease:
             return reschedule(tx, self.claim.conversation)
 
         self.releasing = True
-        return await self.write(commit)
+        return await self.write(commit, expect=expect)
 
     def hear(self, conversation: Conversation, waiting: Sequence[inbox.Item]) -> None:
         self.revision, self._heard = conversation.revision, (conversation, waiting)
@@ -136,6 +177,7 @@ class Leases:
         self._services = services
         self._held: dict[Claim, Lease] = {}
         self._taken, self._unflushed = asyncio.Event(), asyncio.Event()
+        self.admission = Admission(services.store.backend.writers)
 
     @asynccontextmanager
     async def hold(self, claim: Claim, revision: int) -> AsyncIterator[Lease]:
@@ -170,21 +212,18 @@ class Leases:
             self._taken.clear()
             await self._taken.wait()
         await services.clock.sleep(seconds / 3)
-        claims = list(self._held)
-
-        def renew(tx: Tx) -> None:
-            for claim in claims:
-                conversations.renew(tx, claim, seconds)
-
-        if claims:
-            await services.store.write(renew, urgent=True)
+        if claims := list(self._held):
+            await services.store.write(
+                lambda tx: conversations.renew(tx, claims, seconds),
+                only=workers.part(services.worker),
+                urgent=True,
+            )
 
     async def _flush(self) -> None:
         await self._unflushed.wait()
         await asyncio.sleep(_FLUSH_EVERY)
         self._unflushed.clear()
-        leases = [each for each in self._held.values() if each.has_unflushed]
-        await asyncio.gather(*map(_flush, leases))
+        await asyncio.gather(*(lease.flush() for lease in self._held.values()))
 
     async def _listen(self, steered: asyncio.Event) -> None:
         await steered.wait()
@@ -216,15 +255,6 @@ class Leases:
                 found = conversations.get(tx, claim.conversation) if claim in owned else None
                 changes[claim] = (found, inbox.waiting(tx, found.id)) if found else None
         return changes
-
-
-async def _flush(lease: Lease) -> None:
-    if lease.releasing:
-        return
-    try:
-        await lease.write(lambda tx: None)
-    except LeaseLostError:
-        return  # its holder learns that from its own next write, or from the listener
 
 
 def _condensed(events: list[Event]) -> list[Event]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -68,7 +69,7 @@ class MeteredModel(Model):
 
     def _record(self, tx: Tx, reservation: int | None, charge: Charge | None) -> None:
         if reservation is not None:
-            ledger.settle(tx, reservation, charge)
+            ledger.settle(tx, self._context.conversation, reservation, charge)
         elif charge and charge != Charge():
             ledger.add(tx, self._context, self._turn, charge)
 
@@ -96,19 +97,23 @@ class MeteredModel(Model):
         price = self._price_at(size)
 
         def reserve(tx: Tx) -> tuple[int, int] | str | None:
-            ledger.charge_lapsed(tx)
-            balances = limits.balances(tx, self._context)
-            granted = grant(balances, input_tokens=size, max_output=wanted, price=price)
+            ask = partial(grant, input_tokens=size, max_output=wanted, price=price)
+            if (granted := ask(limits.balances(tx, self._context))) is None:
+                ledger.charge_lapsed(tx)  # a dead worker may hold what this call waits for
+                granted = ask(limits.balances(tx, self._context))
             if isinstance(granted, Balance):
                 return limits.note_spent(tx, self._context, granted)
             if granted is None:
                 return None
             charge = Charge("reserved", granted.usd if price else None, size, granted.max_output)
-            return ledger.add(tx, self._context, self._turn, charge), granted.max_output
+            return ledger.reserve(tx, self._context, self._turn, charge), granted.max_output
+
+        def expect(tx: Tx) -> None:
+            tx.expect(ledger.binding, self._context)
 
         services = self._lease.services
         with services.store.listen(ledger.TOPIC) as settled:
-            while (answer := await self._lease.write(reserve)) is None:
+            while (answer := await self._lease.write(reserve, expect=expect)) is None:
                 await services.clock.wait(settled, services.clock.now() + services.settings.lease)
         if isinstance(answer, str):
             raise BudgetSpentError(answer)

@@ -48,6 +48,7 @@ class Session:
         """Read all that the turn needs, in the transaction that begins or resumes it."""
         self.lease, self.context, self.agent, self.spec = lease, context, agent, spec
         self.turn = turn = opened.turn
+        lease.turn = turn.id
         self._checkpoint = opened.checkpoint
         self._read_budgets(tx)
         self.history: list[Message] = []

@@ -23,7 +23,7 @@ def budget_left(tx: Tx, context: TurnContext) -> str:
     """
     is_owner = context.scope in (None, PERSONAL_SCOPE)
     return describe_budgets(
-        ledger.balance(tx, account, budget, keep_tally=True)
-        for account, budget in ledger.binding(tx, context)
-        if is_owner or not (account == GLOBAL or account.startswith("shared:"))
+        each
+        for each in ledger.balances(tx, context)
+        if is_owner or not (each.account == GLOBAL or each.account.startswith("shared:"))
     )

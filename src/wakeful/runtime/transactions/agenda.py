@@ -26,10 +26,16 @@ class Work(NamedTuple):
     item: inbox.Item | None = None
 
 
+def expect_next_work(tx: Tx, conversation: str) -> None:
+    for read in (turns.unfinished, inbox.waiting, routines.first_due):
+        tx.expect(read, conversation)
+
+
 def next_work(tx: Tx, conversation: str) -> Work | None:
     """Return an unfinished turn, else a person's message, else a goal, else the routine due
     longest.
     """
+    expect_next_work(tx, conversation)
     if unfinished := turns.unfinished(tx, conversation):
         if unfinished.turn.parked == "awaiting_approval":
             return _while_awaiting(tx, unfinished)

@@ -28,13 +28,15 @@ _SAME_OUTAGE = 3600.0  # a quota that is used up again this soon is old news
 
 
 def balances(tx: Tx, context: TurnContext) -> list[Balance]:
-    return [ledger.balance(tx, *each, keep_tally=True) for each in ledger.binding(tx, context)]
+    return ledger.balances(tx, context)
 
 
 def spent_budget(tx: Tx, context: TurnContext, among: Sequence[Balance]) -> Balance | None:
     """Return a budget that is empty, or has already had too little left for one of this payer's
     calls.
     """
+    for each in among:
+        tx.expect(quotas.is_too_low, each, _payer(context))
     too_low = (each for each in among if quotas.is_too_low(tx, each, _payer(context)))
     return exhausted(among) or max(too_low, key=lambda each: each.end, default=None)
 

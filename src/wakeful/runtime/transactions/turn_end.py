@@ -56,7 +56,7 @@ def _commit_tick(
 
     outcome = read_tick(spec, evidence)
     if outcome.succeeded and turn.backlog_item is not None:
-        routines.use_up(tx, turn.backlog_item)
+        routines.use_up(tx, spec.name, turn.backlog_item)
     # Without a verdict the change stays unseen, or every later tick would be skipped unjudged.
     if outcome.succeeded and turn.watched is not None and not endings.is_undecided(spec, evidence):
         routines.set_baseline(tx, spec.name, turn.watched)

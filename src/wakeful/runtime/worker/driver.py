@@ -6,13 +6,15 @@ import asyncio
 from typing import Protocol
 
 from wakeful.runtime.services import Services
+from wakeful.runtime.tick.admission import Admission
 
 
 class Advancer(Protocol):
     """The worker, as its driver sees it."""
 
     services: Services
-    finished: asyncio.Event  # set whenever an advance ends
+    admission: Admission
+    finished: asyncio.Event  # set whenever an advance ends, or the store has room for more
 
     @property
     def running(self) -> frozenset[str]: ...

@@ -64,7 +64,7 @@ class Maintenance:
                 return []
             return replicas.to_update(tx, services.registry, services.settings.lease)
 
-        due = await services.store.write(write, urgent=True)
+        due = await services.store.write(write, only=workers.part(services.worker), urgent=True)
         await asyncio.gather(*map(self._update_replica, due))
 
     async def _update_replica(self, routine: Routine) -> None:

@@ -34,6 +34,8 @@ class Worker:
         self.finished = asyncio.Event()
         self.serving = asyncio.Event()
         self._leases = Leases(services)
+        self.admission = self._leases.admission
+        self.admission.on_room = self.finished.set
         self._advancing: dict[str, asyncio.Task[float | None]] = {}
         self._keeper = asyncio.create_task(self._leases.keep())
         self._stopping = asyncio.Event()
@@ -46,6 +48,7 @@ class Worker:
 
     def start(self, conversation: str) -> asyncio.Task[float | None]:
         if conversation not in self._advancing:
+            self.admission.started(conversation)
             task = self._advancing[conversation] = asyncio.create_task(self._advance(conversation))
             task.add_done_callback(lambda _: self._forget(conversation, task))
         return self._advancing[conversation]
@@ -166,6 +169,7 @@ class Worker:
 
     def _forget(self, conversation: str, task: asyncio.Task[float | None]) -> None:
         del self._advancing[conversation]
+        self.admission.ended(conversation)
         self.finished.set()
         if not task.cancelled():
             task.exception()  # it has been logged, and whoever waits for the task gets it too
