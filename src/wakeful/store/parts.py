@@ -118,7 +118,7 @@ def reach(query: Query) -> Reach:
 
 def _of_insert(name: str, statement: Insert) -> Reach:
     tables, given = frozenset([name]), _assigned(statement)
-    serial = statement.table.autoincrement_column
+    serial = t.metadata.tables[name].autoincrement_column
     columns = {c: kind for c, kind in _KEYS[name].items() if serial is None or c != serial.name}
     if name in _FIXED or not all(given.get(column) for column in columns):
         return Reach(tables, False, None)
@@ -135,7 +135,7 @@ def _changes_owner(name: str, statement: Select[Any] | Update | Delete) -> bool:
 
 def _assigned(statement: Insert | Update) -> dict[str, str | None]:
     """Return each column that the statement sets, with the name of its parameter if it has one."""
-    values = statement._values or {}  # SQLAlchemy has no public way to read them
+    values: Any = statement._values or {}  # SQLAlchemy has no public way to read them
     return {getattr(column, "name", str(column)): _name(value) for column, value in values.items()}
 
 
