@@ -10,7 +10,7 @@ from tests.support.sinks import WebhookSink
 from wakeful import At, Cron, Goal, Heartbeat, Loop, Policy, Price, Runtime, ToolResult
 from wakeful.core.clock import Clock
 from wakeful.runtime.worker import retention
-from wakeful.store import conversation_costs, guests, pages
+from wakeful.store import conversation_costs, guests, pages, reports
 from wakeful.testing import Call, Say, VirtualClock
 
 
@@ -81,7 +81,7 @@ async def test_history_can_be_browsed_diagnosed_and_pruned(fleet):
             assert pages.search_routines(tx, "oy_1", None, skip=0, limit=9) == ["Deploy_1"]
             assert "ops" in pages.conversation_ids(tx, "", 9)
             assert len(pages.messages_before(tx, "ops", 2**62, 9)) == 2
-            assert pages.reports_before(tx, 2**62, 1, scope="s")[0][1].text == "news"
+            assert reports.newest(tx, reports.Filter(scope="s"), 1)[0].report.text == "news"
             assert pages.batch_before(tx, tx.now + 1) > pages.oldest_batch(tx)
             assert tuple(map(type, conversation_costs.totals(tx, "ops"))) == (int, float)
             assert guests.count_live(tx) == 0

@@ -21,6 +21,7 @@ from wakeful.routines import endings
 from wakeful.routines.conditions import conditions
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import DAMAGED, Routine, State
+from wakeful.routines.wording import status_words
 from wakeful.runtime.event_bus import Subscription
 from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.views import Activity, Approval, routine_info, status_line
@@ -173,7 +174,9 @@ class Foreground:
         if routine is None:
             return self.screen.note(f"{name} was removed.", "bold")
         state = routine.state
-        status = "still active" if state.status == "active" else f"{state.status} ({state.reason})"
+        status = (
+            "still active" if state.status == "active" else status_words(state.status, state.reason)
+        )
         if endings.met(routine) is False:
             status += " · condition not met"
         ticks = counted(state.ticks, "tick") + (f", {state.failed} failed" if state.failed else "")

@@ -34,6 +34,8 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("mcp", "commands.mcp:mcp", "Let an assistant create routines, as an MCP server."),
     ],
     "Look": [
+        ("status", "commands.status:status", "Show what needs you, what runs and what is next."),
+        ("reports", "commands.status:reports", "Show what the agents said lately."),
         ("list", "commands.inspect:list_routines", "List the routines and follow-ups."),
         ("show", "commands.inspect:show", "Show a routine's settings and counts."),
         ("log", "commands.inspect:log", "Show a routine's ticks, or all that happened in one."),
@@ -48,7 +50,11 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("doctor", "commands.diagnose:doctor", "Check the store, workers, keys and destinations."),
     ],
     "Steer": [
-        ("pause", "commands.control:pause", "Start no more ticks until it is resumed."),
+        (
+            "pause",
+            "commands.control:pause",
+            "Start no more ticks until it is resumed, or --for a time.",
+        ),
         ("resume", "commands.control:resume", "Set a paused routine going again."),
         ("stop", "commands.control:stop", "End a routine now. Its history stays."),
         ("fire", "commands.control:fire", "Run a tick now."),
@@ -61,6 +67,9 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ("memory", "commands.memory:memory", "Read and correct what agents remember."),
     ],
     "Answer what waits": [
+        ("alerts", "commands.status:alerts", "List the open alerts."),
+        ("ack", "commands.status:ack", "Stop the reminders of an alert."),
+        ("snooze", "commands.status:snooze", "Put off the next reminder of an alert."),
         (
             "approvals",
             "commands.approvals:approvals",

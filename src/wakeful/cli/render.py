@@ -25,12 +25,9 @@ from wakeful.core.durations import format_duration
 from wakeful.core.messages import Usage
 from wakeful.core.text import counted, mask, printable
 from wakeful.routines.budgets import format_amount
+from wakeful.routines.wording import outcome_words
 
 _TICK_STYLES = {"failed": "red", "interrupted": "yellow", "waiting": "yellow", "missed": "yellow"}
-_HELD_BACK: dict[str | None, str] = {
-    "repeat": "not sent again",
-    "notify_on": "not sent, by --notify-on",
-}
 
 
 def spending(usage: Usage, cost: float | None) -> str:
@@ -39,13 +36,9 @@ def spending(usage: Usage, cost: float | None) -> str:
     return ", ".join([*tokens, format_amount("usd", cost)] if cost else tokens)
 
 
-def tick_outcome(outcome: str, reason: str | None) -> str:
-    return outcome if reason in (None, outcome) else f"{outcome} ({_HELD_BACK.get(reason, reason)})"
-
-
 def tick_summary(tick: ev.TickEnded) -> str:
     """Return how a tick went, on one line."""
-    summary = tick_outcome(tick.outcome, tick.reason)
+    summary = outcome_words(tick.outcome, tick.reason)
     if tick.detail:
         summary += f": {one_line(mask(tick.detail))}"
     return " · ".join(filter(None, [summary, spending(tick.usage, tick.cost_usd)]))

@@ -15,12 +15,12 @@ from msgspec import Meta, Struct
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode, plain
-from wakeful.core.errors import UsageError, WakefulError
+from wakeful.core.errors import ConflictError, UsageError, WakefulError
 from wakeful.core.text import clip, mask
 from wakeful.gateway.mcp_tools import DEFAULT_TICKS, INSTRUCTIONS, MAX_TICKS, describe_tools
 from wakeful.routines.state import Routine
 from wakeful.runtime.runtime import Runtime
-from wakeful.runtime.views import TickInfo, routine_info
+from wakeful.runtime.views import Report, ReportFilter, TickInfo, routine_info
 
 FRONTEND = "mcp"
 
@@ -29,6 +29,9 @@ Json = dict[str, Any]
 
 _LONGEST_TEXT = 4000  # all of it lands in the assistant's context
 _LISTED_PROMPT = 200
+_LISTED = 50
+_REPORTS = 10
+_GUESTS_ACCOUNT = "shared:guests"
 _OWNERS_BUSINESS = ("agent", "conversation", "scope", "budgets")
 _NO_WORKER = (
     "No worker is alive, so no routine runs. They are stored, and will run once the owner starts "
@@ -47,6 +50,28 @@ class _Naming(Struct, forbid_unknown_fields=True):
 
 class _Inspecting(_Naming):
     ticks: Annotated[int, Meta(ge=1, le=MAX_TICKS)] = DEFAULT_TICKS
+
+
+class _Nothing(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class _Searching(Struct, forbid_unknown_fields=True):
+    name: str | None = None
+    search: str | None = None
+    before: str | None = None
+
+
+class _Acknowledging(_Naming):
+    key: str | None = None
+
+
+class _Pausing(_Naming):
+    duration: str
+
+
+class _Snoozing(_Pausing):
+    key: str | None = None
 
 
 async def serve_mcp(runtime: Runtime, agent: AgentSpec) -> None:
@@ -71,6 +96,12 @@ class _Handlers:
             "create_routine": self._create,
             "list_routines": self._list,
             "inspect_routine": self._inspect,
+            "show_status": self._status,
+            "list_reports": self._reports,
+            "list_alerts": self._alerts,
+            "ack_alert": self._ack,
+            "snooze_alert": self._snooze,
+            "pause_routine": self._pause,
             "stop_routine": self._stop,
         }
 
@@ -125,6 +156,59 @@ class _Handlers:
 
         return {"routine": self._shown(await self._routines.stop_for_guest(FRONTEND, name))}
 
+    async def _status(self, arguments: Json) -> Json:
+        _read(arguments, _Nothing)
+        found, own = await self._runtime.status(scope=FRONTEND, limit=_LISTED), await self._own()
+        needs = [n for n in found.needs if n.routine in own or n.id == _GUESTS_ACCOUNT]
+        return {
+            "needs": [
+                plain(each) | {"fix": None} for each in needs
+            ],  # the commands are the owner's
+            "running": plain([each for each in found.running if each.routine in own]),
+            "next": plain(
+                [{"name": r.name, "next_at": r.next_at} for r in found.next if r.name in own]
+            ),
+            "warnings": await self._worker_warnings(),
+        }
+
+    async def _reports(self, arguments: Json) -> Json:
+        asked, own = _read(arguments, _Searching), await self._own()
+        if asked.name is not None:
+            await self._routines.get_for_guest(FRONTEND, asked.name)
+        wanted = ReportFilter(routine=asked.name, scope=FRONTEND, search=asked.search)
+        delivery = self._runtime.internal.delivery
+        page = await delivery.report_page(wanted, limit=_REPORTS, before=asked.before)
+        # A notice may name a destination, so only results are shown.
+        results = (each for each in page.reports if each.routine in own and each.kind == "result")
+        return {"reports": list(map(_report, results)), "before": page.before}
+
+    async def _alerts(self, arguments: Json) -> Json:
+        _read(arguments, _Nothing)
+        found, own = await self._runtime.alerts(scope=FRONTEND), await self._own()
+        return {"alerts": plain([each for each in found if each.routine in own])}
+
+    async def _ack(self, arguments: Json) -> Json:
+        asked = _read(arguments, _Acknowledging)
+        await self._routines.get_for_guest(FRONTEND, asked.name)
+        return {"alerts": plain(await self._runtime.ack(asked.name, key=asked.key))}
+
+    async def _snooze(self, arguments: Json) -> Json:
+        asked = _read(arguments, _Snoozing)
+        await self._routines.get_for_guest(FRONTEND, asked.name)
+        changed = await self._runtime.snooze(asked.name, asked.duration, key=asked.key)
+        return {"alerts": plain(changed)}
+
+    async def _pause(self, arguments: Json) -> Json:
+        asked = _read(arguments, _Pausing)
+        routine = await self._routines.get_for_guest(FRONTEND, asked.name)
+        if routine.state.status == "paused" and routine.resumes_at is None:
+            raise ConflictError(f"{asked.name} is paused already, until the owner resumes it.")
+        await self._runtime.pause(asked.name, duration=asked.duration)
+        return {"routine": self._shown(await self._routines.get_for_guest(FRONTEND, asked.name))}
+
+    async def _own(self) -> set[str | None]:
+        return {each.spec.name for each in await self._routines.of_guest(FRONTEND, live=False)}
+
     async def _worker_warnings(self) -> list[str]:
         return [] if await self._runtime.internal.has_worker() else [_NO_WORKER]
 
@@ -144,7 +228,13 @@ class _Handlers:
 
 def _tick(tick: TickInfo) -> Json:
     shown: Json = plain(tick)
-    return shown | {"text": clip(tick.text, _LONGEST_TEXT)}
+    reports = [clip(each, _LONGEST_TEXT) for each in tick.reports]
+    return shown | {"text": clip(tick.text, _LONGEST_TEXT), "reports": reports}
+
+
+def _report(report: Report) -> Json:
+    shown = {key: getattr(report, key) for key in ("id", "routine", "tick", "created_at")}
+    return dict(plain(shown), text=clip(report.text, _LONGEST_TEXT))
 
 
 def _read(arguments: Mapping[str, Any], shape: type[S]) -> S:

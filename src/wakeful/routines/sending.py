@@ -39,7 +39,8 @@ def decide(
     """
     spec, state, at = routine.spec, routine.state, tick.started_at
     is_wanted = spec.notify_on in ("always", "change") or (finished and spec.notify_on == "end")
-    open_alerts, sent, recent, decisions = state.alerts, {}, list(state.last_reports), []
+    open_alerts, recent, decisions = state.alerts, list(state.last_reports), []
+    sent: dict[str, float] = {}
     for each in said:
         if step := alerts.apply(spec, open_alerts, each, at):
             if succeeded or step.effect != "cleared":

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from wakeful.routines.rehearsal import Rehearsal
     from wakeful.runtime.control.budgets import Limits
     from wakeful.runtime.diagnostics.doctor import Finding
+    from wakeful.runtime.diagnostics.status import Status
     from wakeful.runtime.diagnostics.why import Why
     from wakeful.runtime.views import BudgetInfo, Spending
     from wakeful.store.workers import WorkerInfo
@@ -116,6 +117,17 @@ class Operations(ABC):
         return await routines.rehearse(what, start=start, span=span, cost_per_tick=cost_per_tick)
 
     # Diagnosis
+
+    async def status(self, *, scope: str | None = None, limit: int = 10) -> Status:
+        """Return what needs a person, what is running and what is next: `limit` of each kind."""
+        from wakeful.runtime.diagnostics.status import Within, read_status
+
+        if type(limit) is not int or not 1 <= limit <= ALL_ROWS:
+            raise UsageError(f"The limit must be a whole number above 0, not {limit!r}.")
+        lease = self._services.settings.lease
+        return await self._services.store.read(
+            lambda tx: read_status(tx, Within(scope), lease=lease, limit=limit)
+        )
 
     async def why(self, name: str) -> Why:
         """Return what happened last, why nothing was heard, what comes next, and how to fix it."""

@@ -25,13 +25,14 @@ from wakeful.core.worktree import Diff
 from wakeful.routines.presets import options_of
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.control import answers, commands
+from wakeful.runtime.control import alerts, answers, commands
 from wakeful.runtime.event_bus import EventBus
 from wakeful.runtime.internal.api import Internal
 from wakeful.runtime.operations import Operations, prune_if_untended
 from wakeful.runtime.registry import DEFAULT, Registry
 from wakeful.runtime.services import Services, Write
 from wakeful.runtime.views import (
+    AlertInfo,
     Approval,
     RoutineInfo,
     TickInfo,
@@ -39,9 +40,10 @@ from wakeful.runtime.views import (
     routine_info,
     tick_info,
 )
-from wakeful.store import approvals, outbox, routines, ticks, turns
+from wakeful.store import approvals, reports, routines, ticks, turns
 from wakeful.store.outbox import Report
 from wakeful.store.query import Tx
+from wakeful.store.status import Within
 from wakeful.store.store import Store
 from wakeful.tools.function import to_output
 
@@ -357,11 +359,50 @@ class Runtime(Operations):
         return await self._services.store.write(resolve)
 
     async def reports(
-        self, *, routine: str | None = None, scope: str | None = None, limit: int = 100
+        self,
+        *,
+        routine: str | None = None,
+        scope: str | None = None,
+        limit: int = 100,
+        search: str | None = None,
+        unread: bool = False,
+        before: str | None = None,
     ) -> builtins.list[Report]:
-        """Return the newest reports, oldest first, whether or not they had a destination."""
-        find = partial(outbox.find_reports, limit=limit, routine=routine, scope=scope)
+        """Return the newest reports, oldest first, whether or not they had a destination.
+
+        `search` is a phrase of the text, in any case. `before` a report's id gives the next page.
+        """
+        wanted = reports.Filter(routine=routine, scope=scope, search=search, unread=unread)
+
+        def read(tx: Tx) -> builtins.list[reports.Listed]:
+            number = None if before is None else reports.number_of(tx, before)
+            return reports.newest(tx, wanted, limit, before=number)
+
+        return [each.report for each in reversed(await self._services.store.read(read))]
+
+    async def mark_read(self, ids: str | Sequence[str]) -> int:
+        """Mark the reports with these ids as read. Returns how many were unread."""
+        several = [ids] if isinstance(ids, str) else ids
+        return await self._services.store.write(lambda tx: reports.mark_read(tx, several))
+
+    # Alerts
+
+    async def alerts(
+        self, *, routine: str | None = None, scope: str | None = None
+    ) -> builtins.list[AlertInfo]:
+        """Return the open alerts, by routine."""
+        find = partial(alerts.find, within=Within(scope), routine=routine)
         return await self._services.store.read(find)
+
+    async def ack(self, name: str, *, key: str | None = None) -> builtins.list[AlertInfo]:
+        """Stop the reminders of a routine's alerts, or of one, until it gets worse."""
+        return await self._services.store.write(lambda tx: alerts.acknowledge(tx, name, key))
+
+    async def snooze(
+        self, name: str, duration: Duration, *, key: str | None = None
+    ) -> builtins.list[AlertInfo]:
+        """Put off the next reminder of a routine's alerts, or of one."""
+        return await self._services.store.write(lambda tx: alerts.snooze(tx, name, duration, key))
 
     async def _change(self, work: Callable[[Tx], Routine]) -> RoutineInfo:
         return routine_info(await self._services.store.write(work))

@@ -13,18 +13,22 @@ from wakeful.core.durations import format_duration
 from wakeful.core.options import Function
 from wakeful.core.text import clip, mask
 from wakeful.routines import endings
+from wakeful.routines.alerts import reminder_at
 from wakeful.routines.budgets import Unit, format_amount, format_budget
 from wakeful.routines.conditions import for_judge
 from wakeful.routines.schedule import cadence
 from wakeful.routines.spec import RoutineSpec
-from wakeful.routines.state import AWAITING, Routine, Tick
+from wakeful.routines.state import AWAITING, Alert, Routine, Tick
 from wakeful.routines.times import local_time
 from wakeful.routines.wording import status_words
 from wakeful.store.approvals import StoredApproval
 from wakeful.store.outbox import Report as Report
 from wakeful.store.outbox import WaitingCall as WaitingCall
+from wakeful.store.reports import Filter
 from wakeful.store.workers import WorkerInfo as WorkerInfo
 from wakeful.tools.policy import Verdict
+
+ReportFilter = Filter
 
 SEND_TIMEOUT = 10.0  # for one attempt to deliver a report
 
@@ -97,6 +101,32 @@ class Approval(Struct, frozen=True, kw_only=True):
     asked_at: datetime
     expires_at: datetime
     question: str | None = None
+
+
+class AlertInfo(Struct, frozen=True, kw_only=True):
+    """A problem that a routine has reported, and has not yet seen to be over."""
+
+    routine: str
+    key: str
+    text: str  # what the person was last told
+    scope: str | None
+    opened_at: datetime
+    told_at: datetime
+    seen_at: datetime  # when the agent last reported it
+    acked: bool
+    snoozed_until: datetime | None
+    remind_at: datetime | None  # the first tick from then on sends a reminder
+
+
+class ListedReport(Report, frozen=True, kw_only=True):
+    """A report, and whether a person has marked it as read."""
+
+    read: bool
+
+
+class ReportPage(NamedTuple):
+    reports: list[ListedReport]  # newest first
+    before: str | None  # the cursor of the next page, if there is one
 
 
 class ConversationStatus(Struct, kw_only=True):
@@ -305,6 +335,22 @@ def tick_info(tick: Tick) -> TickInfo:
         output_tokens=tick.output_tokens,
         cost_usd=tick.cost_usd,
         estimated=tick.estimated,
+    )
+
+
+def alert_info(routine: Routine, alert: Alert) -> AlertInfo:
+    has_ticks = routine.state.status == "active"
+    return AlertInfo(
+        routine=routine.spec.name,
+        key=alert.key,
+        text=alert.text,
+        scope=routine.spec.scope,
+        opened_at=to_datetime(alert.opened_at),
+        told_at=to_datetime(alert.told_at),
+        seen_at=to_datetime(alert.seen_at),
+        acked=alert.acked,
+        snoozed_until=to_datetime(alert.snoozed_until),
+        remind_at=to_datetime(reminder_at(alert) if has_ticks else None),
     )
 
 

@@ -129,24 +129,10 @@ def find_sends(tx: Tx, limit: int, **equal: str | None) -> list[Send]:
     ]
 
 
-def find_reports(tx: Tx, limit: int, **equal: str | None) -> list[Report]:
-    """Return the newest reports, oldest first. Filters: routine, conversation, scope."""
-    given = {column: value for column, value in equal.items() if value is not None}
-    rows = tx.all(_reports_query(tuple(given)), limit=limit, **given)
-    return [_decode(body) for (body,) in reversed(rows)]
-
-
 @lru_cache
 def _sends_query(columns: tuple[str, ...]) -> Query:
     filters = [(_o if name in _o else _r)[name] == bindparam(name) for name in columns]
     return Query(lambda: _sends().where(*filters).order_by(_o.id.desc()).limit(bindparam("limit")))
-
-
-@lru_cache
-def _reports_query(columns: tuple[str, ...]) -> Query:
-    filters = [_r[name] == bindparam(name) for name in columns]
-    newest = select(_r.body).where(*filters).order_by(_r.id.desc())
-    return Query(lambda: newest.limit(bindparam("limit")))
 
 
 def _load(row: Row) -> Send:

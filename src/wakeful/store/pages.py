@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 from msgspec.json import Decoder
 from sqlalchemy import bindparam, case, func, select
 
 from wakeful.core.messages import Message
-from wakeful.store.outbox import Report
 from wakeful.store.query import Query, Tx
-from wakeful.store.tables import conversations, entries, events, literal, reports, routines
+from wakeful.store.tables import conversations, entries, events, literal, routines
 
-_report = Decoder(Report).decode
 _message: Decoder[Message] = Decoder(Message)
 _r, _c, _e = routines.c, conversations.c, entries.c
 
@@ -88,25 +84,6 @@ def last_turn(tx: Tx, conversation: str) -> str | None:
     """Return the id of the newest turn in which anything was said."""
     turn: str | None = tx.value(_LAST_TURN, of=conversation)
     return turn
-
-
-def reports_before(
-    tx: Tx, before: int, limit: int, **equal: str | None
-) -> list[tuple[int, Report]]:
-    """Return the newest reports before that number, oldest first.
-
-    Filters: routine, conversation, scope.
-    """
-    given = {column: value for column, value in equal.items() if value is not None}
-    rows = tx.all(_reports_query(tuple(given)), before=before, limit=limit, **given)
-    return [(number, _report(body)) for number, body in reversed(rows)]
-
-
-@lru_cache
-def _reports_query(columns: tuple[str, ...]) -> Query:
-    filters = [reports.c[name] == bindparam(name) for name in columns]
-    older = select(reports.c.id, reports.c.body).where(reports.c.id < bindparam("before"), *filters)
-    return Query(lambda: older.order_by(reports.c.id.desc()).limit(bindparam("limit")))
 
 
 def oldest_batch(tx: Tx) -> int:

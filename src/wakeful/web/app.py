@@ -10,7 +10,7 @@ from fastapi.staticfiles import StaticFiles
 
 from wakeful.runtime.runtime import Runtime
 from wakeful.web import hooks, login, monitoring, pages
-from wakeful.web.api import conversations, events, operations, routines
+from wakeful.web.api import conversations, events, operations, routines, status
 from wakeful.web.api.document import describe
 from wakeful.web.errors import handle_errors
 from wakeful.web.guard import Guard, host_names
@@ -18,7 +18,7 @@ from wakeful.web.rendering import STATIC
 from wakeful.web.site import Site
 from wakeful.web.token import Token, load_token
 
-_APIS = (routines.api, conversations.api, events.api, operations.api)
+_APIS = (status.api, routines.api, conversations.api, events.api, operations.api)
 
 
 def create_app(runtime: Runtime, *, token: str | None = None, hosts: Iterable[str] = ()) -> FastAPI:

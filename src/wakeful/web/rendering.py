@@ -19,6 +19,7 @@ from wakeful.core.codec import well_formed
 from wakeful.core.durations import format_duration
 from wakeful.core.text import clip, counted, mask, spelled_out
 from wakeful.routines.budgets import format_amount, format_budget
+from wakeful.routines.wording import reason_words
 from wakeful.runtime.views import TickInfo
 from wakeful.web.site import root_of
 
@@ -84,7 +85,7 @@ _templates.filters |= {
     "number": "{:,}".format,
     "segment": lambda text: quote(text, safe=""),
     "spent_in": spent_in,
-    "words": lambda name: name.replace("_", " "),
+    "words": reason_words,
 }
 
 

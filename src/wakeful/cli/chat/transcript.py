@@ -14,6 +14,7 @@ from wakeful.core import events as ev
 from wakeful.core.messages import AssistantMessage, Message, UserMessage
 from wakeful.core.text import clip, mask
 from wakeful.routines.replies import without_markers
+from wakeful.routines.wording import reason_words
 from wakeful.runtime.views import Approval
 
 _RECALLED = 2000  # characters of each earlier message
@@ -132,10 +133,10 @@ class Transcript:
         if end.outcome == "cancelled":
             self._view.note("Cancelled.", "yellow")
         elif end.outcome != "completed":
-            cause = mask(end.error.message) if end.error else end.reason
+            cause = mask(end.error.message) if end.error else reason_words(end.reason or "error")
             self._view.note(f"The turn {end.outcome}: {cause}", "red")
         elif end.reason in ("output_limit", "refusal"):
-            self._view.note(f"The reply ended early: {end.reason}", "yellow")
+            self._view.note(f"The reply ended early: {reason_words(end.reason)}", "yellow")
         elif not end.text.strip() and not end.reason:
             self._view.note("The reply was empty.", "yellow")
 

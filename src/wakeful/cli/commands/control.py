@@ -12,7 +12,7 @@ from typer import Argument, Option
 from wakeful.cli.approval_prompt import say_how_to_answer
 from wakeful.cli.inputs import read_prompt
 from wakeful.cli.live import send_reports, showing
-from wakeful.cli.options import Name
+from wakeful.cli.options import AsJson, Name
 from wakeful.cli.output import (
     FAILED,
     FINISHED,
@@ -21,6 +21,7 @@ from wakeful.cli.output import (
     note,
     open_runtime,
     show,
+    show_json,
     warn_if_no_worker,
 )
 from wakeful.cli.render import Renderer
@@ -42,11 +43,21 @@ async def _opened(name: str) -> AsyncIterator[tuple[Runtime, RoutineInfo]]:
         yield runtime, await runtime.get(name)
 
 
-async def pause(name: Name) -> None:
+async def pause(
+    name: Name,
+    duration: Annotated[
+        str | None, Option("--for", metavar="DURATION", help="Resume by itself after this long.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Start no more ticks until `wakeful resume`. A tick that is running finishes."""
     async with _opened(name) as (runtime, _):
-        running = (await runtime.pause(name)).running
-    show(f"{name} is paused.{' The tick that has begun may finish.' if running else ''}")
+        paused = await runtime.pause(name, duration=duration)
+    if as_json:
+        show_json(paused)
+        return
+    begun = "The tick that has begun may finish." if paused.running else ""
+    show(" ".join(filter(None, [f"{name} is paused.", duration and paused.detail, begun])))
 
 
 async def resume(name: Name) -> None:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from wakeful.cli.options import AsJson, Name
+from wakeful.cli.commands.status import status
+from wakeful.cli.options import AsJson
 from wakeful.cli.output import FAILED, FINISHED, note, open_runtime, show, show_json
 from wakeful.core.errors import StoreError
 from wakeful.runtime.diagnostics.doctor import Finding
@@ -21,8 +22,19 @@ _Live = Annotated[
 ]
 
 
-async def why(name: Name, as_json: AsJson = False) -> None:
-    """Say what a routine did last, why you heard nothing, what comes next, and how to fix it."""
+async def why(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="The routine's name.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what a routine did last, why you heard nothing, what comes next, and how to fix it.
+
+    With no NAME, this is `wakeful status`.
+    """
+    if name is None:
+        await status(as_json)
+        return
     async with open_runtime(looking=True) as runtime:
         found = await runtime.why(name)
     if as_json:

@@ -15,6 +15,7 @@ from wakeful.cli.output import open_runtime, show_json
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.workspace import Workspace
 from wakeful.routines.presets import ROUTINE_OPTIONS
+from wakeful.routines.wording import status_words
 from wakeful.runtime.manifest.diff import FILE_PREFIX, Change, differences
 
 # Creating a routine takes the first two as arguments.
@@ -65,7 +66,9 @@ async def edit(
     if differing and origin.startswith(FILE_PREFIX):
         notes.append(f"Applying {origin.removeprefix(FILE_PREFIX)} will undo this.")
     if differing and routine.state.status != "active":
-        notes.append(f"It is {routine.state.status} ({routine.state.reason}), and stays so.")
+        notes.append(
+            f"It is {status_words(routine.state.status, routine.state.reason)}, and stays so."
+        )
     change = Change("routine", name, "changed" if differing else "unchanged", differing, notes)
     (show_json if as_json else show_change)(change)
 

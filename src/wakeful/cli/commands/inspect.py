@@ -11,11 +11,12 @@ from wakeful.cli import output
 from wakeful.cli.describe import settings_of, when
 from wakeful.cli.options import AsJson, Name, OfScope
 from wakeful.cli.output import fields, note, one_line, open_runtime, show_json, show_table
-from wakeful.cli.render import spending, tick_outcome
+from wakeful.cli.render import spending
 from wakeful.core.durations import format_duration
 from wakeful.core.messages import AssistantMessage, Message, Usage, UserMessage
 from wakeful.routines.state import AWAITING
 from wakeful.routines.times import local_time
+from wakeful.routines.wording import outcome_words, status_words
 from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info, status_line
 
 _DEFAULT_TICKS = 20
@@ -56,6 +57,10 @@ async def show(name: Name, as_json: AsJson = False) -> None:
         ("started", when(state.started_at, info.tz, now)),
         ("last tick", when(state.last_at, info.tz, now)),
         ("next", when(info.next_at.timestamp() if info.next_at else None, info.tz, now)),
+        (
+            "alerts",
+            "\n".join(f"{a.key}: {one_line(a.text, 200)}" for a in details.routine.open_alerts),
+        ),
         ("backlog", details.backlog or None),
     ]
     output.show(status_line(info, now), "bold")
@@ -101,7 +106,7 @@ def _row(info: RoutineInfo, now: float) -> tuple[object, ...]:
 
 
 def _status(info: RoutineInfo) -> str:
-    status = f"{info.status} ({info.reason})" if info.reason else info.status
+    status = status_words(info.status, info.reason)
     return f"{status}, not met" if info.met is False and info.status != "active" else status
 
 
@@ -109,12 +114,12 @@ def _show_tick(tick: TickInfo, zone: str) -> None:
     parts = [
         f"Tick {tick.number}",
         local_time(tick.started_at.timestamp(), zone),
-        tick_outcome(tick.outcome, tick.reason),
+        outcome_words(tick.outcome, tick.reason),
         f"{tick.count} slots" if tick.count > 1 else "",
         spending(Usage(tick.input_tokens, tick.output_tokens), tick.cost_usd),
     ]
     output.show(" · ".join(filter(None, parts)), "bold")
-    for text in filter(None, (tick.text.strip(), tick.detail)):
+    for text in filter(None, (*(tick.reports or [tick.text.strip()]), tick.detail)):
         output.show(indent(text, "  "))
 
 

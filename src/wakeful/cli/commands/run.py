@@ -32,6 +32,7 @@ from wakeful.core.events import Emit, Event, TurnEnded
 from wakeful.core.messages import Image, Usage
 from wakeful.core.tasks import first_of
 from wakeful.core.text import mask
+from wakeful.routines.wording import outcome_words
 from wakeful.runtime.conversation import Conversation
 from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.views import Approval
@@ -189,8 +190,7 @@ async def _conclude(
         for approval in (await runtime.internal.conversations.activity(conversation)).approvals:
             say_how_to_answer(approval)
     elif end.reason:
-        cause = "" if end.reason == end.outcome else f" ({end.reason})"
-        screen.note(f"The turn was {end.outcome}{cause}.", "yellow")
+        screen.note(f"The turn was {outcome_words(end.outcome, end.reason)}.", "yellow")
     if shows_text and not end.error:
         spent = spending(end.usage, end.cost_usd)
         screen.note(" · ".join(filter(None, [f"Conversation {conversation}", spent])))

@@ -29,6 +29,7 @@ from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.times import local_time, parse_instant
 from wakeful.routines.turn_context import TurnContext
+from wakeful.routines.wording import reason_words, status_words
 from wakeful.runtime.control import commands
 from wakeful.runtime.services import Services
 from wakeful.store import ledger, ticks
@@ -194,7 +195,7 @@ def _notes(found: Rehearsal, zone: ZoneInfo) -> Iterator[tuple[datetime, str]]:
 
 
 def _totals(found: Rehearsal) -> Iterator[str]:
-    skips = ", ".join(f"{n} ({reason.replace('_', ' ')})" for reason, n in found.skipped.items())
+    skips = ", ".join(f"{n} ({reason_words(reason)})" for reason, n in found.skipped.items())
     ran = f"{format_amount('ticks', len(found.ticks))} would run."
     yield f"{ran} Skipped: {skips}." if skips else ran
     if found.cost_usd is None or found.cost_per_tick is None:
@@ -205,6 +206,6 @@ def _totals(found: Rehearsal) -> Iterator[str]:
     if found.truncated:
         yield f"The rehearsal stops early, after {MAX_SLOTS:,} slots."
     elif found.status != "active":
-        yield f"It is then {found.status} ({found.reason})."
+        yield f"It is then {status_words(found.status, found.reason)}."
     elif found.next_at:
         yield f"It is next due at {_local(found, found.next_at)}."

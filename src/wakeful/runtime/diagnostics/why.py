@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from wakeful.core.durations import format_duration
 from wakeful.core.text import clip, mask, printable, some
 from wakeful.routines import schedule
+from wakeful.routines.alerts import reminder_at
 from wakeful.routines.budgets import budget_text
 from wakeful.routines.state import AWAITING, PROVISIONAL, Routine, Tick
 from wakeful.routines.times import local_time
 from wakeful.routines.turn_context import TurnContext
+from wakeful.routines.wording import outcome_words, status_words
 from wakeful.runtime import peers
 from wakeful.runtime.services import Services
 from wakeful.runtime.transactions import limits
@@ -136,10 +138,21 @@ class _Diagnosis:
             is_due = self.tick is None or (wake_at or self.tx.now + 1) <= self.tx.now
             unattended, own = list(self._unattended()), list(self._own())
             yield from [*unattended, *own] if is_due else [*own, *unattended]
+        if self.routine.open_alerts:
+            yield self._alerts()
         if not self.spec.notify:
             sentence = "It has no destination, so reports go only to its log and a worker's output."
             fix = f"wakeful edit {self.name} --notify URL"
             yield _Cause("no_destination", sentence, fix if self._is_editable() else None)
+
+    def _alerts(self) -> _Cause:
+        lines = []
+        for each in self.routine.open_alerts:
+            at = reminder_at(each)
+            then = f"the next reminder is due from {self._at(at)}" if at else "it is acknowledged"
+            since = self._at(each.opened_at)
+            lines.append(f"The alert {each.key!r} has been open since {since}, and {then}.")
+        return _Cause("alert", " ".join(lines), f"wakeful alerts {self.name}")
 
     def _is_editable(self) -> bool:
         return self.state.status in routines.LIVE and not self.spec.is_follow_up
@@ -164,7 +177,7 @@ class _Diagnosis:
 
     def _ended(self) -> _Cause:
         status, reason = self.state.status, self.state.reason
-        sentence = f"It is {status} ({reason}). {_sentence(self.state.detail)}".strip()
+        sentence = f"It is {status_words(status, reason)}. {_sentence(self.state.detail)}".strip()
         if status != "paused":
             return _Cause(status, sentence)
         resume = f"wakeful resume {self.name}"
@@ -239,6 +252,8 @@ class _Diagnosis:
         if tick.nothing_checked:
             sentence = f"It was quiet. {_sentence(tick.detail)}"
             return _Cause("quiet", sentence, f"wakeful log {self.name} --tick {tick.number}")
+        if self.state.alerts and tick.reason == "repeat":
+            return None  # the open alert explains it
         if known := _AFTER_A_TICK.get(tick.reason or tick.outcome):
             cause, sentence, fix = known
             words = {
@@ -323,9 +338,7 @@ class _Diagnosis:
         if (tick := self.tick) is None:
             return f"{self.name} has had no tick yet."
         at = self._at(tick.ended_at or tick.started_at)
-        outcome = tick.outcome.replace("_", " ")
-        if tick.reason and tick.reason != tick.outcome:
-            outcome += f" ({tick.reason.replace('_', ' ')})"
+        outcome = outcome_words(tick.outcome, tick.reason)
         if tick.outcome == "skipped" and tick.slots > 1:
             outcome += f", {tick.slots} times running"
         return f"The last tick of {self.name}, at {at}: {outcome}."
@@ -336,6 +349,8 @@ class _Diagnosis:
         if state.status != "active" and at is None:
             until = "it is resumed" if state.status == "paused" else "it is created again"
             return f"Nothing more happens unless {until}."
+        if at is not None and at == self.routine.resumes_at:
+            return f"It resumes by itself at {self._at(at)}."
         if self.spec.per_replica:
             return "Each replica keeps its own times."
         if state.wait_pid:

@@ -7,14 +7,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from msgspec.structs import asdict
+
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.tasks import first_of
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.delivery.outbox import Deliver
 from wakeful.runtime.transactions import records
-from wakeful.store import expiring_keys, outbox, pages
-from wakeful.store.outbox import Report
+from wakeful.runtime.views import ListedReport, ReportPage
+from wakeful.store import expiring_keys, outbox, reports
 from wakeful.store.query import Tx
+from wakeful.store.reports import Filter
 
 if TYPE_CHECKING:
     from wakeful.runtime.internal.api import Internal
@@ -80,11 +83,25 @@ class Delivery:
         return len(await store.read(lambda tx: sender.unsent(tx, conversation)))
 
     async def reports(
-        self, before: int, limit: int, **equal: str | None
-    ) -> list[tuple[int, Report]]:
-        """Return the newest reports before that number, oldest first, each with its own."""
+        self, wanted: Filter, limit: int, before: int | None = None
+    ) -> list[tuple[int, ListedReport]]:
+        """Return the newest reports before that number, newest first, each with its own."""
         store = self._internal._services.store
-        return await store.read(lambda tx: pages.reports_before(tx, before, limit, **equal))
+        found = await store.read(lambda tx: reports.newest(tx, wanted, limit, before=before))
+        return [(n, ListedReport(**asdict(report), read=read)) for n, report, read in found]
+
+    async def report_page(
+        self, wanted: Filter, *, limit: int, before: str | None = None
+    ) -> ReportPage:
+        """Return the newest reports, or those before the one with that id."""
+        store = self._internal._services.store
+        number = await store.read(lambda tx: reports.number_of(tx, before)) if before else None
+        found = [report for _, report in await self.reports(wanted, limit + 1, number)]
+        return ReportPage(found[:limit], found[limit - 1].id if len(found) > limit else None)
+
+    async def mark_all_read(self, wanted: Filter) -> int:
+        store = self._internal._services.store
+        return await store.write(lambda tx: reports.mark_all_read(tx, wanted))
 
     # Idempotency keys
 

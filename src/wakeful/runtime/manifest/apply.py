@@ -21,6 +21,7 @@ from wakeful.routines.spec import CALLABLE_PREFIX, Budget, RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.times import parse_instant, read_clock
 from wakeful.routines.values import written_time
+from wakeful.routines.wording import status_words
 from wakeful.runtime.control import commands, create, worktrees
 from wakeful.runtime.control.budgets import check_prices
 from wakeful.runtime.manifest.diff import (
@@ -296,7 +297,7 @@ def _put(tx: Tx, drafted: Draft) -> Change:
         source = (old.spec.origin or "elsewhere").removeprefix(FILE_PREFIX)
         notes = [*notes, f"It came from {source}, and belongs to this file from now on."]
     if new.state.status != "active":
-        notes = [*notes, f"It is {new.state.status} ({new.state.reason}), and stays so."]
+        notes = [*notes, f"It is {status_words(new.state.status, new.state.reason)}, and stays so."]
     differing = differences(
         {"kind": old.spec.kind} | before, {"kind": spec.kind} | commands.all_options(tx, new)
     )

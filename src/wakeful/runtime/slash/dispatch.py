@@ -15,6 +15,7 @@ from wakeful.models.resolve import missing_key
 from wakeful.runtime.control import answers
 from wakeful.runtime.control import commands as commands_module
 from wakeful.runtime.conversation import cancel_in, settings_of
+from wakeful.runtime.slash import alerts as slash_alerts
 from wakeful.runtime.slash import create as slash_creation
 from wakeful.runtime.slash import routines as slash_routines
 from wakeful.runtime.slash.caller import Caller
@@ -35,7 +36,7 @@ from wakeful.store.query import Tx
 
 
 async def dispatch(caller: Caller, text: str) -> str | None:
-    """Run a command and give its reply; None if the text is no command. Raises UsageError."""
+    """Run a command and return its reply; None if the text is no command. Raises UsageError."""
     if (command := read_command(text)) is None:
         refuse_unknown(text)
         return None
@@ -66,7 +67,7 @@ async def _help(caller: Caller, topic: str) -> str:
 
 
 async def _status(caller: Caller) -> str:
-    return describe(await caller.status(), caller.services.clock.now())
+    return await describe(caller.services, await caller.status())
 
 
 async def _model(caller: Caller, name: str) -> str:
@@ -203,12 +204,16 @@ def _arguments(text: str) -> dict[str, Any] | None:
 
 _BARE: dict[str, Callable[[Caller], Awaitable[str]]] = {
     "status": _status,
+    "alerts": slash_alerts.list_alerts,
     "cancel": _cancel,
     "clear": _clear,
     "compact": _compact,
 }
 _WITH_TEXT: dict[str, Callable[[Caller, str], Awaitable[str]]] = {
     "help": _help,
+    "reports": slash_alerts.list_reports,
+    "ack": slash_alerts.acknowledge,
+    "snooze": slash_alerts.snooze,
     "model": _model,
     "effort": _effort,
     "approve": _approve,

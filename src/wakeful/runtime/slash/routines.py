@@ -88,6 +88,10 @@ def _chosen(tx: Tx, conversation: str, name: str, wanted: str) -> Sequence[Routi
 def _steer(tx: Tx, conversation: str, name: str, order: Order) -> str:
     step, done = _STEPS[order.verb]
     chosen = _chosen(tx, conversation, name, order.text)
+    if order.duration is not None:
+        until = commands.time_after(tx, order.duration)
+        paused = [commands.pause(tx, each.spec.name, until=until) for each in chosen]
+        return "\n".join(f"Paused {each.spec.name}. {each.state.detail}" for each in paused)
     return f"{done} {', '.join(step(tx, each.spec.name).spec.name for each in chosen)}."
 
 

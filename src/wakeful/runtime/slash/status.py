@@ -9,6 +9,8 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
 from wakeful.core.messages import AssistantMessage, Message
 from wakeful.models.tokens import estimate_tokens
+from wakeful.runtime.diagnostics import status as overall
+from wakeful.runtime.diagnostics.status_text import need_line
 from wakeful.runtime.services import Services
 from wakeful.runtime.views import (
     Approval,
@@ -21,9 +23,13 @@ from wakeful.runtime.views import (
 from wakeful.store import approvals, conversation_costs, conversations, inbox, routines, turns
 from wakeful.store.conversations import ConversationSettings
 from wakeful.store.query import Tx
+from wakeful.store.status import Within
 
 if TYPE_CHECKING:
     from wakeful.agents.agent import Agent
+
+# Calls that wait have their own lines. Workers and destinations are the owner's concern.
+_SHOWN_NEEDS = ("alert", "paused", "failing", "overdue", "budget")
 
 
 async def read_status(services: Services, conversation: str, spec: AgentSpec) -> ConversationStatus:
@@ -39,7 +45,11 @@ async def read_status(services: Services, conversation: str, spec: AgentSpec) ->
     return found
 
 
-def describe(found: ConversationStatus, now: float) -> str:
+async def describe(services: Services, found: ConversationStatus) -> str:
+    """Return the reply to /status."""
+    here, lease = Within(conversation=found.conversation), services.settings.lease
+    needs = await services.store.read(lambda tx: overall.read_status(tx, here, lease=lease).needs)
+    now = services.clock.now()
     lines = [f"Conversation {found.conversation}", found.summary()]
     if found.waiting:
         lines.append(f"Messages that wait for a turn: {found.waiting}")
@@ -48,6 +58,7 @@ def describe(found: ConversationStatus, now: float) -> str:
         f"Awaits {'an answer' if each.question else 'approval'}: {describe_call(each)}"
         for each in found.approvals
     ]
+    lines += [need_line(each, now) for each in needs if each.kind in _SHOWN_NEEDS]
     return "\n".join(lines)
 
 

@@ -14,7 +14,7 @@ from wakeful.routines.traits import TRAITS
 
 COMMANDS = {
     "help": "List the commands, or explain one",
-    "status": "Show the model, context, cost, routines and approvals",
+    "status": "Show the model, context, cost, routines, and what needs you",
     "model": "Show or switch the model",
     "effort": "Show or set the reasoning effort",
     "cancel": "End the running turn, and drop the messages that wait",
@@ -27,6 +27,10 @@ COMMANDS = {
     "at": "Run a prompt once, later",
     "routines": "List, pause, resume or stop this conversation's routines",
     "followups": "List or cancel the follow-ups that the agent has booked",
+    "reports": "Show this conversation's newest reports, or search them",
+    "alerts": "List this conversation's open alerts",
+    "ack": "Stop the reminders of an alert",
+    "snooze": "Put off the next reminder of an alert",
     "approve": "Let a waiting call run",
     "reject": "Refuse a waiting call",
     "answer": "Answer the agent's question",
@@ -44,8 +48,8 @@ VERBS = {
     "cancel": "stop",
 }
 
-_ONE = "status | pause | resume | stop"
-_SEVERAL = "list | pause NAME | resume NAME | stop NAME | stop all"
+_ONE = "status | pause [--for DURATION] | resume | stop"
+_SEVERAL = "list | pause NAME [--for DURATION] | resume NAME | stop NAME | stop all"
 _USAGE = {
     "help": ["/help [COMMAND]"],
     "model": ["/model [NAME | default]", "/model openai"],
@@ -79,6 +83,9 @@ _USAGE = {
     "at": ["/at WHEN PROMPT", "/at 20m --say the tea is ready", f"/at {_SEVERAL}"],
     "routines": [f"/routines {_SEVERAL}"],
     "followups": ["/followups list | cancel NAME | cancel all"],
+    "reports": ["/reports [TEXT]"],
+    "ack": ["/ack [NAME | KEY | all]", "You still hear if it gets worse or clears."],
+    "snooze": ["/snooze [NAME | KEY | all] DURATION", "/snooze 4h"],
     "approve": ["/approve [ID | all]", "/approve ID ARGUMENTS_AS_JSON"],
     "reject": ["/reject [ID | all] [REASON]"],
     "answer": ["/answer [ID] TEXT", "While one question waits, any message answers it."],
@@ -89,6 +96,8 @@ _NOT_FOR_GUESTS = re.compile("--max-ticks|--say|pid PID|ARGUMENTS_AS_JSON")
 # Telegram groups write a command as /name@bot.
 _COMMAND = re.compile(r"\s*+/([A-Za-z]{1,30})(?:@\w++)?(?:\s++(.*))?", re.DOTALL)
 _WAIT_FOR_PID = re.compile(r"(?:pid\s++)?([0-9]{1,9})", re.IGNORECASE)
+# Phones turn two hyphens into a dash.
+_PAUSE_FOR = re.compile(r"(?:(\S++)\s++)??(--for|\u2014for|for)(?:[\s=]++|$)(.*)", re.DOTALL)
 _SLIP = 0.75  # how like a known word another must be to count as mistyped
 
 
@@ -102,6 +111,7 @@ class Order(NamedTuple):
 
     verb: str  # create, also, wait, wait_pid, or a value of VERBS
     text: str = ""
+    duration: str | None = None  # of a pause
 
 
 def read_command(text: str) -> Command | None:
@@ -126,6 +136,8 @@ def read_order(command: Command, names: Collection[str]) -> Order:
     """Parse a command about routines. `stop NAME` steers only if NAME is among `names`."""
     first, rest = first_word(command.text)
     word = first.lower() or "status"
+    if word == "pause" and (timed := _timed_pause(command, rest, names)):
+        return timed
     may_be_a_prompt = command.name in SINGLE and rest not in ("", "all") and rest not in names
     if word in VERBS and not may_be_a_prompt:
         return Order(VERBS[word], rest)
@@ -138,6 +150,18 @@ def read_order(command: Command, names: Collection[str]) -> Order:
             f"Did you mean /{command.name} {near[0]}? If {first} is the prompt, put it in quotes."
         )
     return Order("create", command.text)
+
+
+def _timed_pause(command: Command, rest: str, names: Collection[str]) -> Order | None:
+    """Return the order for `pause [NAME] --for 2h`, or for `pause [NAME] for 2h`."""
+    if not (found := _PAUSE_FOR.fullmatch(rest)):
+        return None
+    name, flag, duration = found[1] or "", found[2], found[3].strip("\"'")
+    if flag != "for":
+        return Order("pause", name, duration)
+    is_target = command.name not in SINGLE or name in ("", "all") or name in names
+    is_timed = is_target and read_duration(duration) is not None
+    return Order("pause", name, duration) if is_timed else None
 
 
 def _goal_order(word: str, rest: str) -> Order | None:

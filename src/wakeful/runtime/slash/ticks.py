@@ -41,7 +41,7 @@ async def run_in_tick(
         return help_text(command.text)
     if command.name == "status":
         status = await read_status(services, context.conversation, context.agent)
-        return describe(status, services.clock.now())
+        return await describe(services, status)
     if command.name == "clear":
         await write(lambda tx: _queue(tx, context, "replacement"))
         return "The context is cleared after this tick."

@@ -13,6 +13,7 @@ from wakeful.routines import endings, sending, transitions
 from wakeful.routines.outcomes import read_tick
 from wakeful.routines.state import Evidence, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
+from wakeful.routines.wording import reason_words
 from wakeful.runtime.transactions import limits, records
 from wakeful.runtime.transactions.agenda import poke
 from wakeful.runtime.transactions.approvals import answer_all
@@ -81,7 +82,9 @@ def end_for_person(tx: Tx, turn: StoredTurn, result: TurnResult) -> None:
     if result.text.strip():
         records.issue(tx, context, "result", result.text, outcome=result.outcome)
     if result.outcome != "completed" or not result.text.strip():
-        cause = result.error.message if result.error else result.reason or "the reply was empty"
+        cause = (
+            result.error.message if result.error else reason_words(result.reason or "empty_reply")
+        )
         records.issue(tx, context, "notice", f"No full answer: {cause}", outcome=result.outcome)
 
 

@@ -1,4 +1,4 @@
-"""The routes for reports, budgets, memory, diagnosis, and files of routines."""
+"""The routes for dead letters, budgets, memory, diagnosis, and files of routines."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from wakeful.routines.presets import check_option
 from wakeful.runtime.diagnostics.doctor import Finding
 from wakeful.runtime.manifest.diff import Applied
-from wakeful.runtime.views import BudgetInfo, DeadLetter, Report, Spending, WorkerInfo
+from wakeful.runtime.views import BudgetInfo, DeadLetter, Spending, WorkerInfo
 from wakeful.web.api.routing import Api, Body, Paging
 from wakeful.web.site import Here
 
@@ -54,21 +54,6 @@ class Declaration(Body):
 class Export(Struct):
     text: str
     notes: list[str]
-
-
-@api.route("GET", "/reports")
-async def list_reports(
-    site: Here,
-    paging: Paging,
-    routine: str | None = None,
-    conversation: str | None = None,
-    scope: str | None = None,
-) -> list[Report]:
-    """List the newest reports, oldest first. The next page holds those before them."""
-    before, limit = paging.before, paging.limit + 1
-    filters = {"routine": routine, "conversation": conversation, "scope": scope}
-    found = await site.runtime.internal.delivery.reports(before, limit, **filters)
-    return paging.newest(found)
 
 
 @api.route("GET", "/dead-letters")

@@ -70,6 +70,10 @@ class Firing(Body):
     wait: bool = False
 
 
+class Pausing(Body):
+    duration: str | float | None = None
+
+
 class Item(Body):
     text: str
 
@@ -157,9 +161,9 @@ async def remove_routine(site: Here, name: str) -> None:
 
 
 @api.route("POST", "/routines/{name}/pause")
-async def pause_routine(site: Here, name: str) -> RoutineInfo:
-    """Pause a routine. A tick that is running finishes, and no other starts."""
-    return await site.runtime.pause(name)
+async def pause_routine(site: Here, name: str, body: Pausing) -> RoutineInfo:
+    """Pause a routine until it is resumed, or for a `duration`. A running tick finishes."""
+    return await site.runtime.pause(name, duration=body.duration)
 
 
 @api.route("POST", "/routines/{name}/resume")
