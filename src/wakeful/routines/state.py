@@ -30,12 +30,8 @@ TickOutcome = Literal[
     "interrupted",
 ]
 DAMAGED = "damaged"  # the reason of a routine whose row cannot be read
-# The reasons of a tick that is parked for held calls, each with its wording.
-AWAITING = {
-    "awaiting_approval": "awaiting approval",
-    "awaiting_answer": "awaiting an answer",
-    "awaiting_event": "awaiting an event",
-}
+# The reasons of a tick that is parked for held calls.
+AWAITING = ("awaiting_approval", "awaiting_answer", "awaiting_event")
 PROVISIONAL = ("running", "waiting", "awaiting_approval")
 
 

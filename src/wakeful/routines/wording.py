@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, cast
 
-from wakeful.routines.state import Status, TickOutcome
+from wakeful.routines.state import AWAITING, PROVISIONAL, Status, TickOutcome
 
 Reason = Literal[
     # What a person or a file did
@@ -13,6 +13,8 @@ Reason = Literal[
     "external_stop",
     "resumed",
     "cancelled",
+    "cancelled_by_agent",
+    "replaced",
     "removed",
     "pruned",
     "routine_changed",
@@ -40,6 +42,8 @@ Reason = Literal[
     "unreachable",
     "key_refused",
     "awaiting_approval",
+    "awaiting_answer",
+    "awaiting_event",
     "waiting",
     # Why nothing was sent
     "repeat",
@@ -101,6 +105,8 @@ REASONS: Mapping[Reason, str] = {
     "external_stop": "on request",
     "resumed": "just resumed",
     "cancelled": "cancelled",
+    "cancelled_by_agent": "cancelled by the agent",
+    "replaced": "replaced by a new one",
     "removed": "it was removed",
     "pruned": "no longer in its file",
     "routine_changed": "its settings changed",
@@ -126,6 +132,8 @@ REASONS: Mapping[Reason, str] = {
     "unreachable": "model unreachable",
     "key_refused": "key refused",
     "awaiting_approval": "awaiting approval",
+    "awaiting_answer": "awaiting an answer",
+    "awaiting_event": "awaiting an event",
     "waiting": "waiting",
     "repeat": "not sent again",
     "notify_on": "not sent, by --notify-on",
@@ -175,6 +183,8 @@ def status_words(status: str, reason: str | None, met: bool | None = None) -> st
 
 def outcome_words(outcome: str, reason: str | None) -> str:
     """Return how a tick or a turn went, such as `skipped (nothing changed)`."""
+    if reason in AWAITING and outcome in PROVISIONAL:  # the reason says it more exactly
+        return reason_words(reason)
     return _with_reason(OUTCOMES.get(cast("TickOutcome", outcome), outcome), reason)
 
 

@@ -20,7 +20,7 @@ from wakeful.routines.schedule import cadence
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import AWAITING, Alert, Routine, Tick
 from wakeful.routines.times import local_time
-from wakeful.routines.wording import status_words
+from wakeful.routines.wording import reason_words, status_words
 from wakeful.store.approvals import StoredApproval
 from wakeful.store.outbox import Report as Report
 from wakeful.store.outbox import WaitingCall as WaitingCall
@@ -312,7 +312,7 @@ def status_line(info: RoutineInfo, now: float) -> str:
     elif info.next_at:
         parts.append(f"next in {format_duration(info.next_at.timestamp() - now, parts=2)}")
     elif info.running:
-        parts.append(AWAITING.get(info.reason or "", "running"))
+        parts.append(reason_words(info.reason) if info.reason in AWAITING else "running")
     return " · ".join(parts)
 
 
