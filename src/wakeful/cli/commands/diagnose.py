@@ -23,9 +23,7 @@ _Live = Annotated[
 
 
 async def why(
-    name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="The routine's name.")
-    ] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The routine, if any.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say what a routine did last, why you heard nothing, what comes next, and how to fix it.
