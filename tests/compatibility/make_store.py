@@ -76,6 +76,7 @@ async def _finished_work(runtime, clock):
         Heartbeat("[quiet]", name="everywhere", every="15m", fixed_rate=True, per_replica=True),
         At("1m", say="Refused for good.", name="dead", notify="${SHOP_HOOK}"),
         At("2m", say="Given up.", name="discarded", notify="${SHOP_HOOK}"),
+        At("1m", "[delegate]", name="delegating"),
         At("1m", "[refund]", name="approved"),
         At("1m", "[refund]", name="rejected"),
     ):
@@ -89,6 +90,7 @@ async def _finished_work(runtime, clock):
     for each in await runtime.approvals():
         await (runtime.approve if each.routine == "approved" else runtime.reject)(each.id)
 
+    await runtime.resolve("payment:17", "Paid before anyone waited.", scope="ada")
     await runtime.remember("ada", "Prefers metric units.", block="user")
     await clock.run(runtime.conversation("ada", scope="ada").run("[photo]", images=[PICTURE]))
     long = runtime.conversation("long")

@@ -25,6 +25,7 @@ _STEPS = {
     "[hand over]": [Call("hand_over")],
     "[ship]": [Call("ship", order=17), Call("track", order=17), "Order 17 has arrived."],
     "[refund]": [Call("refund", order=9), "That is settled."],
+    "[delegate]": [Call("delegate", task="Count the shelves."), "They are counted."],
     "[photo]": [Call("photograph"), "The parcel is dented."],
     "[plan]": [
         Call("memory", action="add", text="Ada orders on Mondays."),
@@ -60,6 +61,7 @@ class Shop:
                 "memory",
                 "schedule_followup",
                 "report",
+                "delegate",
             ],
             policy=Policy(ask=["refund"]),
             stop=[stop.StopOnTool("hand_over")],

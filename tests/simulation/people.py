@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 
 from tests.simulation import world
 from tests.simulation.machine import DISK_FULL
@@ -19,6 +20,7 @@ class Command:
     text: str
     asked_at: float
     acknowledged_at: float = math.inf
+    wall_time: float = math.inf  # of the acknowledgement
     refused: bool = False  # with neither, nobody knows: its process died first
 
     @property
@@ -67,10 +69,15 @@ class People:
     async def answer(self, runtime):
         """Answer all that waits. Gives the last routine that asked."""
         asker = None
+        for key in list(self.world.orders):
+            if not self.acknowledged("resolve", key):
+                await self._do("resolve", key, partial(runtime.resolve, key, f"result of {key}"))
         for approval in await runtime.approvals():
-            verb = self.random.choice(("approve", "approve", "reject"))
-            answer = getattr(runtime, verb)
-            await self._do(verb, approval.arguments["mark"], lambda: answer(approval.id))  # noqa: B023
+            mark = approval.question or approval.arguments["mark"]
+            agree = "answer" if approval.question else "approve"
+            verb = self.random.choice((agree, agree, "reject"))
+            text = [f"answer to {mark}"] * (verb == "answer")
+            await self._do(verb, mark, partial(getattr(runtime, verb), approval.id, *text))
             asker = approval.routine if approval.routine in self.presets else asker
         return asker
 
@@ -108,7 +115,7 @@ class People:
             command.refused = verb not in ("remove", "clear")  # they take several writes
             self.world.note(f"refused: {verb} {target}: {error}")
         else:
-            command.acknowledged_at = clock.monotonic()
+            command.acknowledged_at, command.wall_time = clock.monotonic(), clock.now()
             self.world.note(f"done: {verb} {target}")
 
     def _preset(self, name):

@@ -32,6 +32,8 @@ async def read_all(story, runtime):
     routines = {each.name: each for each in await runtime.list()}
     ticks = {name: await runtime.log(name) for name in routines}
     histories = {name: await runtime.conversation(name).history(10**6) for name in (*NAMES, ROOM)}
+    for (id,) in story.machine.connection.execute("SELECT id FROM subagents").fetchall():
+        histories[id] = await runtime.internal.subagents.transcript(id)
     return Seen(story.clock.now(), routines, ticks, histories, await runtime.reports(limit=10**6))
 
 
@@ -46,6 +48,7 @@ def at_rest(story, seen):
         _bookings_are_kept,
         _one_tick_per_slot,
         _nothing_runs_twice,
+        _waits_get_their_own_results,
         _actions_are_journalled,
         _reports_arrive,
         _results_are_reported,
@@ -99,6 +102,7 @@ def _messages_are_answered(story, seen):
             continue
         history = seen.histories[sent.target]
         copies = sum(type(m) is UserMessage and sent.text in m.text for m in history)
+        copies += sum(each.get("answer", {}).get("result") == sent.text for each in _held(story))
         dropped = any(people.tried(verb, sent.target) for verb in ("cancel", "clear", "remove"))
         if copies > (not sent.refused) or (sent.acknowledged and not copies and not dropped):
             yield f"1: {sent.text} is {copies} times in the history of {sent.target}"
@@ -171,7 +175,7 @@ def _nothing_is_wedged(story, seen):
 
 def _nothing_runs_twice(story, seen):
     world = story.world
-    runs = Counter(each.mark for each in world.effects if each.tool in ("act", "deploy"))
+    runs = Counter(each.mark for each in world.effects if each.tool in ("act", "deploy", "order"))
     yield from (f"3: {mark} ran {n} times" for mark, n in runs.items() if n > 1)
     for effect in world.effects:
         shown_at = world.shown.get(effect.context.call_id, effect.at)
@@ -184,6 +188,39 @@ def _nothing_runs_twice(story, seen):
         yield "3: the model was sent a call without its one result"
 
 
+def _held(story):
+    rows = story.machine.connection.execute("SELECT body FROM approvals")
+    return [json.loads(body) for (body,) in rows]
+
+
+def _waits_get_their_own_results(story, seen):
+    counts = story.world.counts
+    calls = {c.id: c for m in seen.messages if type(m) is AssistantMessage for c in m.calls}
+    for result in seen.messages:
+        if type(result) is not ToolResult or result.is_error:
+            continue
+        if result.name == "ask":
+            counts["answers"] += 1
+            own = f"answer to {json.loads(calls[result.call_id].arguments)['question']}"
+            if result.text != own and not result.text.startswith("message"):
+                yield f"3: a question got {result.text!r}, and not the {own}"
+        elif result.name == "order":
+            counts["events"] += 1
+            if result.text != f"result of {json.loads(calls[result.call_id].arguments)['mark']}":
+                yield f"3: an order got {result.text!r}, which is not its own"
+        elif result.name == "delegate":
+            counts["subagent_replies"] += 1
+    tasks = Counter(h[0].text for name, h in seen.histories.items() if name not in (*NAMES, ROOM))
+    yield from (f"3: {task} was given to {n} sub-agents" for task, n in tasks.items() if n > 1)
+    for held in _held(story):
+        wait = held["call"].get("wait")
+        if wait and wait["kind"] == "event" and held.get("status") == "expired":
+            counts["event_time_outs"] += 1
+            for sent in story.people.acknowledged("resolve", wait["subject"]):
+                if not story.machine.faults["jump_back"] and sent.wall_time < held["expires_at"]:
+                    yield f"1: {wait['subject']} was resolved in time, and timed out"
+
+
 def _actions_are_journalled(story, seen):
     calls = {c.id for m in seen.messages if type(m) is AssistantMessage for c in m.calls}
     results = {m.call_id: m for m in seen.messages if type(m) is ToolResult}
@@ -191,6 +228,8 @@ def _actions_are_journalled(story, seen):
         context = effect.context
         if effect.tool == "look" or story.people.tried("remove", context.conversation):
             continue
+        if context.call_id not in calls and story.people.tried("remove", context.data.get("root")):
+            continue  # a sub-agent's journal goes with its routine
         if context.call_id not in calls:
             yield f"3: {effect.mark} ran, and is not in the history"
         elif (result := results.get(context.call_id)) and "not run" in result.text:
@@ -320,7 +359,9 @@ def _policy_holds(story, seen):
         if effect.tool == "deploy" and not people.tried("approve", effect.mark):
             yield f"6: {effect.mark} ran without approval"
     answers = Counter(
-        each.target for verb in ("approve", "reject") for each in people.acknowledged(verb)
+        each.target
+        for verb in ("approve", "reject", "answer")
+        for each in people.acknowledged(verb)
     )
     yield from (f"6: {mark} was answered {n} times" for mark, n in answers.items() if n > 1)
 

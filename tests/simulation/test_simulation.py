@@ -30,6 +30,10 @@ def test_the_promises_hold_through_random_faults(first):
         "overload",
         "fallback_calls",
         "parked_ticks",
+        "answers",
+        "events",
+        "event_time_outs",
+        "subagent_replies",
     ):
         assert re.search(rf"[1-9]\d+ {what}", output), output
 

@@ -14,6 +14,7 @@ from wakeful import (
     Agent,
     AssistantMessage,
     ModelError,
+    Pending,
     Policy,
     Price,
     ToolContext,
@@ -74,6 +75,13 @@ async def deploy(context: ToolContext, mark: str) -> str:
     return await _world().perform("deploy", mark, context)
 
 
+@tool
+async def order(context: ToolContext, mark: str) -> Pending:
+    """Do something once, whose result comes later."""
+    await _world().perform("order", mark, context)
+    return Pending(mark, timeout=_world().random.choice((20, 140)))
+
+
 async def sink(report):
     await _world().receive(report)
 
@@ -94,7 +102,18 @@ async def watched():
     return f"level {await _world().probe(0.5)}"
 
 
-_TOOLS = [look, upsert, act, deploy, "schedule_followup", "report", "memory"]
+_TOOLS = [
+    look,
+    upsert,
+    act,
+    deploy,
+    order,
+    "ask",
+    "delegate",
+    "schedule_followup",
+    "report",
+    "memory",
+]
 _ASK = Policy(ask=["external"])
 
 
@@ -107,6 +126,7 @@ class World:
         self.troubles = []  # when a call met provider trouble, on the monotonic and the wall clock
         self.effects, self.bills, self.received = [], [], []
         self.outside_runs = []
+        self.orders = []  # the keys that the model has named, whether or not the tool has run yet
         self.shown = {}  # when the model first saw each call's result, by the call's id
         self.broken_histories = []
         self.counts = defaultdict(int)
@@ -236,6 +256,12 @@ class World:
             return Call(name, text=mark)
         if name == "memory":
             return Call(name, action="add", text=mark)
+        if name == "ask":
+            return Call(name, question=mark)
+        if name == "delegate":
+            return Call(name, task=mark)
+        if name == "order":
+            self.orders.append(mark)
         return Call(name, mark=mark)
 
     def _unlucky(self, share=1.0):
@@ -263,6 +289,9 @@ _CALLS = {
     "look": 2,
     "upsert": 2,
     "deploy": 2,
+    "order": 1.5,
+    "ask": 1.5,
+    "delegate": 2,
     "report": 2,
     "schedule_followup": 1.5,
     "memory": 0.5,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -20,11 +20,14 @@ from wakeful.agents.inputs import (
     to_toolsets,
     to_workspace,
 )
+from wakeful.agents.journal import NoJournal
 from wakeful.agents.model_calls import RETRIES
 from wakeful.agents.observers import show
+from wakeful.agents.parent import current_call
 from wakeful.agents.project_files import Folders, ProjectFiles
 from wakeful.agents.stop_policies import StopRules, StopSpec
 from wakeful.agents.stream import TurnStream
+from wakeful.agents.subagents import AgentTool, UnstoredChildren
 from wakeful.agents.telemetry import telemetry_observer
 from wakeful.agents.traffic import Routing, Traffic
 from wakeful.agents.turn import CompactionTurn, Turn
@@ -34,7 +37,7 @@ from wakeful.core.events import Emit, Event
 from wakeful.core.messages import Image, Message
 from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model, Price
-from wakeful.tools.base import ToolContext, Toolset
+from wakeful.tools.base import Tool, ToolContext, Toolset
 from wakeful.tools.policy import Policy
 
 
@@ -103,6 +106,9 @@ class Agent(BaseAgent):
         self._tools = tools = list(tools) if isinstance(tools, Iterator) else tools
         self._mcp = mcp = list(mcp) if isinstance(mcp, Iterator) else mcp
         own_tools, self.runtime_tools = to_tools(tools, policies, self.workspace)
+        for each in own_tools:
+            if isinstance(each, AgentTool):
+                each.check_workspace(self.workspace)
         self.config = AgentConfig(
             model=self.model,
             fallback=self.fallback,
@@ -136,7 +142,10 @@ class Agent(BaseAgent):
         data: Mapping[str, Any] | None = None,
         clock: Clock | None = None,
     ) -> TurnResult:
-        """Run one turn, storing nothing. A failure is an `outcome` of the result, not raised."""
+        """Run one turn, storing nothing. A failure is an `outcome` of the result, not raised.
+
+        Inside a tool, its model calls count against the budgets of the turn that called the tool.
+        """
         messages = [*to_history(history), to_message(prompt, images)]
         turn = self._unstored_turn(messages, lambda event: None, scope, data, clock)
         hold = ConnectionUse(*self._connections())
@@ -161,6 +170,14 @@ class Agent(BaseAgent):
             lambda emit: self._unstored_turn(messages, emit, scope, data, clock),
             self._connections(),
         )
+
+    def as_tool(self, name: str, description: str) -> Tool:
+        """Return a tool with which another agent gives this one a task, and gets its reply.
+
+        It starts with an empty context, runs under both agents' policies and in its parent's
+        workspace, spends its parent's budgets, and stops when its parent does.
+        """
+        return AgentTool(self, name, description)
 
     async def __aenter__(self) -> Self:
         """Keep connections and MCP servers open between runs."""
@@ -207,7 +224,9 @@ class Agent(BaseAgent):
         self._runtime_hold = self._runtime_hold or ConnectionUse(*self._connections())
 
     def _connections(self) -> list[Model | Toolset]:
-        return [*self.models, *self.config.toolsets]
+        subagents = [each.agent for each in self.config.tools if isinstance(each, AgentTool)]
+        theirs = [held for agent in subagents for held in agent._connections()]
+        return [*self.models, *self.config.toolsets, *theirs]
 
     def _unstored_turn(
         self,
@@ -220,20 +239,17 @@ class Agent(BaseAgent):
         if self.workspace:
             self.workspace.refuse_unlinked()
         traffic = Traffic(clock) if clock else self._traffic
+        children = UnstoredChildren()
         setup = TurnSetup(
             history=history,
-            journal=_NoJournal(),
+            journal=NoJournal(),
             emit=emit,
             clock=traffic.clock,
             routing=Routing(traffic),
             context=ToolContext(scope=scope, data=data or {}),
+            children=children,
+            tools=children.tools(self.runtime_tools),
         )
+        if call := current_call():
+            setup.meter, setup.on_spend = call.meter, call.parent.spend
         return Turn(self.config, setup)
-
-
-class _NoJournal:
-    async def append(self, messages: Sequence[Message], checkpoint: str) -> None:
-        """Discard the messages, since this turn is not stored."""
-
-    async def replace(self, messages: Sequence[Message], checkpoint: str) -> None:
-        """Discard the messages, since this turn is not stored."""

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -61,6 +61,16 @@ def parking_reason(held: Sequence[HeldCall]) -> str | None:
     return "awaiting_answer" if "question" in kinds else "awaiting_event"
 
 
+class SuspendedError(Exception):
+    """Raised by an idempotent tool that cannot finish yet. It is run again when the turn resumes.
+
+    It waits for the `held` calls of its own, or else until its provider's `trouble` has passed.
+    """
+
+    def __init__(self, held: Sequence[HeldCall] = (), trouble: Failure | None = None) -> None:
+        self.held, self.trouble = held, trouble
+
+
 class Answer(Struct, frozen=True):
     """How the wait of a held call ended."""
 
@@ -86,6 +96,28 @@ class TurnResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unanswered: tuple[UserMessage, ...] = ()  # sent too late for a turn that stopped or failed
 
 
+class Child(NamedTuple):
+    """A sub-agent's turn, new or to be resumed."""
+
+    id: str
+    journal: Journal
+    history: list[Message]
+    checkpoint: str | None
+
+
+class Children(Protocol):
+    """Keeps the sub-agents of one turn, at every depth."""
+
+    async def open(self, call_id: str, name: str, task: str, parent: str | None) -> Child:
+        """Return the sub-agent of that call. Raises `ToolError` if a new one is one too many."""
+
+    async def record(self, child: Child, result: TurnResult) -> None:
+        """Record that a sub-agent has ended, or must wait."""
+
+    def tools(self, names: frozenset[str]) -> Sequence[Tool]:
+        """Return those of the runtime's tools with these names that a sub-agent can use."""
+
+
 @dataclass(kw_only=True)
 class TurnSetup:
     """All that a turn is handed."""
@@ -105,6 +137,9 @@ class TurnSetup:
     model: Model | None = None  # instead of the agent's own
     effort: str | None = None
     routing: Routing | None = None  # by default the turn shares nothing with others
+    children: Children | None = None  # without it, the turn can have no sub-agents
+    depth: int = 0  # 1 for a sub-agent, 2 for a sub-agent's, and so on
+    on_spend: Callable[[Usage, float | None], None] = lambda usage, cost_usd: None
 
 
 class BaseTurn(ABC):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from wakeful.agents.spec import RUNTIME_TOOLS, WORKSPACE_FIELDS
+from wakeful.agents.subagents import AgentTool
 from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.messages import Image, Message, UserMessage
@@ -63,6 +64,8 @@ def to_tools(
     given = [specs] if isinstance(specs, str | Tool) or callable(specs) else list(specs)
     names = [each for each in given if isinstance(each, str)]
     tools = [as_tool(each) for each in given if not isinstance(each, str)]
+    if workspace:
+        tools = [t.working_in(workspace) if isinstance(t, AgentTool) else t for t in tools]
     _refuse_duplicates("tools", [*names, *(tool.name for tool in tools)])
     tools += _builtin([name for name in names if name not in RUNTIME_TOOLS], policies, workspace)
     return tuple(tools), with_companions(name for name in names if name in RUNTIME_TOOLS)

@@ -30,6 +30,16 @@ from wakeful.tools.base import Wait
 _LEFT_OPEN = "An earlier turn ended before this call had a result. It may or may not have run."
 
 
+class NoJournal:
+    """The journal of a turn that is not stored."""
+
+    async def append(self, messages: Sequence[Message], checkpoint: str) -> None:
+        """Discard the messages, since this turn is not stored."""
+
+    async def replace(self, messages: Sequence[Message], checkpoint: str) -> None:
+        """Discard the messages, since this turn is not stored."""
+
+
 class History:
     """Messages are added at once and saved in batches, each with the turn's checkpoint."""
 

@@ -208,6 +208,7 @@ class ModelClient:
     def _spend(self, last: Usage, cost_usd: float | None) -> None:
         total = self._progress
         total.spend(last, cost_usd)
+        self._setup.on_spend(last, cost_usd)
         self._emit(UsageUpdated(last, total.usage, total.cost_usd, last.total_tokens / self.window))
 
 

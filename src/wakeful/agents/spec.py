@@ -27,11 +27,12 @@ from wakeful.core.options import (
 from wakeful.core.workspace import Workspace
 from wakeful.models.base import ModelSpec
 
-# Built-in tools that need a stored turn, so the runtime supplies them.
+# Built-in tools that the runtime supplies. All but `delegate` need a stored turn.
 RUNTIME_TOOLS = (
     "ask",
     "cancel_followup",
     "create_routine",
+    "delegate",
     "list_followups",
     "memory",
     "report",

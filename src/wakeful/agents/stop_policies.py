@@ -225,6 +225,8 @@ class StopRules:
         self._policies = policies
         limits = [each.seconds for each in policies if isinstance(each, Timeout) and each.seconds]
         self.time_limit = min(limits, default=None)
+        budgets = [each.max_total for each in policies if isinstance(each, TokenBudget)]
+        self.token_limit = min(filter(None, budgets), default=None)
         windows = [each.window for each in policies if isinstance(each, LoopDetection)]
         self.keep_rounds = max(LoopDetection.window, *windows)
 

@@ -11,15 +11,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wakeful.agents.base import HeldCall, TurnSetup
-from wakeful.agents.journal import History, Progress
+from wakeful.agents.base import HeldCall, SuspendedError
+from wakeful.agents.journal import History
+from wakeful.agents.parent import Parent, calling_from
 from wakeful.agents.results import result_limit, to_result
 from wakeful.agents.telemetry import tool_span
-from wakeful.agents.toolbox import Toolbox
-from wakeful.core.clock import Clock
 from wakeful.core.codec import encode
 from wakeful.core.durations import format_duration
-from wakeful.core.errors import LeaseLostError, StoreError, describe_error, suggest
+from wakeful.core.errors import (
+    Failure,
+    LeaseLostError,
+    ModelError,
+    StoreError,
+    describe_error,
+    suggest,
+)
 from wakeful.core.events import (
     Emit,
     ToolCalled,
@@ -56,19 +62,19 @@ class ToolCalls:
 
     def __init__(
         self,
-        setup: TurnSetup,
+        turn: Parent,
         emit: Emit,
         *,
-        toolbox: Toolbox,
         history: History,
-        progress: Progress,
         interruptible: Interruptible,
     ) -> None:
-        self._setup, self._emit, self._interruptible = setup, emit, interruptible
-        self._toolbox, self._history, self._progress = toolbox, history, progress
-        self._started_before = frozenset(progress.started)  # by a worker that is gone
+        self._turn, self._emit, self._interruptible = turn, emit, interruptible
+        self._setup, self._toolbox, self._progress = turn.setup, turn.toolbox, turn.progress
+        self._history = history
+        self._started_before = frozenset(turn.progress.started)  # by a worker that is gone
         self._runs: dict[str, ToolRun] = {}  # started, and their results not yet in the history
         self._held: list[HeldCall] = []  # of the open step
+        self._suspended: dict[str, Failure | None] = {}  # by call, with a sub-agent's trouble
 
     def offer(self, call: ToolCall) -> None:
         """Start a call whose response is still streaming, if it is allowed and only reads."""
@@ -88,7 +94,7 @@ class ToolCalls:
         final = {_identity(call) for call in calls}
         if any(_identity(run.call) not in final for run in self._runs.values()):
             await self.discard()  # the response changed a call after it had seemed whole
-        ready, self._held = [], []
+        ready, self._held, self._suspended = [], [], {}
         for call in calls:
             if call.id in self._runs:
                 continue
@@ -116,6 +122,8 @@ class ToolCalls:
         elif self._runs:
             await self._history.save()
         await self._gather(limit)
+        if not self._held and (trouble := next(filter(None, self._suspended.values()), None)):
+            raise ModelError.of(trouble)
         return tuple(self._held)
 
     async def close(self, window: int) -> None:
@@ -126,7 +134,7 @@ class ToolCalls:
             if call.id in self._runs:
                 self._collect(self._runs[call.id], limit)
         for call in self._open_calls(window)[0]:
-            if call.id in self._progress.waits:
+            if call.id in self._progress.waits or call.id in self._suspended:
                 text = _NO_RESULT
             else:
                 text = _UNKNOWN if call.id in self._started_before else _NOT_RUN
@@ -186,7 +194,7 @@ class ToolCalls:
     def _start(self, run: ToolRun) -> None:
         self._runs[run.call.id] = run
         reach = self._toolbox.reach(run.tool, run.arguments)
-        run.start(self._setup.context, reach, self._setup.clock, self._emit)
+        run.start(self._turn, reach, self._emit)
 
     async def _gather(self, limit: int) -> None:
         while self._runs:
@@ -208,7 +216,10 @@ class ToolCalls:
     def _collect(self, run: ToolRun, limit: int) -> None:
         del self._runs[run.call.id]
         output = run.output()
-        if output.wait:
+        if run.suspended:
+            self._suspended[run.call.id] = run.suspended.trouble
+            self._held += run.suspended.held
+        elif output.wait:
             self._progress.waits[run.call.id] = output.wait, output.text
             self._held.append(self._waiting_call(run.call))
         else:
@@ -247,14 +258,15 @@ class ToolRun:
         self._note = note  # goes before the result
         self._output: ToolOutput | None = None
         self._store_error: Exception | None = None
+        self.suspended: SuspendedError | None = None
 
-    def start(self, context: ToolContext, reach: Reach, clock: Clock, emit: Emit) -> None:
+    def start(self, turn: Parent, reach: Reach, emit: Emit) -> None:
         self._emit, self._thread = emit, threading.get_ident()
         context = dataclasses.replace(
-            context, call_id=self.call.id, _on_progress=self._progress, _may_reach=reach
+            turn.setup.context, call_id=self.call.id, _on_progress=self._progress, _may_reach=reach
         )
         emit(ToolStarted(self.call.id, self.call.name))
-        self.task = asyncio.create_task(self._run(context, clock))
+        self.task = asyncio.create_task(self._run(turn, context))
 
     def output(self) -> ToolOutput:
         """Return the result for the model. Raises instead if the store failed during the call."""
@@ -266,16 +278,18 @@ class ToolRun:
         """End with this output, unless the run has one already."""
         if self._output is None:
             self._output = replace(output, text=self._note + output.text) if self._note else output
-            if not output.wait:
+            if not (output.wait or self.suspended):
                 announce_end(self.call, self._output, self._emit)
         return self._output
 
-    async def _run(self, context: ToolContext, clock: Clock) -> None:
+    async def _run(self, turn: Parent, context: ToolContext) -> None:
         deadline = None
         try:
-            async with clock.timeout(self.tool.timeout or None) as deadline:
-                with tool_span(self.call.id):
+            async with turn.setup.clock.timeout(self.tool.timeout or None) as deadline:
+                with tool_span(self.call.id), calling_from(turn):
                     output = await self.tool.call(self.arguments, context)
+        except SuspendedError as suspended:
+            self.suspended, output = suspended, ToolOutput("")
         except (Exception, SystemExit) as error:
             log.debug("The tool %s raised.", self.call.name, exc_info=True)
             if isinstance(error, StoreError | LeaseLostError):

@@ -27,6 +27,7 @@ from wakeful.agents.journal import History, Progress, Stopwatch
 from wakeful.agents.mending import CALL_AS_TEXT, CORRECTIONS, Mending, Slip, stuck_on_memory
 from wakeful.agents.model_calls import ModelClient
 from wakeful.agents.observers import emitter
+from wakeful.agents.parent import Parent
 from wakeful.agents.results import ReadResult
 from wakeful.agents.stop_policies import Statistics, Timeout
 from wakeful.agents.tool_calls import ToolCalls
@@ -92,11 +93,9 @@ class Turn(BaseTurn):
             interruptible=self._interruptible,
         )
         self._calls = ToolCalls(
-            setup,
+            Parent(config, setup, self._toolbox, progress),
             emit,
-            toolbox=self._toolbox,
             history=self._history,
-            progress=progress,
             interruptible=self._interruptible,
         )
         self._read_result = ReadResult(self._history, lambda: client.window)

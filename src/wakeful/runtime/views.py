@@ -129,6 +129,22 @@ class ReportPage(NamedTuple):
     before: str | None  # the cursor of the next page, if there is one
 
 
+class SubagentInfo(Struct, frozen=True, kw_only=True):
+    """One task that a tick gave to a sub-agent."""
+
+    id: str
+    name: str  # of the tool
+    parent: str | None  # the id of the sub-agent that gave the task, if the tick itself did not
+    tick: int | None
+    task: str
+    status: str  # running, waiting, completed, stopped, failed or cancelled
+    text: str
+    tokens: int | None  # with those of its own sub-agents; None until it has ended or waits
+    cost_usd: float | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
 class ConversationStatus(Struct, kw_only=True):
     conversation: str
     agent: str = ""  # the model, or else the program or callable

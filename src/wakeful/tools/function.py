@@ -46,11 +46,7 @@ class FunctionTool(Tool, Generic[P, R]):
         self.name = name or str(getattr(inner, "__name__", type(inner).__name__))
         self.effect, self.idempotent = effect, idempotent
         self.timeout = to_seconds(timeout, "time-out")
-        if not _NAME.fullmatch(self.name):
-            raise UsageError(
-                f"{self.name!r} cannot name a tool. "
-                "Give it up to 64 letters, digits, _ or - with tool(function, name=...)."
-            )
+        check_name(self.name, " with tool(function, name=...)")
         if effect not in (effects := get_args(Effect)):
             hint = suggest(str(effect), effects)
             raise UsageError(f"The effect {effect!r} is not one of {', '.join(effects)}.{hint}")
@@ -135,6 +131,14 @@ def tool(
         return FunctionTool(function, effect, name, idempotent, timeout)
 
     return decorate if function is None else decorate(function)
+
+
+def check_name(name: object, how: str = "") -> None:
+    """Raise `UsageError` unless every provider accepts this as a tool's name."""
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise UsageError(
+            f"{name!r} cannot name a tool. Give it up to 64 letters, digits, _ or -{how}."
+        )
 
 
 def as_tool(value: Tool | Callable[..., Any]) -> Tool:

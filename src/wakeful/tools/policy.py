@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any, Literal
 
 from wakeful.core.errors import UsageError
@@ -86,6 +87,12 @@ class Policy:
 
     def _default_for(self, tool: Tool) -> Verdict:
         return self._default
+
+    def without_vouching(self) -> Policy:
+        """Return a copy whose `read_only` rules only allow, and say nothing of what a call does."""
+        plain = copy(self)
+        plain._read_only = []
+        return plain
 
     def _vouches(self, tool: Tool) -> list[Rule]:
         return [rule for rule in self._read_only if rule.concerns(tool)]

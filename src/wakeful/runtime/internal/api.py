@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from wakeful.runtime.internal.delivery import Delivery
     from wakeful.runtime.internal.monitoring import Monitoring
     from wakeful.runtime.internal.routines import Routines
+    from wakeful.runtime.internal.subagents import Subagents
     from wakeful.runtime.worker.worker import Worker
 
 
@@ -40,6 +41,12 @@ class Internal:
         from wakeful.runtime.internal.conversations import Conversations
 
         return Conversations(self)
+
+    @cached_property
+    def subagents(self) -> Subagents:
+        from wakeful.runtime.internal.subagents import Subagents
+
+        return Subagents(self)
 
     @cached_property
     def delivery(self) -> Delivery:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from wakeful.models.base import Model
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.control.memory import for_prompt
+from wakeful.runtime.tick.children import StoredChildren
 from wakeful.runtime.tick.lease import Lease
 from wakeful.runtime.tick.meter import MeteredModel
 from wakeful.runtime.tools.base import Turn as ToolTurn
@@ -31,6 +32,8 @@ from wakeful.tools.base import Tool
 if TYPE_CHECKING:
     from wakeful.agents.agent import Agent
     from wakeful.agents.turn import Turn
+
+T = TypeVar("T")
 
 
 class Session:
@@ -168,10 +171,18 @@ class Session:
             turns.set_checkpoint(tx, self.turn.id, checkpoint, progress=bool(added))
             if joined := _keys_in(added):
                 _take(tx, self.turn, joined)
-            if self._budgets_revision != self.lease.last_revision:  # a budget may have been set
-                self._read_budgets(tx)
 
-        await self.lease.write(write, with_events=False)
+        await self._write_step(write)
+
+    async def _write_step(self, work: Callable[[Tx], T]) -> T:
+        """Write a step of the turn or of a sub-agent, and notice a budget that has been set."""
+
+        def write(tx: Tx) -> T:
+            if self._budgets_revision != self.lease.last_revision:
+                self._read_budgets(tx)
+            return work(tx)
+
+        return await self.lease.write(write, with_events=False)
 
     async def replace(self, messages: Sequence[Message], checkpoint: str) -> None:
         kept = tuple(messages)
@@ -185,6 +196,7 @@ class Session:
     def _setup(self, agent: BaseAgent) -> TurnSetup:
         services = self.lease.services
         chosen = self.person[0].settings if self.person else ConversationSettings()
+        turn = ToolTurn(self.turn.id, self.context, services, self.lease.write)
         return TurnSetup(
             id=self.turn.id,
             history=self.history,
@@ -196,10 +208,8 @@ class Session:
             answers=self._answers,
             meter=self.meter,
             routing=self.routing,
-            tools=offered(
-                agent.runtime_tools,
-                ToolTurn(self.turn.id, self.context, services, self.lease.write),
-            ),
+            tools=offered(agent.runtime_tools, turn),
+            children=StoredChildren(turn, self._write_step),
             instructions=self._remembered,
             may_act=self.context.may_act,
             model=services.registry.model(chosen.model) if chosen.model else None,

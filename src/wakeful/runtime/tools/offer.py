@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from wakeful.agents.subagents import Delegate
 from wakeful.runtime.tools import followups, memory, report, routines
 from wakeful.runtime.tools.ask import Ask
 from wakeful.runtime.tools.base import Turn
@@ -13,6 +14,6 @@ def offered(names: frozenset[str], turn: Turn) -> list[Tool]:
     if not names:
         return []
     tools = [*followups.tools(turn), memory.tool(turn), report.tool(turn)]
-    tools += [Ask(), routines.tool(turn)]
+    tools += [Ask(), Delegate(), routines.tool(turn)]
     names = turn.context.usable_tools(names)
     return sorted((each for each in tools if each.name in names), key=lambda each: each.name)
