@@ -10,7 +10,7 @@ from aiohttp import web
 
 from tests.support.internals import services_of
 from tests.support.runtimes import scripted, serving
-from tests.support.telegram import ALICE, BOB, GROUP, STRANGER, TOKEN, BotApi, refusal
+from tests.support.telegram import ALICE, BOB, BOT, GROUP, STRANGER, TOKEN, BotApi, refusal
 from wakeful import At, Policy, UsageError
 from wakeful.core.errors import StoreError
 from wakeful.core.messages import Usage
@@ -402,3 +402,39 @@ def test_a_missing_library_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "wakeful.gateway.telegram")
     with pytest.raises(UsageError, match=r"wakeful\[telegram\]"):
         importlib.import_module("wakeful.gateway.telegram")
+
+
+# Questions
+
+
+async def test_a_question_arrives_alone_and_the_next_message_answers_it(api):
+    agent = scripted([Call("ask", question="Red or blue?"), "Red it is."], tools=["ask"])
+    async with bot(api, agent):
+        api.say("Paint it.")
+        await settle(api)
+        api.say("Red")
+        await settle(api)
+    assert api.texts() == ["Red or blue?", "Red it is."]
+    assert api.sent[0]["reply_markup"]["force_reply"]
+    assert agent.model.requests[1].messages[-1].text == "Red"
+
+
+async def test_a_reply_answers_its_own_question_once_and_none_of_another_chat(api):
+    script = [[Call("ask", question="Which?"), Call("ask", question="When?")], "Hi.", "Booked."]
+    agent = scripted(script, tools=["ask"])
+
+    def reply(text, question, user=ALICE):
+        to = {"message_id": 1, "date": 0, "chat": {"id": user, "type": "private"}, "from": BOT}
+        return api.say(text, user=user, reply_to_message=to | {"text": question})
+
+    async with bot(api, agent):
+        api.say("Book it.")
+        await settle(api)
+        reply("Never", "When?", user=BOB)
+        update = reply("At noon", "When?")
+        await settle(api)
+        api.deliver(update)
+        reply("The red one", "Which?")
+        await settle(api)
+    results = [each.text for each in agent.model.requests[-1].messages[-2:]]
+    assert (results, api.texts()[-1]) == (["The red one", "At noon"], "Booked.")
