@@ -136,3 +136,66 @@ def test_a_megabyte_of_anything_is_read(unit):
     assert read_verdict(text) is None
     assert not checklist_is_empty(text)
     assert len(fingerprint(text)) == 16
+
+
+@pytest.mark.parametrize("marker", ["HEARTBEAT_OK", "NO_REPLY", "no_reply", "[SILENT]"])
+@pytest.mark.parametrize(
+    "around",
+    [
+        "{}",
+        "**{}**.",
+        "[{}]",
+        "<{}>",
+        "【{}】",
+        "“{}”",
+        "<b>{}</b>",
+        "<final>\n{}\n</final>",
+        "```text\n{}\n```",
+    ],
+)
+def test_a_quiet_marker_alone_is_quiet_in_any_brackets_or_tags(marker, around):
+    assert read_silence(around.format(marker)) == "quiet"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "No reply.",
+        "Silent",
+        "[SILENT] but the disk is full",
+        "NO_REPLY\nThe disk is full.",
+        "Mail from no_reply",
+        '<alert text="disk full">NO_REPLY</alert>',
+        "<b>The disk is full</b> <b>NO_REPLY</b>",
+        "❌ NO_REPLY",
+    ],
+)
+def test_words_that_only_resemble_a_quiet_marker_are_a_report(text):
+    assert read_silence(text) == "report"
+
+
+@pytest.mark.parametrize("line", ["[LOOP_COMPLETE]", "<promise>LOOP_COMPLETE</promise>"])
+def test_loop_complete_counts_in_brackets_or_tags(line):
+    assert says_complete(f"Live.\n{line}")
+    assert without_markers(f"Live.\n{line}") == "Live."
+
+
+FRONT = '---\ntitle: "Checklist"\nread_when:\n  - Setting up\n---\n'
+
+
+@pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
+@pytest.mark.parametrize(
+    ("text", "is_empty"),
+    [
+        ("```markdown\n# Leave this empty to skip.\n\n# Add tasks below.\n```\n", True),
+        (f"{FRONT}\n# Checklist\n<!-- Add tasks. -->\n~~~\n# None yet\n~~~\n", True),
+        (f"{FRONT}- check the mail\n", False),
+        ("```\n- check the mail\n```\n", False),
+        ("```check the mail```", False),
+        ("---\n- check the mail\n---\n", False),
+        ("---\ntasks:\n  - check the mail\n---\n", False),
+        ("---\nurgent: check the mail\n", False),
+    ],
+)
+def test_a_stock_checklist_is_empty_and_one_with_a_task_anywhere_is_not(saved, text, is_empty):
+    assert checklist_is_empty(saved(text)) is is_empty

@@ -24,7 +24,9 @@ def main():
         help="replay a short storm with a kill before, and then after, each of its commits",
     )
     parser.add_argument(
-        "--sabotage", choices=("fencing", "journal", "parking"), help="it must then fail"
+        "--sabotage",
+        choices=("fencing", "journal", "parking", "conditions"),
+        help="it must then fail",
     )
     options = parser.parse_args()
 
@@ -86,6 +88,14 @@ def _sabotage(part):
         return patch("wakeful.store.conversations.fence", lambda tx, claim: None)
     if part == "parking":
         return patch("wakeful.routines.transitions.retry", lambda *arguments: None)
+    if part == "conditions":  # an until-command that succeeds is taken for the whole condition
+        from wakeful.routines.endings import Finding, examine
+
+        def either(spec, evidence):
+            has_passed = evidence.until and evidence.until.passed
+            return Finding(True) if has_passed else examine(spec, evidence)
+
+        return patch("wakeful.routines.endings.examine", either)
     if part == "journal":
         from wakeful.store.turns import set_checkpoint
 

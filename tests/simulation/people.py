@@ -92,8 +92,11 @@ class People:
             "push": lambda: runtime.push(name, text),
             "fire": lambda: runtime.fire(name, payload=text),
             "edit": lambda: runtime.edit(name, probe_timeout=self.random.randint(100, 200)),
+            "require": lambda: runtime.edit(name, criteria=[text]),
             "move": lambda: runtime.edit(name, conversation=self.random.choice((ROOM, name))),
         }
+        if verb == "require" and self.presets[name].say:
+            return
         if name not in self._busy:  # so that the order of a routine's commands is known
             self._busy.add(name)
             try:
@@ -155,6 +158,7 @@ _VERBS = {
     "push": 2,
     "add": 2,
     "edit": 1.5,
+    "require": 1,
     "move": 0.7,
     "cancel": 0.7,
     "clear": 0.3,
@@ -166,12 +170,13 @@ _OPTIONS = {
     "agent": (0.2, [world.OUTSIDE]),
     "conversation": (0.25, [ROOM]),
     "shared_budget": (0.25, [POOL]),
-    "times": (0.15, [2, 4]),
+    "times": (0.2, [1, 2, 4]),
     "notify_on": (0.5, ["always", "always", "failure"]),
     "precheck": (0.15, [world.precheck]),
     "watch": (0.15, [world.watched]),
     "check": (0.15, [world.check]),
-    "until_cmd": (0.1, [world.finished]),
+    "until_cmd": (0.2, [world.finished]),
+    "criteria": (0.15, [["it is written down"]]),
     "active": (0.05, ["08:52-08:57"]),
     "token_budget": (0.2, ["6k", "12k", "6k/hour"]),
     "cost_budget": (0.2, ["0.08", "0.08/hour"]),

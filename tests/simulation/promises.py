@@ -56,6 +56,7 @@ def at_rest(story, seen):
         _budgets_hold,
         _policy_holds,
         _stops_hold,
+        _done_means_done,
         _trouble_costs_only_time,
     )
     return [problem for check in checks for problem in check(story, seen)]
@@ -135,7 +136,9 @@ def _one_tick_per_slot(story, seen):
     )
     for name, ticks in seen.ticks.items():
         slots = [tick.due_at for tick in ticks if not tick.fired]
-        if any(earlier >= later for earlier, later in pairwise(slots)):
+        # After a large correction of the clock, `resume` frees the slots that lie ahead.
+        is_repaired = story.machine.faults["jump_back"] > 1 and story.people.tried("resume", name)
+        if any(earlier >= later for earlier, later in pairwise(slots)) and not is_repaired:
             yield f"2: the slots of {name} do not rise"
         routine = seen.routines[name]
         failed = sum(_failed(tick) for tick in ticks)
@@ -375,6 +378,65 @@ def _stops_hold(story, seen):
             heard_by = max(stop.acknowledged_at, effect.thawed_at) + 1
             if effect.context.routine == stop.target and effect.at > heard_by:
                 yield f"6: {effect.mark} ran after {stop.target} was stopped"
+
+
+# 8. Done means done
+
+
+def _done_means_done(story, seen):
+    """Whatever says `met` is checked against what the probes and the judge really answered."""
+    for at, events in story.machine.events:
+        changed = {each.routine: each for each in events if each.type == "routine_changed"}
+        for tick in events:
+            if tick.type != "tick_ended" or tick.outcome in _PROVISIONAL:
+                continue
+            name, after = tick.routine, changed[tick.routine]
+            if (preset := story.people.presets.get(name)) is None:
+                continue
+            edits = [each for each in story.people.tried("require", name) if each.asked_at <= at]
+            has_words = (
+                preset.until or preset.criteria or any(e.acknowledged_at < at for e in edits)
+            )
+            has_words = has_words or (preset.kind == "goal" and not preset.until_cmd)
+            if not (has_words or preset.until_cmd):
+                if after.met and not edits:
+                    yield f"8: {name} has no condition, and is met"
+                continue
+            told = " ".join(e.text for e in events if e.type == "report" and e.routine == name)
+            says_met = after.reason == "until_met" or f"{name} is done" in told
+            if says_met or (after.met and tick.turn):
+                story.world.counts["endings_met"] += after.status == "done"
+                for lack in _unproved(story, preset, tick, told, edits if has_words else None, at):
+                    yield f"8: {name} {tick.tick} is said to be met, and {lack}"
+            if after.status == "done" and not after.met:
+                story.world.counts["endings_unmet"] += 1
+                if after.met is None or "not met" not in told:
+                    yield f"8: {name} ended unmet, and did not say so"
+    for name, routine in seen.routines.items():
+        if routine.until and routine.status in ("done", "stopped") and routine.met is None:
+            yield f"8: {name} is over, and does not say whether its condition was met"
+
+
+def _unproved(story, preset, tick, told, edits, at):
+    """Yield each part of the condition that the tick did not show. Only words have `edits`."""
+    world = story.world
+    for option in ("until_cmd", "check"):
+        answers = world.proofs.get((preset.name, tick.tick, option), ())
+        if getattr(preset, option) and not any(answers):
+            yield f"its {option} did not pass"
+    if edits is None:
+        return
+    reason = re.search(r"reason-\w+\.", f"{tick.detail} {told}")
+    verdict, question = world.verdicts[reason[0]] if reason else (None, "")
+    if verdict != "done":
+        yield f"the judge said {verdict}"
+    # The criteria in force are the last that were acknowledged, or later ones that may have been.
+    known = max((n for n, each in enumerate(edits) if each.acknowledged_at < at), default=None)
+    criteria = [each.text for each in edits[known:]]
+    if known is None:
+        criteria += preset.criteria or [""]
+    if not any(each in question.rpartition("Condition:")[2] for each in criteria):
+        yield "the judge was not asked about its present criteria"
 
 
 # 9. Provider trouble costs time, not work

@@ -34,12 +34,15 @@ def test_the_promises_hold_through_random_faults(first):
         "events",
         "event_time_outs",
         "subagent_replies",
+        "endings_met",
+        "endings_unmet",
     ):
         assert re.search(rf"[1-9]\d+ {what}", output), output
 
 
 @pytest.mark.parametrize(
-    ("part", "promise"), [("fencing", "[1-4]"), ("journal", "3"), ("parking", "9")]
+    ("part", "promise"),
+    [("fencing", "[1-4]"), ("journal", "3"), ("parking", "9"), ("conditions", "8")],
 )
 def test_a_broken_part_is_noticed_and_its_seed_fails_the_same_way_again(part, promise):
     code, output = simulate("--seeds", 200, "--sabotage", part)

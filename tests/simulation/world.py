@@ -90,12 +90,12 @@ async def precheck():
     return await _world().probe(0.7)
 
 
-async def check():
-    return await _world().probe(0.7)
+async def check(context: ToolContext):
+    return await _world().prove("check", 0.7, context)
 
 
-async def finished():
-    return await _world().probe(0.2)
+async def finished(context: ToolContext):
+    return await _world().prove("until_cmd", 0.4, context)
 
 
 async def watched():
@@ -127,6 +127,8 @@ class World:
         self.effects, self.bills, self.received = [], [], []
         self.outside_runs = []
         self.orders = []  # the keys that the model has named, whether or not the tool has run yet
+        self.proofs = {}  # each probe's answers, by routine, tick and option
+        self.verdicts = {}  # the judge's word and question, by the mark in its reason
         self.shown = {}  # when the model first saw each call's result, by the call's id
         self.broken_histories = []
         self.counts = defaultdict(int)
@@ -174,6 +176,11 @@ class World:
         if self._unlucky(0.3):
             raise RuntimeError("The probe failed.")
         return self.random.random() < odds
+
+    async def prove(self, option, odds, context):
+        passed = await self.probe(odds)
+        self.proofs.setdefault((context.routine, context.tick, option), []).append(passed)
+        return passed
 
     async def receive(self, report):
         await _alive()
@@ -240,12 +247,14 @@ class World:
             return "A summary.", []
         if request.purpose == "judge":
             verdict = random.choices(list(_VERDICTS), list(_VERDICTS.values()))[0]
-            return json.dumps({"verdict": verdict, "reason": "So it seems.", "seconds": 90}), []
+            reason = self.mark("reason")
+            self.verdicts[reason] = verdict, request.messages[-1].text
+            return json.dumps({"verdict": verdict, "reason": reason, "seconds": 90}), []
         if random.random() < (0.7 if type(request.messages[-1]) is UserMessage else 0.25):
             return "", [self._call() for _ in range(random.choice((1, 1, 2, 3)))]
         news = self.mark("news")
         replies = [news, "HEARTBEAT_OK", f"{news} HEARTBEAT_OK", f"{news}\nLOOP_COMPLETE", ""]
-        return random.choices(replies, (12, 4, 1, 0.5, 10 * self.trouble))[0], []
+        return random.choices(replies, (12, 4, 1, 2, 10 * self.trouble))[0], []
 
     def _call(self):
         name = self.random.choices(list(_CALLS), list(_CALLS.values()))[0]
@@ -283,7 +292,7 @@ async def _alive():
 _LETTERS = str.maketrans("0123456789", "abcdefghij")
 _TIME_LIMIT = {"type": "timeout", "seconds": 150}
 _SILENCE = 120  # after which a real model's stream is given up
-_VERDICTS = {"continue": 12, "all_clear": 2, "wait": 2, "done": 1, "blocked": 0.5}
+_VERDICTS = {"continue": 12, "all_clear": 2, "wait": 2, "done": 3, "blocked": 0.5}
 _CALLS = {
     "act": 6,
     "look": 2,

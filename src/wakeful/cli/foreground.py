@@ -174,11 +174,8 @@ class Foreground:
         if routine is None:
             return self.screen.note(f"{name} was removed.", "bold")
         state = routine.state
-        status = (
-            "still active" if state.status == "active" else status_words(state.status, state.reason)
-        )
-        if endings.met(routine) is False:
-            status += " · condition not met"
+        stands = status_words(state.status, state.reason, endings.met(routine))
+        status = "still active" if state.status == "active" else stands
         ticks = counted(state.ticks, "tick") + (f", {state.failed} failed" if state.failed else "")
         self.screen.note(" · ".join(filter(None, [f"{name}: {status}", ticks, self._spent()])))
         if state.reason == _BY_A_PERSON:

@@ -188,6 +188,7 @@ def skip(
 ) -> Change:
     """Record a tick that runs nothing and counts toward no cap. `until` overrides the next slot."""
     state = _with_reason(_take_slot(routine.state, tick), Outcome("skipped", reason, detail))
+    state = replace(state, scheduled_at=now)
     if state.open_tick == tick.number:
         state = replace(state, open_tick=None, retry_at=None)
     due = until or _next_slot(replace(routine, state=state), tick, now)
@@ -313,7 +314,8 @@ def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Chan
     """Return the tick's outcome, the routine's next state, and what to tell a person."""
     spec = routine.spec
     outcome = read_tick(spec, evidence)
-    state = _with_reason(replace(routine.state, open_tick=None, retry_at=None), outcome)
+    closed = replace(routine.state, open_tick=None, retry_at=None, scheduled_at=now)
+    state = _with_reason(closed, outcome)
     tick = replace(tick, slots=tick.slots + _overlapped(routine, now))
     if outcome.succeeded or outcome.failed:
         state = counters.after_tick(spec, state, tick, outcome, evidence)

@@ -174,10 +174,8 @@ def reason_words(reason: str) -> str:
 
 def status_words(status: str, reason: str | None, met: bool | None = None) -> str:
     """Return how a routine stands, such as `paused (tick cap reached)`."""
-    if met is False and status == "done":
-        return "ended (condition not met)"
-    if met is False and status == "stopped":
-        return "stopped (condition not met)"
+    if met is False and status in ("done", "stopped"):
+        return f"{'over' if status == 'done' else status} (condition not met)"
     return _with_reason(STATUSES.get(cast("Status", status), status), reason)
 
 

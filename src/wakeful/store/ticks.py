@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from msgspec.json import Decoder
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, null, select, update
 
 from wakeful.core.codec import encode
 from wakeful.routines.state import Tick
@@ -24,6 +24,13 @@ _NEWEST = Query(
         .limit(bindparam("limit"))
     )
 )
+_FREE_SLOTS = Query(
+    lambda: (
+        update(ticks)
+        .where(_t.routine == bindparam("name"), _t.slot >= bindparam("since"))
+        .values(slot=null())
+    )
+)
 
 
 def add(tx: Tx, tick: Tick) -> None:
@@ -32,6 +39,11 @@ def add(tx: Tx, tick: Tick) -> None:
 
 def save(tx: Tx, tick: Tick) -> None:
     tx.run(_SAVE, **_columns(tick))
+
+
+def free_slots(tx: Tx, routine: str, *, since: float) -> None:
+    """Let the slots from that time on be taken again. The ticks that took them stay in the log."""
+    tx.run(_FREE_SLOTS, name=routine, since=since)
 
 
 def get(tx: Tx, routine: str, number: int) -> Tick | None:

@@ -63,8 +63,9 @@ async def pause(
 async def resume(name: Name) -> None:
     """Set a paused routine going: it fires once now, with a fresh tick cap and failure count."""
     async with _opened(name) as (runtime, before):
-        await runtime.resume(name)
-        show(f"{name} is {'already active' if before.status == 'active' else 'resumed'}.")
+        after = await runtime.resume(name)
+        is_same = before.status == "active" and before.next_at == after.next_at
+        show(f"{name} is {'already active' if is_same else 'resumed'}.")
         await warn_if_no_worker(runtime, before.conversation)
 
 

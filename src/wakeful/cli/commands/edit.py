@@ -14,6 +14,7 @@ from wakeful.cli.options import AGENT, ROUTINE, AsJson, FlagGroup, Flags, Name, 
 from wakeful.cli.output import open_runtime, show_json
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.workspace import Workspace
+from wakeful.routines import endings
 from wakeful.routines.presets import ROUTINE_OPTIONS
 from wakeful.routines.wording import status_words
 from wakeful.runtime.manifest.diff import FILE_PREFIX, Change, differences
@@ -66,9 +67,8 @@ async def edit(
     if differing and origin.startswith(FILE_PREFIX):
         notes.append(f"Applying {origin.removeprefix(FILE_PREFIX)} will undo this.")
     if differing and routine.state.status != "active":
-        notes.append(
-            f"It is {status_words(routine.state.status, routine.state.reason)}, and stays so."
-        )
+        stands = status_words(routine.state.status, routine.state.reason, endings.met(routine))
+        notes.append(f"It is {stands}, and stays so.")
     change = Change("routine", name, "changed" if differing else "unchanged", differing, notes)
     (show_json if as_json else show_change)(change)
 

@@ -106,8 +106,7 @@ def _row(info: RoutineInfo, now: float) -> tuple[object, ...]:
 
 
 def _status(info: RoutineInfo) -> str:
-    status = status_words(info.status, info.reason)
-    return f"{status}, not met" if info.met is False and info.status != "active" else status
+    return status_words(info.status, info.reason, info.met)
 
 
 def _show_tick(tick: TickInfo, zone: str) -> None:

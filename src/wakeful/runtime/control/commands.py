@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import ConflictError, UsageError
-from wakeful.routines import transitions
+from wakeful.routines import clock_jumps, transitions
 from wakeful.routines.conditions import conditions
 from wakeful.routines.presets import check_option
 from wakeful.routines.resolve import inherited_fields
@@ -19,7 +19,7 @@ from wakeful.runtime.control import memory
 from wakeful.runtime.transactions import limits, parking, records, turn_end
 from wakeful.runtime.transactions.agenda import poke
 from wakeful.runtime.views import Draft, Stored
-from wakeful.store import conversations, ledger, routines, turns
+from wakeful.store import conversations, ledger, routines, ticks, turns
 from wakeful.store.query import Tx
 
 PARENT_STOPPED = "parent_stopped"
@@ -194,10 +194,19 @@ def time_after(tx: Tx, duration: Duration) -> float:
 
 
 def resume(tx: Tx, name: str) -> Routine:
+    _repair_after_clock_jump(tx, intact(tx, name))
     routine = _save(tx, name, transitions.resume(intact(tx, name), tx.now))
     for child in _replicas(tx, routine):
         resume(tx, child.spec.name)
     return _poked(tx, name)
+
+
+def _repair_after_clock_jump(tx: Tx, routine: Routine) -> None:
+    name, state = routine.spec.name, routine.state
+    if state.status in routines.LIVE and clock_jumps.ahead_by(state, tx.now):
+        _give_up_waiting(tx, routine, tx.now)
+        ticks.free_slots(tx, name, since=tx.now)
+        _save(tx, name, clock_jumps.repair(routines.require(tx, name), tx.now))
 
 
 def stop(tx: Tx, name: str, reason: str = "external_stop") -> Routine:

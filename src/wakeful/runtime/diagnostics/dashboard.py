@@ -125,6 +125,8 @@ def _row(
         state = "budget_spent"
     elif state == "active" and info.streak:
         state = "failing"
+    elif state == "done" and info.met is False:
+        state = "not_met"
     return Row(
         info, state, recent, _balances(tx, ledger.binding(tx, TurnContext.of(found.spec)), shared)
     )

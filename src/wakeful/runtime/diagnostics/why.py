@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from wakeful.core.durations import format_duration
 from wakeful.core.text import clip, mask, printable, some
-from wakeful.routines import schedule
+from wakeful.routines import clock_jumps, endings, schedule
 from wakeful.routines.alerts import reminder_at
 from wakeful.routines.budgets import budget_text
 from wakeful.routines.state import AWAITING, PROVISIONAL, Routine, Tick
@@ -177,7 +177,8 @@ class _Diagnosis:
 
     def _ended(self) -> _Cause:
         status, reason = self.state.status, self.state.reason
-        sentence = f"It is {status_words(status, reason)}. {_sentence(self.state.detail)}".strip()
+        stands = status_words(status, reason, endings.met(self.routine))
+        sentence = f"It is {stands}. {_sentence(self.state.detail)}".strip()
         if status != "paused":
             return _Cause(status, sentence)
         resume = f"wakeful resume {self.name}"
@@ -222,6 +223,8 @@ class _Diagnosis:
         if waiting := self._leased() or self._asking():
             yield waiting
             return
+        if jumped := clock_jumps.explain(state, self.tx.now):
+            yield _Cause("clock_jump", jumped, f"wakeful resume {self.name}")
         detail = _sentence(state.detail)
         if state.reason == "budget":
             fix = self._raise_budget()
@@ -250,8 +253,8 @@ class _Diagnosis:
 
     def _after(self, tick: Tick) -> _Cause | None:
         if tick.nothing_checked:
-            sentence = f"It was quiet. {_sentence(tick.detail)}"
-            return _Cause("quiet", sentence, f"wakeful log {self.name} --tick {tick.number}")
+            sentence = f"It was quiet, and had nothing to report. {_sentence(tick.detail)}"
+            return _Cause("quiet", sentence)
         if self.state.alerts and tick.reason == "repeat":
             return None  # the open alert explains it
         if known := _AFTER_A_TICK.get(tick.reason or tick.outcome):

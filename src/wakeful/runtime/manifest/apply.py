@@ -14,6 +14,7 @@ from wakeful.core.clock import machine_zone, to_datetime
 from wakeful.core.errors import ConflictError, UsageError, suggest
 from wakeful.core.files import read_text
 from wakeful.core.workspace import Workspace
+from wakeful.routines import endings
 from wakeful.routines.budgets import GLOBAL
 from wakeful.routines.presets import check_option
 from wakeful.routines.resolve import split_options
@@ -297,7 +298,8 @@ def _put(tx: Tx, drafted: Draft) -> Change:
         source = (old.spec.origin or "elsewhere").removeprefix(FILE_PREFIX)
         notes = [*notes, f"It came from {source}, and belongs to this file from now on."]
     if new.state.status != "active":
-        notes = [*notes, f"It is {status_words(new.state.status, new.state.reason)}, and stays so."]
+        stands = status_words(new.state.status, new.state.reason, endings.met(new))
+        notes = [*notes, f"It is {stands}, and stays so."]
     differing = differences(
         {"kind": old.spec.kind} | before, {"kind": spec.kind} | commands.all_options(tx, new)
     )

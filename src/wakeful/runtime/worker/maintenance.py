@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from wakeful.core.clock import to_datetime
 from wakeful.core.errors import StoreError, describe_error
 from wakeful.core.logs import log
+from wakeful.routines import clock_jumps
 from wakeful.routines.state import Routine
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.control import replicas
@@ -26,6 +27,7 @@ from wakeful.store.routines import FIRST_PAGE, Place
 from wakeful.store.workers import WorkerInfo
 
 _SWEEP_DELAY = 60.0
+_PAGE = 1000
 _CHECK_IN = 5.0  # at the longest, since a command that looks may assume the default lease
 
 
@@ -39,6 +41,7 @@ class Maintenance:
         running: Callable[[], int],
     ) -> None:
         self._services, self._running = services, running
+        self._clock_went_back = asyncio.Event()
         started = to_datetime(services.clock.now())
         self._info = WorkerInfo(
             id=services.worker,
@@ -101,6 +104,7 @@ class Maintenance:
         # Being alive is a fact of real time, whatever clock the routines are on.
         await asyncio.sleep(min(self._services.settings.lease / 3, _CHECK_IN))
         await self.check_in()
+        await self._check_the_clock()
 
     async def _sweep_on_time(self) -> None:
         """Look for overdue routines when one may be due, or a minute after any change; never while
@@ -119,14 +123,28 @@ class Maintenance:
             await repeat(sweep)
 
     async def _prune_on_time(self) -> None:
-        next_at = self._services.clock.now() + _SWEEP_DELAY
+        """Prune daily. A jump of the clock ends the wait early, and so does its correction."""
+        clock, store = self._services.clock, self._services.store
+        next_at, offset = clock.now() + _SWEEP_DELAY, clock.now() - clock.monotonic()
 
         async def prune() -> None:
-            nonlocal next_at
-            await self._services.clock.wait(asyncio.Event(), next_at)
-            next_at = await retention.prune(self._services)
+            nonlocal next_at, offset
+            await clock.wait(self._clock_went_back, next_at)
+            before, offset = offset, clock.now() - clock.monotonic()
+            if await store.read(retention.clock_went_back):
+                after: str | None = ""
+                while after is not None:
+                    after = await store.write(partial(_notify_of_clock_jump, after=after))
+                await store.write(retention.reschedule)
+            jumped = offset - before
+            ahead = jumped if jumped > clock_jumps.TOLERATED else 0
+            next_at = await retention.prune(self._services, ahead=ahead)
 
         await repeat(prune)
+
+    async def _check_the_clock(self) -> None:
+        if await self._services.store.read(retention.clock_went_back):
+            self._clock_went_back.set()
 
     async def _sweep(self) -> float | None:
         """Tell of what is overdue, a page to a write. Gives when to look again."""
@@ -136,7 +154,19 @@ class Maintenance:
             next_at, place = await self._services.store.write(partial(notify_page, place=place))
             times.append(next_at)
         await self._services.store.write(_tidy)
+        await self._check_the_clock()
         return min(filter(None, times), default=None)
+
+
+def _notify_of_clock_jump(tx: Tx, after: str) -> str | None:
+    """Tell of each routine in a page that waits for a wrong time. Return where to go on."""
+    page = routines.find(tx, status="active", after=after, limit=_PAGE)
+    for routine in page:
+        if cause := clock_jumps.explain(routine.state, tx.now):
+            name = routine.spec.name
+            text = f"{name} is held up. {cause} If the clock is right now: wakeful resume {name}"
+            limits.tell_once(tx, TurnContext.of(routine.spec), f"clock {name}", text)
+    return page[-1].spec.name if len(page) == _PAGE else None
 
 
 def _tidy(tx: Tx) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from wakeful.core.settings import Settings
+from wakeful.routines.clock_jumps import TOLERATED
 from wakeful.routines.turn_context import MemoryOwner
 from wakeful.runtime.control import commands
 from wakeful.runtime.services import Services
@@ -32,16 +33,30 @@ _RETRY = 600.0  # until then, a pass that has begun is left to whoever began it
 _Place = tuple[int, Row | None]  # a rule, and the key that it has reached
 
 
-async def prune(services: Services) -> float:
-    """Make a pass over the store, unless some process lately has. Gives when the next is due."""
+async def prune(services: Services, *, ahead: float = 0) -> float:
+    """Make a pass over the store, unless some process lately has. Return when the next is due.
+
+    `ahead` is how far the clock has just jumped. That time does not count toward history's age.
+    """
     if until := await services.store.write(_claim):
         return until
+    now = services.clock.now() - ahead
     place: _Place | None = (0, None)
     while place:
-        place = await services.store.write(partial(_prune_some, services.settings, place))
+        place = await services.store.write(partial(_prune_some, services.settings, now, place))
     next_at = services.clock.now() + min(max(services.settings.retention or _DAY, _RETRY), _DAY)
     await services.store.write(lambda tx: expiring_keys.put(tx, _MARK, next_at))
     return next_at
+
+
+def clock_went_back(tx: Tx) -> bool:
+    """Return whether the next pass is further off than any pass would set it."""
+    return (expiring_keys.until(tx, _MARK) or 0) > tx.now + _DAY + TOLERATED
+
+
+def reschedule(tx: Tx) -> None:
+    """Make a pass due now."""
+    expiring_keys.forget(tx, _MARK)
 
 
 def _claim(tx: Tx) -> float | None:
@@ -50,12 +65,13 @@ def _claim(tx: Tx) -> float | None:
     return until
 
 
-def _prune_some(settings: Settings, place: _Place, tx: Tx) -> _Place | None:
+def _prune_some(settings: Settings, trusted: float, place: _Place, tx: Tx) -> _Place | None:
     """Go on to the end of one full slice, so that other writes never wait for long."""
-    before = tx.now - settings.retention
+    now = min(tx.now, trusted)
+    before = now - settings.retention
     cutoffs = Cutoffs(
         history=before,
-        spend=min(before, tx.now - _LONGEST_PERIOD),
+        spend=min(before, now - _LONGEST_PERIOD),
         events=tx.now - EVENTS_KEPT,
         workers=tx.real_now - _DAY,
         now=tx.now,
