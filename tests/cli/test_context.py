@@ -144,7 +144,7 @@ def test_creation_says_that_ticking_a_checklist_asks_and_how_to_allow_it(model, 
     model.lines += [Say(calls=[tick])]
     ran = model.cli(*words, "--allow", "edit_file(PRD.md)")
     assert (ran.code, (folder / "PRD.md").read_text()) == (0, "- [x] one\n")
-    assert "may take hours: write_file(PRD.md)." in model.system()
+    assert "approves: write_file(PRD.md)." in model.system()
 
 
 def test_a_report_tells_a_person_how_to_ask_and_gives_a_program_the_same_text(model):

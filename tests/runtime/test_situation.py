@@ -55,9 +55,12 @@ async def test_a_customer_is_not_told_of_the_budget_that_others_spend_from(clock
         ),
         (
             [Policy(allow=["shell(git*)", "shell(rm*)"], default="ask"), Policy(deny="shell(rm*)")],
-            ["at once: shell(git*).", "hours: any other shell call.", "Denied: shell(rm*)."],
+            ["at once: shell(git*).", "approves: any other shell call.", "Denied: shell(rm*)."],
         ),
-        (Policy(deny="shell(rm*)"), ["at once: any other shell call.", "Denied: shell(rm*)."]),
+        (
+            Policy(deny="shell(rm*)"),
+            ["at once: every call not named below.", "Denied: shell(rm*)."],
+        ),
     ],
 )
 async def test_the_model_is_told_what_all_the_policies_together_allow(tmp_path, policy, lines):

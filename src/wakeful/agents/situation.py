@@ -12,7 +12,7 @@ from wakeful.tools.policy import Policy, Verdict, verdicts_by_pattern
 _LISTED = 20  # names for each verdict
 _LABELS: dict[Verdict, str] = {
     "allow": "Runs at once",
-    "ask": "Waits until a person approves, which may take hours",
+    "ask": "Pauses the turn until a person approves",
     "deny": "Denied",
 }
 _ONE_COMMAND = (
@@ -42,7 +42,7 @@ def describe_rights(policies: Sequence[Policy], tools: Iterable[Tool], *, may_ac
             listed[verdict].insert(0, f"{tool.name}({pattern})")
             is_command = "command" in tool.parameters.get("properties", {})
             has_command_pattern |= is_command and verdict == "allow" and "*" in pattern
-        if usual == "allow" and not exceptions:
+        if usual == "allow":
             runs_freely = True
         else:
             listed[usual].append(f"any other {tool.name} call" if exceptions else tool.name)
@@ -50,7 +50,7 @@ def describe_rights(policies: Sequence[Policy], tools: Iterable[Tool], *, may_ac
         return ""
     lines = {verdict: _shortened(names) for verdict, names in listed.items()}
     if runs_freely:
-        lines["allow"].append("the tools not named here")
+        lines["allow"].append("every call not named below")
     return "\n".join(
         [
             "What you may run:" if may_act else "What you may run (this turn may only read):",

@@ -20,6 +20,7 @@ from wakeful.routines.times import local_time
 _OUTPUT = 8000  # characters of a probe's output or of the payloads together
 _REPLY = 4000
 _NOTE = 1000
+_LATE = 60  # seconds, from which a tick is told when it was due
 _PAYLOADS = 20
 _CONTEXT = 200
 _DIFFED_LINES = 300  # difflib can take cubic time
@@ -53,7 +54,7 @@ def tick_prompt(
         as_data("What you watch", change, _OUTPUT),
         *_events(payloads),
         f"Task: {task}",
-        checklist and f"Checklist:\n{checklist.strip()}",
+        checklist and _checklist(spec, checklist),
         _aim(spec, task),
         _guidance(spec),
         alerts,
@@ -100,11 +101,17 @@ def _heading(
 ) -> str:
     tz = spec.schedule.tz
     count = f"{number} of {spec.times}" if spec.times and number <= spec.times else number
-    time, slot = local_time(now, tz), local_time(due_at, tz)
     heading = f"Tick {count}, {cadence(spec.schedule)}. {describe_now(now, tz)}"
-    if slot != time:
-        heading += f" Due: {slot}."
+    if abs(now - due_at) >= _LATE:
+        heading += f" Due: {local_time(due_at, tz)}."
     return heading if last_at is None else f"{heading} Last tick: {local_time(last_at, tz)}."
+
+
+def _checklist(spec: RoutineSpec, text: str) -> str:
+    lines = [f"Checklist, as {spec.checklist} has it now:", text.strip()]
+    if spec.allow_actions and "[ ]" in text:
+        lines.append("If editing that file needs approval, name the finished items in your reply.")
+    return "\n".join(lines)
 
 
 def _events(payloads: Sequence[str]) -> list[str | None]:
@@ -134,8 +141,9 @@ def _guidance(spec: RoutineSpec) -> str:
         return "Look at how things stand now, take the next steps, and say what is done and left."
     if spec.traits.agent_may_end:
         return (
-            "Look afresh, then say briefly what you found. Only if the task is finished for good "
-            f"or no longer applies, add {COMPLETE} on a line of its own."
+            "Look afresh, then say briefly what you found. The next tick comes by itself, so do "
+            "not wait or book a follow-up for it. Only if the task is finished, has failed for "
+            f"good or no longer applies, add {COMPLETE} on a line of its own."
         )
     if spec.traits.runs_once and not spec.is_follow_up:
         return "Do this now. Your reply is delivered as it is."

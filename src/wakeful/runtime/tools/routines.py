@@ -20,6 +20,8 @@ from wakeful.tools.schema import SchemaTool, object_schema
 
 # Every property costs tokens on every call, so only these are offered, without their help.
 _OFFERED = ("name", "every", "cron", "at", "tz", "until", "times")
+_KIND = one_of(*KINDS) | {"description": "A reminder is an `at`. A heartbeat only reads."}
+_PROMPT = TEXT | {"description": "Your task when it runs. Your reply then goes to the person."}
 
 
 def tool(turn: Turn) -> Tool:
@@ -28,7 +30,7 @@ def tool(turn: Turn) -> Tool:
         "create_routine",
         "Set up a standing routine that the person asked for. A cron needs `cron` (five fields), "
         "an at needs `at` (20m, 18:30 or an ISO time), a loop or heartbeat takes `every` (5m).",
-        object_schema({"kind": one_of(*KINDS), "prompt": TEXT}, **optional),
+        object_schema({"kind": _KIND, "prompt": _PROMPT}, **optional),
         "write",
         partial(_create, turn),
         idempotent=True,
