@@ -92,6 +92,7 @@ async def test_a_named_folder_wins_over_the_project_and_that_over_the_user(tmp_p
     ("content", "line"),
     [
         (SKILL.replace("\n", "\r\n").encode("utf-8-sig"), "deploy: Ship a release"),
+        (SKILL.replace(" ", "\xa0"), "deploy: Ship a release"),
         (SKILL.encode("utf-16"), "deploy: Ship a release"),
         ("\n\n" + SKILL.replace("---\n", "--- \n"), "deploy: Ship a release"),
         (f"---\n{FRONT}\n---", "deploy: Ship a release"),

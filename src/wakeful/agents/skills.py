@@ -62,7 +62,8 @@ def read_skill(file: Path) -> Skill:
         raise UsageError(
             f"{failure}: its front matter is over {_LONGEST_FRONT_MATTER:,} characters."
         )
-    fields = _parse_front_matter(parts[0] + parts[1], failure)
+    # Text that was copied from a web page has no-break spaces, which YAML takes for letters.
+    fields = _parse_front_matter((parts[0] + parts[1]).replace("\xa0", " "), failure)
     name, description = (_one_line(fields, key, failure) for key in ("name", "description"))
     name = name or file.parent.name
     if not description:
