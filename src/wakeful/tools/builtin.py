@@ -122,15 +122,18 @@ class _FileTool(SchemaTool):
         )
 
     async def check_arguments(self, arguments: dict[str, Any], context: ToolContext) -> None:
-        self._guard.resolve(self._converted(arguments).get("path", "."))
+        self._resolve(self._converted(arguments).get("path", "."))
+
+    def _resolve(self, path: str) -> Path:
+        real = self._guard.resolve(path)
+        if self.effect == "write":
+            self._guard.refuse_protected(path)
+        return real
 
     async def _act_in_bounds(self, arguments: dict[str, Any], context: ToolContext) -> str:
         path = arguments.pop("path", ".")
         try:
-            real = self._guard.resolve(path)
-            if self.effect == "write":
-                self._guard.refuse_protected(path)
-            return await self._act(real, context, **arguments)
+            return await self._act(self._resolve(path), context, **arguments)
         except OSError as error:
             raise ToolError(f"{path}: {error.strerror}.") from error
 

@@ -10,6 +10,7 @@ from wakeful.agents.base import Child, TurnResult
 from wakeful.agents.subagents import check_room
 from wakeful.core.messages import Message, UserMessage
 from wakeful.runtime.services import Write
+from wakeful.runtime.tick import situation
 from wakeful.runtime.tools.base import Turn
 from wakeful.runtime.tools.offer import offered
 from wakeful.store import subagents, turns
@@ -44,7 +45,8 @@ class StoredChildren:
                     started_at=tx.now,
                 )
                 subagents.add(tx, new)
-                subagents.append(tx, id, [UserMessage(task)])
+                told = situation.of_message(tx, turn.context)
+                subagents.append(tx, id, [UserMessage(task, situation=told)])
             return Child(
                 id, _Journal(self._write, turn.id, id), subagents.context(tx, id), checkpoint
             )

@@ -70,7 +70,7 @@ def fail(claimed: Claimed, failure: Failure, tx: Tx) -> None:
     work, name = claimed.work, claimed.conversation.id
     unfinished = turns.unfinished(tx, name)
     if unfinished is None and work.item and inbox.turn_of(tx, work.item.key) is None:
-        unfinished = begin.open_item(tx, name, work.item)
+        unfinished = begin.open_item(tx, claimed.context, work.item, None)
     if unfinished:
         turn_end.close(tx, unfinished.turn, Evidence(result=turn_end.failed(failure)))
     elif work.routine:

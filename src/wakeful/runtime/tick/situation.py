@@ -11,7 +11,7 @@ from wakeful.store.query import Tx
 
 
 def of_message(tx: Tx, context: TurnContext) -> str:
-    """Return the line that goes to the model after a person's message."""
+    """Return the line that goes to the model after a person's message, or a sub-agent's task."""
     facts = filter(None, [describe_now(tx.now, context.tz), budget_left(tx, context)])
     return f"[{' '.join(facts)}]"
 
