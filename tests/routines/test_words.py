@@ -7,7 +7,8 @@ from wakeful.core.errors import UsageError
 from wakeful.routines.budgets import parse_budget
 from wakeful.routines.cron import check_cron
 from wakeful.routines.schedule import first_due, read_hours
-from wakeful.routines.syntax import parse_routine, split_interval
+from wakeful.routines.splitting import split_interval
+from wakeful.routines.syntax import parse_routine
 from wakeful.routines.times import parse_when
 
 

@@ -53,7 +53,8 @@ def settings_of(details: Details, now: float, *, brief: bool = False) -> list[tu
         others.pop("project_files", None)
     return [
         ("says" if spec.say else "prompt", one_line(spec.prompt, 200) if brief else spec.prompt),
-        ("when", f"{info.cadence} · grace {late}"),
+        ("when", f"{info.schedule} · grace {late}"),
+        ("cron", spec.schedule.cron),
         ("until", None if info.until == spec.prompt else info.until),
         ("limits", ", ".join(_limits(spec))),
         ("budgets", ", ".join(filter(None, [*info.budgets, shared]))),

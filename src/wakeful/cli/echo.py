@@ -13,7 +13,7 @@ from wakeful.core.text import variables_in
 from wakeful.models.resolve import key_variable
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.views import Details, Rights
+from wakeful.runtime.views import Details, Rights, later_times
 from wakeful.tools.mcp.config import needed_variables, read_mcp_file
 
 _HEADLINES = {
@@ -27,8 +27,9 @@ def echo(details: Details, change: str, rights: Rights, notes: list[str], now: f
     routine, spec = details.routine, details.routine.spec
     note(_HEADLINES[change].format(kind=spec.traits.noun, name=spec.name), "bold")
     tools = [(label, _wrapped(names)) for label, names in rights.by_verdict()]
-    coming = when(routine.due_at, spec.schedule.tz, now)
-    last = [("next", coming), ("to ask", TurnContext.of(spec).how_to_ask)]
+    coming = when(next(iter(routine.next_times), None), spec.schedule.tz, now)
+    times = [("next", coming), ("then", later_times(routine, spec.schedule.tz))]
+    last = [*times, ("to ask", TurnContext.of(spec).how_to_ask)]
     note(fields([*settings_of(details, now, brief=True), *tools, *last]))
     for each in (*notes, *rights.notes):
         note(f"Note: {each}", "yellow")

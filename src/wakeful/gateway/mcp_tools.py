@@ -36,7 +36,7 @@ def describe_tools(destinations: Collection[str]) -> list[Tool]:
         _tool(
             "create_routine",
             "Store a routine that keeps running after this conversation, through restarts. "
-            "Returns it as it was understood: check `cadence` and `next_at`. Every tick spends "
+            "Returns it as it was understood: check `schedule` and `next_times`. Every tick spends "
             "the owner's model budget, so choose the slowest schedule that will do, and give a "
             "loop an `until` or `times`.",
             _creation_schema(destinations),

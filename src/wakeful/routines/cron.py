@@ -19,8 +19,10 @@ from itertools import islice
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
+from cronsim.cronsim import RANGES, Field
 
 from wakeful.core.errors import UsageError, suggest
+from wakeful.routines.phrases import MONTHS, WEEKDAYS
 from wakeful.routines.times import first_occurrence, local_date, occurrences
 
 _ALIASES = {
@@ -32,8 +34,11 @@ _ALIASES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-# cronsim reads Sun as 0 wherever it stands, and so refuses Sat-Sun as running backwards.
-_TO_SUNDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|[1-6])-sun\b", re.IGNORECASE)
+_NAMES = "|".join((*WEEKDAYS, *MONTHS))
+_ZONE = re.compile(r"\s*(?:CRON_)?TZ=(\S+)\s*", re.IGNORECASE)
+_FIELD = re.compile(rf"(?:[0-9*/,#L?-]|{_NAMES}|mon|tue|wed|thu|fri|sat|sun)++", re.IGNORECASE)
+_OPENING = re.compile(r"(?:[0-9*?H][0-9*/,?-]*+\s++){2}[0-9*?L][0-9*/,?LW-]*+(?!\S)|\*")
+_RANGE = re.compile(r"(?<![^,])([A-Z0-9]+)-([A-Z0-9]+)(?![^,])")
 _LONGEST_EXPRESSION = 1000
 _HORIZON_DAYS = 41 * 366  # the 29th of February falls on a given weekday at least this often
 _COUNTED_DAYS = 400
@@ -46,7 +51,7 @@ class Slots:
 
     def __init__(self, expression: str, tz: str) -> None:
         self._expression, self._zone = expression, ZoneInfo(tz)
-        self._fields = fields = _parse(expression)
+        self._fields = fields = parse_cron(expression)
         self._fixed = not any(part.startswith("*") for part in fields.parts[1:3])
         self._seconds = sorted(fields.seconds)
         self._minutes = sorted(h * 3600 + m * 60 for h in fields.hours for m in fields.minutes)
@@ -73,9 +78,7 @@ class Slots:
         raise self._never()
 
     def count(self, start: float, end: float) -> int:
-        """Return the slots in (start, end]. Beyond a year of days with slots, the rest is
-        estimated.
-        """
+        """Count the slots in (start, end]. Beyond a year of days with slots, it estimates."""
         total, last, reached = 0, local_date(end, self._zone), end
         for day in islice(self._days(start - 60, _DAY), _COUNTED_DAYS):
             if day > last:
@@ -124,17 +127,86 @@ def check_cron(expression: str) -> str:
     return tidy
 
 
-def _parse(expression: str) -> CronSim:
+def is_cron(expression: str) -> bool:
+    try:
+        check_cron(expression)
+    except UsageError:
+        return False
+    return True
+
+
+def is_cron_field(word: str) -> bool:
+    return bool(_FIELD.fullmatch(word)) and word not in ("-", "#")
+
+
+def looks_like_cron(text: str) -> bool:
+    """Return whether the text begins as a cron expression does, whether or not it is valid."""
+    first = [*text.split(None, 1), ""][0].lower()
+    return first in _ALIASES or bool(_ZONE.match(text) or _OPENING.match(text.lstrip()))
+
+
+def split_zone(text: str) -> tuple[str | None, str]:
+    """Return the zone of a leading `CRON_TZ=ZONE`, if there is one, and the expression."""
+    found = _ZONE.match(text)
+    return (found[1].strip("\"'"), text[found.end() :]) if found else (None, text)
+
+
+def parse_cron(expression: str) -> CronSim:
+    """Return the values that each field matches. Raises a UsageError that names what is wrong."""
     if len(expression) > _LONGEST_EXPRESSION:
         raise UsageError(f"A cron expression is at most {_LONGEST_EXPRESSION} characters long.")
-    fields = _ALIASES.get(expression.lower(), expression)
-    if len(fields.split()) not in (5, 6):
+    fields = _ALIASES.get(expression.lower(), expression).split()
+    size = 1 if fields and fields[0].lower() in _ALIASES else 5
+    if len(fields) > size and not is_cron_field(fields[size]):
+        times = " ".join(fields[:size])
+        if is_cron(times):
+            raise UsageError(
+                f"{expression[:100]!r} looks like a crontab line. Give only {times!r} as the "
+                "schedule. What to do goes in the prompt, or a program in --exec."
+            )
+    fields = _from_quartz(expression, fields)
+    if len(fields) not in (5, 6):
         raise UsageError(
             f"{expression!r} is not a cron expression: it needs five fields, as in '0 9 * * *', "
-            f"or six with seconds first.{suggest(expression, _ALIASES)}"
+            "or six with seconds first. Words such as 'weekdays at 8' also do."
+            f"{suggest(expression, _ALIASES)}"
         )
     try:
-        return CronSim(_TO_SUNDAY.sub(r"\1-7", fields), _ANY_TIME)
+        kinds = list(Field)[-len(fields) :]
+        return CronSim(" ".join(map(_for_cronsim, kinds, fields)), _ANY_TIME)
     except CronSimError as error:
         cause = str(error).lower()
+        if len(fields) == 6:
+            cause += " (with six fields, the first is seconds)"
         raise UsageError(f"The cron expression {expression!r} is not valid: {cause}.") from None
+
+
+def _from_quartz(expression: str, fields: list[str]) -> list[str]:
+    """Return the fields without the `?` and the year of Quartz's and EventBridge's dialects."""
+    if "?" not in fields or len(fields) < 6:
+        return [each if each != "?" else "*" for each in fields]
+    if len(fields) == 7 or fields.index("?") in (2, 4):
+        *fields, year = fields
+        if year != "*":
+            raise UsageError(f"{expression!r} has a year, which is not taken. Write * for it.")
+    if re.search(r"(?<![#/])[0-9]", fields[-1]):
+        raise UsageError(
+            f"{expression!r} is in a dialect that counts weekdays from Sunday as 1, where cron "
+            "counts from Monday. Give the weekdays by name."
+        )
+    return [each if each != "?" else "*" for each in fields]
+
+
+def _for_cronsim(kind: Field, field: str) -> str:
+    """Return the field with names cut to three letters, and with a range such as Fri-Mon split."""
+    field = re.sub(_NAMES.upper(), lambda name: name[0][:3], field.upper())
+    if kind == Field.DOW:  # cronsim reads Sun as 0 wherever it stands
+        field = re.sub(r"\b(MON|TUE|WED|THU|FRI|SAT|[1-6])-SUN\b", r"\1-7", field)
+    if kind not in (Field.DOW, Field.MONTH, Field.HOUR):
+        return field
+
+    def unwrap(found: re.Match[str]) -> str:
+        start, end, values = kind.int(found[1]), kind.int(found[2]), RANGES[kind]
+        return found[0] if start <= end else f"{start}-{max(values)},{min(values)}-{end}"
+
+    return _RANGE.sub(unwrap, field)

@@ -27,6 +27,7 @@ from wakeful.core.options import (
     list_of,
 )
 from wakeful.routines import values
+from wakeful.routines.recurrence import read_timing
 from wakeful.routines.spec import Silence
 from wakeful.routines.traits import KINDS, TRAITS, Kind, NotifyOn
 
@@ -100,13 +101,13 @@ class Preset:
     )
 
     every: Duration | None = _when(
-        DURATION, "INTERVAL", "The delay after each tick: 30s, 5m, 1h30m."
+        values.EVERY, "INTERVAL", "The delay after each tick (5m, hourly), or times ('day at 9am')."
     )
     fixed_rate: bool = _when(SWITCH, "", "Count the interval from slot to slot.", default=False)
     cron: str | None = _when(
         values.CRON,
         "EXPR",
-        "Fire at these times: '0 9 * * Mon-Fri', @daily.",
+        "Fire at these times: 'weekdays at 9', '0 9 * * Mon-Fri', @daily.",
         excludes=(*_INTERVALS, "pace"),
         once=True,
     )
@@ -115,6 +116,13 @@ class Preset:
         "MIN,MAX",
         "Pace itself between these delays. A loop with no interval takes 1m,15m.",
         excludes=_INTERVALS,
+    )
+    self_paced: bool = _when(
+        SWITCH,
+        "",
+        "Pace itself, and take words such as 'every hour' as part of the prompt.",
+        default=False,
+        excludes=(*_INTERVALS, "cron"),
     )
     tz: str | None = _when(
         values.ZONE,
@@ -223,11 +231,11 @@ _POSITIONAL = (
     Option(
         values.WHEN,
         "WHEN",
-        "When it runs once: a delay such as 20m, a time such as 18:30, or an ISO time.",
+        "When it runs once: 20m, 18:30, 'tomorrow 9am', 'friday 17:00' or an ISO time.",
         "When",
         "at",
         frontends=("guest",),
-        excludes=(*_INTERVALS, "pace", "cron"),
+        excludes=(*_INTERVALS, "pace", "self_paced", "cron"),
         once=True,
     ),
 )
@@ -284,7 +292,7 @@ class Cron(Preset):
 
 @dataclass(frozen=True)
 class At(Preset):
-    """Runs a prompt once: after a delay, at the next `"18:30"`, or at a date and time.
+    """Runs a prompt once: after a delay, or at a time such as `"18:30"` or `"friday 9am"`.
 
     >>> tea = At("20m", say="The tea is ready")
     """
@@ -337,6 +345,7 @@ def check_options(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
         options[name] = values.written_time(value) if name == "at" else value
         check_option(name, options[name])
 
+    options = read_timing(options)
     if traits.required and traits.required not in options:
         raise UsageError(f"`{traits.required}` is missing: every {kind} needs it.")
     if "say" in options and "prompt" in options:
@@ -345,6 +354,6 @@ def check_options(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
         raise UsageError("The prompt is missing: say what the agent should do.")
     for name in options:
         for rival in ROUTINE_OPTIONS[name].excludes:
-            if options.get(rival, False) is not False:
+            if options[name] is not False and options.get(rival, False) is not False:
                 raise UsageError(f"`{name}` and `{rival}` both say when to fire. Give only one.")
     return options

@@ -13,7 +13,7 @@ from wakeful.routines.budgets import Balance, format_amount
 from wakeful.routines.conditions import condition
 from wakeful.routines.quoting import as_data, paragraphs
 from wakeful.routines.replies import ALL_CLEAR, COMPLETE
-from wakeful.routines.schedule import cadence
+from wakeful.routines.schedule import in_words
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.times import local_time
 
@@ -101,7 +101,7 @@ def _heading(
 ) -> str:
     tz = spec.schedule.tz
     count = f"{number} of {spec.times}" if spec.times and number <= spec.times else number
-    heading = f"Tick {count}, {cadence(spec.schedule)}. {describe_now(now, tz)}"
+    heading = f"Tick {count}, {in_words(spec.schedule)}. {describe_now(now, tz)}"
     if abs(now - due_at) >= _LATE:
         heading += f" Due: {local_time(due_at, tz)}."
     return heading if last_at is None else f"{heading} Last tick: {local_time(last_at, tz)}."

@@ -55,6 +55,7 @@ class Rehearsal(Struct, frozen=True, kw_only=True):
 
     routine: str
     cadence: str
+    schedule: str = ""  # in words
     tz: str
     start: datetime
     end: datetime
@@ -104,6 +105,7 @@ def walk(
     return Rehearsal(
         routine=spec.name,
         cadence=schedule.cadence(spec.schedule),
+        schedule=schedule.in_words(spec.schedule),
         tz=spec.schedule.tz,
         start=to_datetime(start),
         end=to_datetime(reached),

@@ -21,7 +21,10 @@ from wakeful.core.errors import UsageError
 from wakeful.core.options import Function, Surroundings, exact_duration
 from wakeful.routines.budgets import Unit, parse_budget
 from wakeful.routines.cron import slots
+from wakeful.routines.cron_words import cron_notes
 from wakeful.routines.presets import POSITIONAL_NAMES, ROUTINE_OPTIONS
+from wakeful.routines.recurrence import read_timing
+from wakeful.routines.schedule import ever_runs, in_words
 from wakeful.routines.spec import RoutineSpec, Schedule
 from wakeful.routines.times import check_zone, parse_instant, read_delay
 from wakeful.routines.traits import TRAITS
@@ -50,6 +53,7 @@ def split_options(given: Mapping[str, Any]) -> tuple[Options, Options]:
 def change_options(kind: str, stored: Mapping[str, Any], changes: Mapping[str, Any]) -> Options:
     """Return the options after an edit. None clears an option, and a value clears its rivals."""
     changes = {POSITIONAL_NAMES.get(name, name): value for name, value in changes.items()}
+    changes = read_timing(changes)
     chosen = {name for name, value in changes.items() if value} & ROUTINE_OPTIONS.keys()
     rivals = {rival for name in chosen for rival in ROUTINE_OPTIONS[name].excludes}
     rivals |= {name for name, option in ROUTINE_OPTIONS.items() if chosen & {*option.excludes}}
@@ -103,6 +107,16 @@ def raise_to_minimum(kind: str, stored: Options, least: float, now: float) -> li
     if schedule.cron and (gap := shortest_gap(schedule.cron, schedule.tz, now)) < least:
         return [f"This fires as little as {format_duration(gap)} apart, under {minimum}."]
     return []
+
+
+def check_schedule(schedule: Schedule) -> list[str]:
+    """Refuse a schedule that would never run. Returns notes on one that may surprise."""
+    if not ever_runs(schedule):
+        raise UsageError(
+            f"It would never run: {in_words(replace(schedule, active=None))} is always outside "
+            f"the active hours {schedule.active}. Change the one or the other."
+        )
+    return cron_notes(schedule.cron) if schedule.cron else []
 
 
 def resolve(kind: str, stored: Mapping[str, Any], agent: AgentSpec) -> RoutineSpec:
@@ -163,6 +177,8 @@ def _schedule(kind: str, stored: Mapping[str, Any]) -> Schedule:
         return replace(base, mode="cron", cron=stored["cron"])
     if "pace" in stored:
         return replace(base, pace=_resolved(stored, "pace"))
+    if stored.get("self_paced"):
+        return base
     every = _resolved(stored, "every") or traits.every
     if stored.get("fixed_rate"):
         return replace(base, mode="rate", every=every or _FIXED_RATE_INTERVAL)

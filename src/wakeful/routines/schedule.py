@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from datetime import datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import UsageError
-from wakeful.routines.cron import slots
+from wakeful.routines.cron import parse_cron, slots
+from wakeful.routines.cron_words import describe_cron
 from wakeful.routines.spec import Schedule
 from wakeful.routines.times import first_occurrence, local_date, local_time, occurrences
 
@@ -125,7 +127,10 @@ def in_hours(schedule: Schedule, instant: float) -> bool:
         return True
     opens, closes = read_hours(schedule.active)
     moment = datetime.fromtimestamp(instant, ZoneInfo(schedule.tz))
-    minute = moment.hour * 60 + moment.minute
+    return _is_between(moment.hour * 60 + moment.minute, opens, closes)
+
+
+def _is_between(minute: int, opens: int, closes: int) -> bool:
     return opens <= minute < closes if opens < closes else not closes <= minute < opens
 
 
@@ -143,8 +148,37 @@ def next_opening(schedule: Schedule, instant: float) -> float:
         wall += timedelta(days=1)
 
 
+def ever_runs(schedule: Schedule) -> bool:
+    """Return whether any slot falls in the active hours."""
+    if not (schedule.cron and schedule.active):
+        return True
+    fields, (opens, closes) = parse_cron(schedule.cron), read_hours(schedule.active)
+    minutes = (hour * 60 + minute for hour in fields.hours for minute in fields.minutes)
+    return any(_is_between(minute, opens, closes) for minute in minutes)
+
+
+def times_from(schedule: Schedule, first: float) -> Iterator[float]:
+    """Yield the times at which it runs, from the slot `first` on, if its ticks take no time.
+
+    It ends where the next time depends on how a tick goes.
+    """
+    at: float | None = first
+    while at is not None and ever_runs(schedule):
+        if schedule.cron and not in_hours(schedule, at):
+            at = slots(schedule.cron, schedule.tz).after(next_opening(schedule, at) - 0.5)
+            continue
+        yield at
+        is_regular = schedule.mode in ("cron", "rate", "delay")
+        at = next_due(schedule, due_at=at, now=at, pace=0) if is_regular else None
+
+
 def cadence(schedule: Schedule) -> str:
-    """Return the schedule in a few words."""
+    """Return the JSON's `cadence`, from which a program can read a cron expression."""
+    return _with_hours(schedule, f"cron {schedule.cron}") if schedule.cron else in_words(schedule)
+
+
+def in_words(schedule: Schedule) -> str:
+    """Return the schedule as people and models are shown it, wherever that is."""
     every = format_duration(schedule.every or 0)
     match schedule.mode:
         case "delay":
@@ -154,13 +188,17 @@ def cadence(schedule: Schedule) -> str:
         case "paced":
             words = "self-paced"
         case "cron":
-            words = f"cron {schedule.cron}"
+            words = describe_cron(schedule.cron or "")
         case "continuous":
             words = "turn after turn"
         case "once" if schedule.at is not None:
             words = f"once, at {local_time(schedule.at, schedule.tz)}"
         case "once":
             words = f"once, after {every}" if schedule.every else "once"
+    return _with_hours(schedule, words)
+
+
+def _with_hours(schedule: Schedule, words: str) -> str:
     if schedule.active:
         words += f", {schedule.active}"
     return f"{words} ({schedule.tz})" if schedule.cron or schedule.active else words

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from wakeful.routines.budgets import Balance
 from wakeful.routines.conditions import Conditions
 from wakeful.routines.file_changes import FileChanges
 from wakeful.routines.replies import Verdict
-from wakeful.routines.schedule import overdue_after
+from wakeful.routines.schedule import overdue_after, times_from
 from wakeful.routines.spec import ProbeResult, RoutineSpec
 
 Status = Literal["active", "paused", "done", "stopped"]
@@ -135,6 +136,16 @@ class Routine(Struct, frozen=True):
         status = self.state.status
         kept = (each for each in self.state.alerts if not (status == "done" and each.acked))
         return () if status == "stopped" else tuple(kept)
+
+    @property
+    def next_times(self) -> list[float]:
+        """Its next three scheduled times, or as many as are known and left."""
+        spec, state = self.spec, self.state
+        if self.slot_at is None or (state.open_tick and self.slot_at <= state.last_slot):
+            return []
+        caps = ((spec.times, state.counted), (spec.max_ticks, state.used))
+        left = min([3, *(max(cap - used, 0) for cap, used in caps if cap)])
+        return list(islice(times_from(spec.schedule, self.slot_at), left))
 
     @property
     def overdue_at(self) -> float | None:

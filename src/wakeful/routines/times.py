@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo, available_timezones
 
 from wakeful.core.durations import read_duration, to_seconds
 from wakeful.core.errors import UsageError, suggest
-
-_CLOCK = re.compile(r"([0-9]{1,2})(?::([0-9]{2})(?::([0-9]{2}))?)? ?(am|pm)?")
-_YEARS = range(1970, 3000)
+from wakeful.routines.dates import YEARS, day_of, written_date
+from wakeful.routines.phrases import DAY, Phrase, ends_today, scan_whole, times_of_day, zone_of
 
 
 def check_zone(name: str) -> str:
@@ -57,47 +55,86 @@ def first_occurrence(wall: datetime, zone: ZoneInfo) -> float:
 
 
 def read_delay(text: str) -> float | None:
-    """Return the seconds in `20m`, `in 8m` or `now`; None for anything else."""
+    """Return the seconds in `20m`, `in an hour` or `now`; None for anything else."""
     words = " ".join(text.lower().split())
-    if words == "now":
-        return 0.0
-    if words.startswith("every") or read_duration(words := words.removeprefix("in ")) is None:
-        return None
-    return to_seconds(words, "delay")
+    seconds = None if words.startswith("every") else read_duration(words.removeprefix("in "))
+    if seconds is None and (phrase := scan_whole(text)) and phrase.parts.keys() == {"delay"}:
+        seconds = phrase.seconds
+    return None if seconds is None else to_seconds(seconds, "delay")
 
 
-def read_clock(text: str) -> time | None:
-    """Return the time of day in `18:30` or `6:30pm`. A bare number is none."""
-    found = _CLOCK.fullmatch(text.strip().lower())
-    if not found or not (found[2] or found[4]):
-        return None
-    hour, minute, second = (int(part or 0) for part in found.groups()[:3])
-    if found[4]:
-        if not 1 <= hour <= 12:
-            return None
-        hour = hour % 12 + (12 if found[4] == "pm" else 0)
-    return time(hour, minute, second) if hour < 24 and minute < 60 and second < 60 else None
+def check_time(text: str) -> None:
+    """Raise a UsageError if the text names no single instant, whatever today's date is."""
+    if read_delay(text) is None:
+        _read(text)
 
 
 def parse_instant(text: str, *, now: float, tz: str) -> float:
-    """Return the instant that a delay, a time of day (the next one) or an ISO 8601 time names."""
+    """Return the instant that a delay, an ISO 8601 time or a phrase such as `friday 9am` names.
+
+    A time of day, a weekday or a date with no year means the next one.
+    """
     zone = ZoneInfo(check_zone(tz))
     if (delay := read_delay(text)) is not None:
         return now + delay
-    if (clock := read_clock(text)) is not None:
-        wall = datetime.combine(local_date(now, zone), clock)
-        while (instant := first_occurrence(wall, zone)) <= now:
-            wall += timedelta(days=1)
-        return instant
+    if isinstance(read := _read(text), datetime):
+        return read.timestamp() if read.tzinfo else first_occurrence(read, zone)
+    phrase, clock = read
+    zone = ZoneInfo(check_zone(zone_of(phrase) or tz))
+    today = local_date(now, zone)
+    is_past_today = first_occurrence(datetime.combine(today, clock), zone) <= now
+    day = day_of(phrase, today, is_past_today=is_past_today) + timedelta(days=ends_today(phrase))
+    return first_occurrence(datetime.combine(day, clock), zone)
+
+
+def _read(text: str) -> datetime | tuple[Phrase, time]:
+    """Return an ISO time, or else a phrase with its time of day."""
+    if moment := _read_iso(text):
+        return moment
+    phrase = scan_whole(text)
+    if phrase and (moment := _read_iso(phrase.get("iso"))):
+        zone = zone_of(phrase)
+        if zone and moment.tzinfo:
+            raise phrase.refusal("has both an offset and a zone. Give only one.")
+        if zone:
+            return datetime.fromtimestamp(first_occurrence(moment, ZoneInfo(check_zone(zone))), UTC)
+        return moment
+    if phrase is None or "iso" in phrase.parts:
+        raise UsageError(
+            f"{text[:60]!r} is not a time. "
+            "Write it like 20m, 18:30, 'tomorrow 9am' or 2030-01-31T18:30."
+        )
+    if phrase.repeats or len(clocks := times_of_day(phrase)) > 1:
+        raise phrase.refusal("repeats, but `at` fires once. Use `loop` or `cron`.")
+    if "delay" in phrase.parts and (phrase.seconds or 0) % DAY:
+        raise phrase.refusal("gives both a delay and a time of day. Give only one.")
+    if "delay" in phrase.parts:
+        to_seconds(phrase.seconds or 0, "delay")
+    if len(phrase.parts.keys() & {"delay", "day", "date", "monthday"}) > 1:
+        raise phrase.refusal("names the day twice. Name it once.")
+    written_date(phrase)
+    return phrase, clocks[0]
+
+
+def _read_iso(text: str) -> datetime | None:
     try:
         moment = datetime.fromisoformat(text.strip().upper())
     except ValueError:
-        raise UsageError(
-            f"{text[:60]!r} is not a time. Write it like 20m, 18:30 or 2030-01-31T18:30."
-        ) from None
-    if moment.year not in _YEARS:
-        raise UsageError(f"The year in {text[:60]!r} must be from {_YEARS[0]} to {_YEARS[-1]}.")
-    return moment.timestamp() if moment.tzinfo else first_occurrence(moment, zone)
+        return None
+    if moment.year not in YEARS:
+        raise UsageError(f"The year in {text[:60]!r} must be from {YEARS[0]} to {YEARS[-1]}.")
+    return moment
+
+
+def still_means(text: str, instant: float, *, since: float, tz: str) -> bool:
+    """Return whether a time in words meant that instant at `since`, or just before the instant."""
+    for now in (since, instant - 1):
+        try:
+            if read_delay(text) is None and parse_instant(text, now=now, tz=tz) == instant:
+                return True
+        except UsageError:  # `next friday` is ambiguous on some days, and so meant nothing then
+            continue
+    return False
 
 
 def parse_when(text: str, *, now: float, tz: str) -> float:

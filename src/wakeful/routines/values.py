@@ -15,6 +15,7 @@ from wakeful.core.durations import to_seconds
 from wakeful.core.errors import UsageError
 from wakeful.core.options import (
     COMMAND,
+    DURATION,
     PATH,
     Surroundings,
     ValueType,
@@ -27,9 +28,10 @@ from wakeful.core.options import (
 )
 from wakeful.routines.budgets import Unit, budget_text, parse_budget
 from wakeful.routines.cron import check_cron
+from wakeful.routines.recurrence import read_cron, read_every
 from wakeful.routines.schedule import read_hours
 from wakeful.routines.spec import CALLABLE_PREFIX, Probe
-from wakeful.routines.times import check_zone, parse_instant, read_delay
+from wakeful.routines.times import check_time, check_zone, parse_instant, read_delay
 
 
 def budget(unit: Unit) -> ValueType:
@@ -53,7 +55,7 @@ def _check_when(value: object) -> None:
         return
     if isinstance(value, datetime):
         expect(value.utcoffset() is not None, "a datetime with a zone", value.isoformat())
-    parse_instant(check_text(written_time(value)), now=0, tz="UTC")
+    check_time(check_text(written_time(value)))
 
 
 def _pin_when(value: Any, where: Surroundings) -> str:
@@ -66,6 +68,12 @@ def _pin_when(value: Any, where: Surroundings) -> str:
     if delay is not None:
         return exact_duration(delay)
     return to_datetime(parse_instant(text, now=where.now, tz=where.zone)).isoformat()
+
+
+def _check_every(value: object) -> None:
+    meaning = read_every(value) if isinstance(value, str) else {"every": value}
+    if "every" in meaning:
+        DURATION.check(meaning["every"])
 
 
 def _check_pace(value: Any) -> None:
@@ -132,8 +140,9 @@ def _resolve_watch(stored: str) -> Probe:
 
 
 WHEN = ValueType(check=_check_when, pin=_pin_when)
+EVERY = replace(DURATION, check=_check_every)
 CRON = ValueType(
-    check=lambda value: check_cron(check_text(value)),
+    check=lambda value: read_cron(check_text(value)),
     pin=lambda value, _: check_cron(value),
     extent="phrase",
 )

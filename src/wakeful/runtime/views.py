@@ -16,7 +16,7 @@ from wakeful.routines import endings
 from wakeful.routines.alerts import reminder_at
 from wakeful.routines.budgets import Unit, format_amount, format_budget
 from wakeful.routines.conditions import for_judge
-from wakeful.routines.schedule import cadence
+from wakeful.routines.schedule import cadence, in_words
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import AWAITING, Alert, Routine, Tick
 from wakeful.routines.times import local_time
@@ -45,7 +45,9 @@ class RoutineInfo(Struct, frozen=True, kw_only=True):
     running: bool  # a tick has begun and not ended
 
     prompt: str
-    cadence: str
+    cadence: str  # for programs: `schedule`, but with a cron expression in place of its words
+    schedule: str = ""  # in words
+    next_times: tuple[datetime, ...] = ()  # up to three, if ticks take no time
     tz: str
     until: str | None
     agent: str | None
@@ -291,6 +293,8 @@ def routine_info(routine: Routine) -> RoutineInfo:
         running=state.open_tick is not None,
         prompt=spec.prompt,
         cadence=cadence(spec.schedule),
+        schedule=in_words(spec.schedule),
+        next_times=tuple(map(to_datetime, routine.next_times)),
         tz=spec.schedule.tz,
         until="\nAnd: ".join(filter(None, (command, for_judge(spec)))) or None,
         met=endings.met(routine),
@@ -320,7 +324,7 @@ def status_line(info: RoutineInfo, now: float) -> str:
     countdown.
     """
     cap = "" if info.ticks_left is None else f"/{info.ticks + info.ticks_left}"
-    parts = [info.name, info.cadence, f"{info.ticks}{cap} ticks"]
+    parts = [info.name, info.schedule, f"{info.ticks}{cap} ticks"]
     if info.until:
         parts.append(f"until {clip(' '.join(info.until.split()), 80)}")
     if info.status != "active":
@@ -387,12 +391,21 @@ def approval_info(approval: StoredApproval) -> Approval:
 
 
 def describe_next(routine: Routine, tz: str, now: float) -> str:
-    """Return a routine's name and next time, for a model to read."""
-    if (at := routine.state.next_at) is None:
-        return f"{routine.spec.name}, {routine.state.status}"
-    utc = to_datetime(at).strftime("%Y-%m-%dT%H:%M:%SZ")
-    delay = format_duration(at - now, parts=2)
-    return f"{routine.spec.name}, at {local_time(at, tz)} ({utc}), in {delay}"
+    """Return a routine's name, its schedule and its next times, for a model to read."""
+    spec, coming = routine.spec, routine.next_times
+    name = spec.name if spec.schedule.mode == "once" else f"{spec.name}, {in_words(spec.schedule)}"
+    if not coming:
+        return f"{name}, {routine.state.status}"
+    utc = to_datetime(coming[0]).strftime("%Y-%m-%dT%H:%M:%SZ")
+    delay = format_duration(coming[0] - now, parts=2)
+    first = f"{name}, at {local_time(coming[0], tz)} ({utc}), in {delay}"
+    return f"{first}, then {later}" if (later := later_times(routine, tz)) else first
+
+
+def later_times(routine: Routine, tz: str) -> str:
+    """Return the two times after the next, in words. An interval's depend on its ticks' length."""
+    later = " and ".join(local_time(at, tz) for at in routine.next_times[1:])
+    return f"about {later}" if later and routine.spec.schedule.mode == "delay" else later
 
 
 def _short(count: int) -> str:

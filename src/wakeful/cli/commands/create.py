@@ -19,7 +19,7 @@ from wakeful.cli.output import FINISHED, is_terminal, note, open_runtime, show, 
 from wakeful.core.errors import UsageError
 from wakeful.routines.presets import check_options
 from wakeful.routines.state import Routine
-from wakeful.routines.syntax import split_interval
+from wakeful.routines.syntax import split_words
 from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.views import Details, Draft
 
@@ -42,8 +42,9 @@ def loop(
 
     \b
     wakeful loop 5m "check the deploy in status.txt" --until "it is live"
+    wakeful loop every day at 9am write my brief
     """
-    return _start("loop", flags, **_interval_and_prompt(words))
+    return _start("loop", flags, words)
 
 
 def goal(
@@ -54,7 +55,7 @@ def goal(
     \b
     wakeful goal "make the tests pass" --until-cmd "pytest -q" --allow write
     """
-    return _start("goal", flags, prompt=read_prompt(words))
+    return _start("goal", flags, words)
 
 
 def heartbeat(
@@ -66,7 +67,7 @@ def heartbeat(
     \b
     wakeful heartbeat 15m --checklist HEARTBEAT.md --active 08:00-22:00
     """
-    return _start("heartbeat", flags, **_interval_and_prompt(words))
+    return _start("heartbeat", flags, words)
 
 
 def cron(
@@ -74,34 +75,33 @@ def cron(
 ) -> int:
     """Run a prompt at set times, each time with an empty context and its last reports.
 
-    EXPR is five fields in quotes, or six with seconds first, or a name such as @daily.
+    EXPR is words such as "weekdays at 8", five cron fields in quotes, six with seconds first,
+    or a name such as @daily.
 
     \b
-    wakeful cron "0 7 * * Mon-Fri" "write my morning brief" --tz Europe/Oslo
+    wakeful cron "weekdays at 7" "write my morning brief" --tz Europe/Oslo
     """
-    return _start("cron", flags, cron=expr, prompt=read_prompt(words))
+    return _start("cron", flags, [expr, *(words or [])])
 
 
 def at(
     flags: AllFlags, when: Annotated[str, Argument(metavar="WHEN")], words: Prompt = None
 ) -> int:
-    """Run a prompt once. WHEN is a delay (20m), a time of day (18:30) or an ISO time.
+    """Run a prompt once. WHEN is a delay (20m), a time (18:30, tomorrow 9am) or an ISO time.
 
     \b
     wakeful at 20m --say "The tea is ready"
+    wakeful at friday 17:00 write a summary of the week
     """
-    return _start("at", flags, at=when, prompt=read_prompt(words))
+    return _start("at", flags, [when, *(words or [])])
 
 
-def _interval_and_prompt(words: list[str] | None) -> dict[str, str | None]:
-    interval, rest = split_interval(words or [])
-    return {"every": interval, "prompt": read_prompt(rest)}
-
-
-def _start(kind: str, flags: Flags, **written: str | None) -> int:
+def _start(kind: str, flags: Flags, words: list[str] | None) -> int:
     options: dict[str, Any] = ROUTINE.among(flags)
+    written, rest = split_words(kind, words or [], options)
+    options["prompt"] = read_prompt(rest)
     for name, value in written.items():
-        if value is not None and options.setdefault(name, value) != value:
+        if options.setdefault(name, value) != value:
             raise UsageError(f"{value!r} and --{name} both say when to fire. Give only one.")
     return asyncio.run(_create(kind, check_options(kind, options), flags))
 

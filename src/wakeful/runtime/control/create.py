@@ -28,12 +28,14 @@ from wakeful.routines.resolve import (
     TIMING,
     Options,
     change_options,
+    check_schedule,
     pin_options,
     raise_to_minimum,
     resolve,
     split_options,
 )
 from wakeful.routines.spec import CALLABLE_PREFIX, Budget, RoutineSpec
+from wakeful.routines.splitting import swallowed_schedule
 from wakeful.routines.state import Routine
 from wakeful.routines.traits import TRAITS
 from wakeful.routines.turn_context import TurnContext
@@ -87,6 +89,7 @@ async def draft(
         options["watch"] = f"file:{path}"
 
     spec = replace(resolve(kind, options, agent), origin=origin)
+    notes += check_schedule(spec.schedule) + await _check_prompt(services, spec, own)
     check_destinations(spec.notify)
     notes += await check_confinement(services, agent)
     # An application's routine can be edited from outside it, where its agent cannot be seen.
@@ -291,6 +294,16 @@ def _watched_file(watch: str | None, workspace: Workspace | None) -> str | None:
     path = absolute(watch, workspace.path)
     is_program = os.access(path, os.X_OK) or shutil.which(watch, path=workspace.search_path)
     return path if os.path.isfile(path) and not is_program else None
+
+
+async def _check_prompt(services: Services, spec: RoutineSpec, options: Options) -> list[str]:
+    """Refuse a prompt that seems to hold the schedule. One that is stored already gets a note."""
+    if not (complaint := swallowed_schedule(spec.kind, options)):
+        return []
+    old = await services.store.read(lambda tx: routines.get(tx, spec.name))
+    if old is None or old.spec.prompt != spec.prompt:
+        raise UsageError(complaint)
+    return [complaint]
 
 
 async def _check_agent(

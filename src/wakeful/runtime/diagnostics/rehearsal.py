@@ -140,7 +140,7 @@ def _estimate(tx: Tx, spec: RoutineSpec) -> Estimate:
 
 def describe_rehearsal(found: Rehearsal) -> str:
     """Return a calendar in the routine's zone, the totals, and the assumptions."""
-    heading = f"{found.routine}: {found.cadence}"
+    heading = f"{found.routine}: {found.schedule}"
     span = f"From {_local(found, found.start)} to {_local(found, found.end)}:"
     calendar = list(_calendar(found))
     if (hidden := len(calendar) - _LINES_SHOWN) > 1:

@@ -20,7 +20,7 @@ from wakeful.routines.presets import check_option
 from wakeful.routines.resolve import split_options
 from wakeful.routines.spec import CALLABLE_PREFIX, Budget, RoutineSpec
 from wakeful.routines.state import Routine
-from wakeful.routines.times import parse_instant, read_clock
+from wakeful.routines.times import still_means
 from wakeful.routines.values import written_time
 from wakeful.routines.wording import status_words
 from wakeful.runtime.control import commands, create, worktrees
@@ -230,7 +230,7 @@ def _same_appointment(table: Table, old: Routine) -> object:
     if at is None or old.state.reason == PRUNED or not isinstance(when, str):
         return when
     check_option("tz", zone := table.get("tz") or machine_zone())
-    is_same = read_clock(when) is not None and parse_instant(when, now=at - 1, tz=zone) == at
+    is_same = still_means(when, at, since=old.state.started_at, tz=zone)
     return to_datetime(at) if is_same else when
 
 

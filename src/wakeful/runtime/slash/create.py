@@ -20,7 +20,7 @@ from wakeful.runtime.conversation import open_conversation, settings_of
 from wakeful.runtime.slash import routines as slash_routines
 from wakeful.runtime.slash.caller import Caller
 from wakeful.runtime.slash.syntax import SINGLE
-from wakeful.runtime.views import Draft, routine_info
+from wakeful.runtime.views import Draft, later_times, routine_info
 from wakeful.store import routines
 from wakeful.store.conversations import ConversationSettings
 from wakeful.store.query import Tx
@@ -91,17 +91,18 @@ def _put(tx: Tx, caller: Caller, drafted: Draft, speaking: AgentSpec | None) -> 
 
 def _understood(routine: Routine, now: float) -> str:
     info = routine_info(routine)
-    parts = [info.cadence]
+    parts = [info.schedule]
     if routine.spec.times:
         parts.append(f"{routine.spec.times} times")
     if info.until and info.until != info.prompt:
         parts.append(f"until {' '.join(info.until.split())}")
     text = f"{info.kind.capitalize()} {info.name}: {', '.join(parts)}."
-    if (due := routine.due_at) is None:
+    if (due := next(iter(routine.next_times), None)) is None:
         return text
+    then = f" Then {later}." if (later := later_times(routine, info.tz)) else ""
     if due <= now:
-        return f"{text} It starts now."
+        return f"{text} It starts now.{then}"
     text += f" Next at {local_time(due, info.tz)}, in {format_duration(due - now, parts=2)}"
     if routine.spec.traits.can_miss:  # the others run however late
         text += f", or up to {format_duration(grace(routine.spec.schedule, due))} late"
-    return f"{text}."
+    return f"{text}.{then}"

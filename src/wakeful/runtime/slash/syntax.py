@@ -78,9 +78,15 @@ _USAGE = {
     "cron": [
         "/cron EXPRESSION PROMPT [--tz ZONE]",
         "/cron 0 7 * * Mon-Fri write my morning brief",
+        "/cron weekdays at 7 write my morning brief",
         f"/cron {_SEVERAL}",
     ],
-    "at": ["/at WHEN PROMPT", "/at 20m --say the tea is ready", f"/at {_SEVERAL}"],
+    "at": [
+        "/at WHEN PROMPT",
+        "/at 20m --say the tea is ready",
+        "/at tomorrow 9am check the backup",
+        f"/at {_SEVERAL}",
+    ],
     "routines": [f"/routines {_SEVERAL}"],
     "followups": ["/followups list | cancel NAME | cancel all"],
     "reports": ["/reports [TEXT]"],

@@ -12,6 +12,7 @@ from wakeful.core.errors import UsageError
 from wakeful.routines.resolve import inherited_fields
 from wakeful.routines.spec import RoutineSpec, Schedule
 from wakeful.routines.state import Routine
+from wakeful.routines.times import local_time, parse_when
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.control import commands
 from wakeful.runtime.tools.base import TEXT, Turn, transaction_tool
@@ -29,8 +30,9 @@ def tools(turn: Turn) -> list[Tool]:
         transaction_tool(
             turn,
             "schedule_followup",
-            "Wake yourself once, later, in this conversation. The prompt says what to do then.",
-            object_schema({"delay_minutes": {"type": "integer"}, "prompt": TEXT}),
+            "Wake yourself once, later, in this conversation. The prompt says what to do then. "
+            "Give delay_minutes, or `at` (18:30, tomorrow 9am).",
+            object_schema({"prompt": TEXT}, delay_minutes={"type": "integer"}, at=TEXT),
             _schedule,
         ),
         transaction_tool(
@@ -46,18 +48,26 @@ def tools(turn: Turn) -> list[Tool]:
     ]
 
 
-def _schedule(tx: Tx, turn: Turn, call_id: str, delay_minutes: int, prompt: str) -> str:
+def _schedule(
+    tx: Tx,
+    turn: Turn,
+    call_id: str,
+    prompt: str,
+    delay_minutes: int | None = None,
+    at: str | None = None,
+) -> str:
     name = f"followup-{call_id[-10:]}"  # so that a replayed call finds the same follow-up
     context, pending = turn.context, _pending(tx, turn)
     same = next((each for each in pending if each.spec.prompt == prompt), None)
     if booked := routines.get(tx, name) or same:
         return f"Already booked: {describe_next(booked, context.tz, tx.now)}"
-    _check(tx, turn, delay_minutes, prompt, len(pending))
+    due = _due(turn, tx.now, delay_minutes, at)
+    _check(tx, turn, prompt, len(pending))
     spec = RoutineSpec(
         name=name,
         kind="follow_up",
         prompt=prompt,
-        schedule=Schedule(mode="once", tz=context.tz, at=tx.now + delay_minutes * 60),
+        schedule=Schedule(mode="once", tz=context.tz, at=due),
         conversation=context.conversation,
         scope=context.scope,
         replica=context.replica,
@@ -75,11 +85,24 @@ def _inherited(tx: Tx, context: TurnContext) -> dict[str, Any]:
     return {name: getattr(context, name) for name in ("agent", "shared_budget", "notify")}
 
 
-def _check(tx: Tx, turn: Turn, minutes: int, prompt: str, pending: int) -> None:
+def _due(turn: Turn, now: float, minutes: int | None, at: str | None) -> float:
+    tz, limit = turn.context.tz, int(turn.services.settings.max_followup_delay // 60)
+    if at and minutes:
+        raise UsageError("Give delay_minutes or `at`, not both.")
+    if not at:
+        if minutes is None or not 1 <= minutes <= limit:
+            raise UsageError(
+                f"delay_minutes must be a whole number from 1 to {limit}, or give `at`."
+            )
+        return now + minutes * 60
+    due = parse_when(at, now=now, tz=tz)
+    if not 60 <= due - now <= limit * 60:
+        raise UsageError(f"{local_time(due, tz)} must be from 1 to {limit} minutes from now.")
+    return due
+
+
+def _check(tx: Tx, turn: Turn, prompt: str, pending: int) -> None:
     settings, context = turn.services.settings, turn.context
-    limit = int(settings.max_followup_delay // 60)
-    if not 1 <= minutes <= limit:
-        raise UsageError(f"delay_minutes must be a whole number from 1 to {limit}.")
     if not prompt.strip() or len(prompt) > _MAX_PROMPT:
         raise UsageError(f"The prompt must have from 1 to {_MAX_PROMPT} characters.")
     if context.depth >= settings.max_followup_depth:

@@ -28,8 +28,8 @@ def tool(turn: Turn) -> Tool:
     optional = {name: {"type": ROUTINE_OPTIONS[name].type.json_types[0]} for name in _OFFERED}
     return SchemaTool(
         "create_routine",
-        "Set up a standing routine that the person asked for. A cron needs `cron` (five fields), "
-        "an at needs `at` (20m, 18:30 or an ISO time), a loop or heartbeat takes `every` (5m).",
+        "Set up a standing routine that the person asked for. A cron needs `cron` (weekdays at 8), "
+        "an at needs `at` (20m, tomorrow 9am), a loop or heartbeat takes `every` (5m).",
         object_schema({"kind": _KIND, "prompt": _PROMPT}, **optional),
         "write",
         partial(_create, turn),

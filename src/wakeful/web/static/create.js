@@ -28,7 +28,7 @@ function describe({ routine, notes, replaces, rehearsal }) {
   const more = rehearsal.ticks.length - times.length;
   if (replaces) notes = [`${routine.name} exists. Creating it again replaces its settings.`, ...notes];
   return [
-    element("p", "", element("b", "line", routine.name), routine.cadence),
+    element("p", "", element("b", "line", routine.name), routine.schedule),
     times.length ? element("ol", "times", ...times)
       : element("p", "", `It first fires on ${clockTime(routine.next_at, routine.tz)}.`),
     element("small", "", more ? `And ${more} more in the next 7 days. ` : "",
