@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from wakeful.routines.presets import Goal as Goal
     from wakeful.routines.presets import Heartbeat as Heartbeat
     from wakeful.routines.presets import Loop as Loop
+    from wakeful.routines.presets import On as On
     from wakeful.runtime.conversation import Conversation as Conversation
     from wakeful.runtime.runtime import Runtime as Runtime
     from wakeful.runtime.views import Approval as Approval
@@ -56,7 +57,7 @@ _MODULES = {
     "core.messages": "AssistantMessage Image ToolCall ToolResult Usage UserMessage",
     "core.workspace": "Workspace",
     "models.base": "Price",
-    "routines.presets": "At Cron Goal Heartbeat Loop",
+    "routines.presets": "At Cron Goal Heartbeat Loop On",
     "runtime.conversation": "Conversation",
     "runtime.runtime": "Runtime",
     "runtime.views": "Approval RoutineInfo TickInfo",

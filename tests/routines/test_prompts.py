@@ -79,9 +79,7 @@ def test_outside_text_cannot_leave_its_fence():
 
 def test_outside_text_is_clipped():
     huge = "x" * 2**20
-    prompt = prompt_for(
-        Loop("a"), change=huge, payloads=[huge] * 50, last_reply=huge, feedback=huge
-    )
+    prompt = prompt_for(Loop("a"), change=huge, last_reply=huge, feedback=huge)
     assert len(prompt) < 30_000
     assert "30 earlier events" in prompt
     question = judge_text(huge + "THE END")

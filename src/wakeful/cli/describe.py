@@ -12,6 +12,8 @@ from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.times import local_time
 from wakeful.runtime.views import Details, routine_info
 
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8420  # of `wakeful serve`
+
 _SENDS = {
     "always": "every result",
     "change": "results that changed",
@@ -55,6 +57,7 @@ def settings_of(details: Details, now: float, *, brief: bool = False) -> list[tu
         ("says" if spec.say else "prompt", one_line(spec.prompt, 200) if brief else spec.prompt),
         ("when", f"{info.schedule} · grace {late}"),
         ("cron", spec.schedule.cron),
+        *(_webhook(spec.name) if spec.schedule.source == "webhook" else ()),
         ("until", None if info.until == spec.prompt else info.until),
         ("limits", ", ".join(_limits(spec))),
         ("budgets", ", ".join(filter(None, [*info.budgets, shared]))),
@@ -68,6 +71,14 @@ def settings_of(details: Details, now: float, *, brief: bool = False) -> list[tu
         ("parent", spec.parent),
         ("rules", ", ".join(f"{how} {rule}" for how, each in rules.items() for rule in each)),
         *((name.replace("_", " "), _describe(value, brief)) for name, value in others.items()),
+    ]
+
+
+def _webhook(name: str) -> list[tuple[str, str]]:
+    address = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}/hooks/{name}"
+    return [
+        ("address", f"{address} (or that path wherever `wakeful serve` listens)"),
+        ("secret", f"wakeful show {name} --secret"),
     ]
 
 

@@ -26,6 +26,7 @@ COMMANDS: dict[str, list[tuple[str, str, str]]] = {
         ),
         ("cron", "commands.create:cron", "Run a prompt at set times."),
         ("at", "commands.create:at", "Run a prompt once, later."),
+        ("on", "commands.create:on", "Run a prompt on a webhook, a result or a process's exit."),
     ],
     "Keep routines running": [
         ("worker", "commands.worker:worker", "Run every routine and send the reports."),

@@ -38,7 +38,8 @@ def after_tick(
         failing_since=since if failed else None,
         counted=state.counted + (spec.count_failed or not failed),
         used=state.used + 1,
-        half_done=False,
+        # An event is offered again, and its next tick must see what this one has done about it.
+        half_done=bool(failed and state.waiting and (state.half_done or evidence.result.calls)),
         # A tick that broke before it said or checked anything leaves these as they were.
         last_reply=clip(text, _KEPT) or state.last_reply,
         feedback=feedback or (state.feedback if failed else None),

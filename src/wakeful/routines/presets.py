@@ -217,7 +217,7 @@ class Preset:
         check_options(self.kind, options_of(self))
 
 
-# Most frontends take these two by position, so they have no flags but in `edit`.
+# Most frontends take these by position, so they have no flags but in `edit`.
 _POSITIONAL = (
     Option(
         TEXT,
@@ -238,11 +238,22 @@ _POSITIONAL = (
         excludes=(*_INTERVALS, "pace", "self_paced", "cron"),
         once=True,
     ),
+    Option(
+        values.SOURCE,
+        "SOURCE",
+        "What wakes a routine of the kind `on`: webhook, routine:NAME or pid:N.",
+        "When",
+        "source",
+        frontends=("guest",),
+        excludes=(*_INTERVALS, "pace", "self_paced", "cron", "per_replica"),
+        once=True,
+    ),
 )
 ROUTINE_OPTIONS: dict[str, Option] = {
     **{each.name: each for each in _POSITIONAL},
     **{each.name: replace(each.metadata["option"], name=each.name) for each in fields(Preset)},
 }
+TIMING = {name for name, each in ROUTINE_OPTIONS.items() if each.group == "When"}
 
 
 @dataclass(frozen=True)
@@ -302,6 +313,18 @@ class At(Preset):
     prompt: str | None = None
 
 
+@dataclass(frozen=True)
+class On(Preset):
+    """Runs a prompt for each event from a source: `"webhook"`, `"routine:NAME"` or `"pid:N"`.
+
+    >>> triage = On("webhook", "Triage this issue", name="triage")
+    """
+
+    kind = "on"
+    source: str
+    prompt: str | None = None
+
+
 def options_of(preset: Preset) -> dict[str, Any]:
     """Return the options that a preset was given."""
     given = {each.name: getattr(preset, each.name) for each in fields(preset)}
@@ -330,6 +353,8 @@ def check_options(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """
     traits = TRAITS[kind]
     names = {name: name for name in ROUTINE_OPTIONS if name != "at" or traits.runs_once}
+    if traits.required != "source":
+        del names["source"]
     positional = "at" if traits.runs_once else traits.required
     names |= {alias: name for alias, name in POSITIONAL_NAMES.items() if name == positional}
     options: dict[str, Any] = {}
@@ -355,5 +380,6 @@ def check_options(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
     for name in options:
         for rival in ROUTINE_OPTIONS[name].excludes:
             if options[name] is not False and options.get(rival, False) is not False:
-                raise UsageError(f"`{name}` and `{rival}` both say when to fire. Give only one.")
+                clash = "both say when to fire" if rival in TIMING else "do not go together"
+                raise UsageError(f"`{name}` and `{rival}` {clash}. Give only one.")
     return options

@@ -17,11 +17,10 @@ from wakeful.routines.schedule import in_words
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.times import local_time
 
-_OUTPUT = 8000  # characters of a probe's output or of the payloads together
+_OUTPUT = 8000  # characters of a probe's output
 _REPLY = 4000
 _NOTE = 1000
 _LATE = 60  # seconds, from which a tick is told when it was due
-_PAYLOADS = 20
 _CONTEXT = 200
 _DIFFED_LINES = 300  # difflib can take cubic time
 
@@ -52,7 +51,7 @@ def tick_prompt(
         as_data("Your last reply", last_reply, _REPLY),
         as_data("Why it is not done yet", feedback, _REPLY),
         as_data("What you watch", change, _OUTPUT),
-        *_events(payloads),
+        *(as_data("An event that woke you", text, len(text)) for text in payloads),
         f"Task: {task}",
         checklist and _checklist(spec, checklist),
         _aim(spec, task),
@@ -112,15 +111,6 @@ def _checklist(spec: RoutineSpec, text: str) -> str:
     if spec.allow_actions and "[ ]" in text:
         lines.append("If editing that file needs approval, name the finished items in your reply.")
     return "\n".join(lines)
-
-
-def _events(payloads: Sequence[str]) -> list[str | None]:
-    shown = payloads[-_PAYLOADS:]
-    left_out = len(payloads) - len(shown)
-    return [
-        f"{left_out} earlier events are left out." if left_out else None,
-        *(as_data("An event that woke you", text, _OUTPUT // len(shown)) for text in shown),
-    ]
 
 
 def _aim(spec: RoutineSpec, task: str) -> str:

@@ -92,7 +92,7 @@ def walk(
 ) -> Rehearsal:
     """Rehearse a routine. `balances` are the budgets that bind it, as they stand at the start."""
     spec, simulation = routine.spec, _Simulation(routine, balances, estimate)
-    now, slots_left = start, MAX_SLOTS
+    now, slots_left = start, 0 if spec.schedule.mode == "event" else MAX_SLOTS
     while (due := simulation.routine.due_at) is not None and due < end and slots_left:
         now, slots_left = max(now, due), slots_left - 1
         if simulation.routine.resumes_at == due:
@@ -100,6 +100,7 @@ def walk(
             simulation.routine = Routine(spec, resumed)
         else:
             simulation.take_slot(now)
+    due = None if spec.schedule.mode == "event" else due
     reached = end if due is None else min(max(due, now), end)
     state, usd = simulation.routine.state, estimate.usd
     return Rehearsal(
@@ -191,6 +192,8 @@ def _clock_changes(tz: str, start: float, end: float) -> Iterator[ClockChange]:
 
 def _assumptions(spec: RoutineSpec, balances: Sequence[Balance], cost: Estimate) -> Iterator[str]:
     yield "A worker is always running, and each tick succeeds and takes no time."
+    if spec.schedule.mode == "event":
+        yield "No event comes. It has no clock, so its ticks depend on its source."
     if spec.precheck or spec.watch or spec.checklist:
         yield "No precheck, watch or checklist skips a tick, so this is the most that would run."
     if spec.traits.agent_may_end or spec.until_cmd or condition(spec):

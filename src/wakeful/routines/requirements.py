@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.triggers import read_source
 
 BUILT = "built"  # an agent that is built from its stored spec
 
@@ -15,7 +16,7 @@ class Requirements(NamedTuple):
 
     agent: str = ""  # BUILT, or agent:NAME
     callables: str = ""  # the keys of the probes that are callables, separated by spaces
-    replica: str = ""  # the name of the one worker that may run it
+    replica: str = ""  # the name of the one worker that may run it, or `on_host`
 
 
 class Capabilities(NamedTuple):
@@ -37,4 +38,11 @@ def agent_requirements(agent: AgentSpec | None) -> Requirements:
 
 def routine_requirements(spec: RoutineSpec) -> Requirements:
     agent = agent_requirements(spec.agent).agent
-    return Requirements(agent, " ".join(spec.callable_probes), spec.replica or "")
+    host = read_source(spec.schedule.source).host if spec.schedule.source else ""
+    place = on_host(host) if host else spec.replica or ""
+    return Requirements(agent, " ".join(spec.callable_probes), place)
+
+
+def on_host(host: str) -> str:
+    """Return the `replica` that each worker on a machine has. No worker's name holds a space."""
+    return f"host {host}"

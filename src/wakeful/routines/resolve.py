@@ -23,6 +23,7 @@ from wakeful.routines.budgets import Unit, parse_budget
 from wakeful.routines.cron import slots
 from wakeful.routines.cron_words import cron_notes
 from wakeful.routines.presets import POSITIONAL_NAMES, ROUTINE_OPTIONS
+from wakeful.routines.presets import TIMING as TIMING
 from wakeful.routines.recurrence import read_timing
 from wakeful.routines.schedule import ever_runs, in_words
 from wakeful.routines.spec import RoutineSpec, Schedule
@@ -36,7 +37,6 @@ BUDGET_UNITS: dict[str, Unit] = {
     "token_budget": "tokens",
     "tick_budget": "ticks",
 }
-TIMING = {name for name, option in ROUTINE_OPTIONS.items() if option.group == "When"}
 
 _FIXED_RATE_INTERVAL = 180.0
 # An option goes into the spec's field of the same name, unless `resolve` derives that field.
@@ -61,7 +61,8 @@ def change_options(kind: str, stored: Mapping[str, Any], changes: Mapping[str, A
         raise UsageError(
             f"{stored['name']} is a cron job. Give it another `cron`, or create a loop instead."
         )
-    kept = {name: value for name, value in stored.items() if name == "at" or name not in rivals}
+    rivals -= {"at", "source"}  # without these it would be another kind of routine
+    kept = {name: value for name, value in stored.items() if name not in rivals}
     return {name: value for name, value in (kept | changes).items() if value is not None}
 
 
@@ -173,6 +174,8 @@ def _schedule(kind: str, stored: Mapping[str, Any]) -> Schedule:
         if (delay := read_delay(when)) is not None:
             return replace(base, mode="once", every=delay)
         return replace(base, mode="once", at=parse_instant(when, now=0, tz=tz))
+    if "source" in stored:
+        return replace(base, mode="event", source=stored["source"])
     if "cron" in stored:
         return replace(base, mode="cron", cron=stored["cron"])
     if "pace" in stored:

@@ -14,6 +14,7 @@ from wakeful.routines.cron import parse_cron, slots
 from wakeful.routines.cron_words import describe_cron
 from wakeful.routines.spec import Schedule
 from wakeful.routines.times import first_occurrence, local_date, local_time, occurrences
+from wakeful.routines.triggers import describe_source
 
 _SHORTEST_GRACE = 120.0
 _LONGEST_GRACE = 7200.0
@@ -89,7 +90,7 @@ def _shifts(schedule: Schedule, at: float) -> bool:
 
 def grace(schedule: Schedule, at: float) -> float:
     """Return how late the slot at `at` may run, and how long its tick waits for a provider."""
-    if schedule.grace is None and schedule.mode in ("once", "continuous"):
+    if schedule.grace is None and schedule.mode in ("once", "continuous", "event"):
         return _ONLY_CHANCE_GRACE  # no later slot will make up for this one
     return overdue_after(schedule, at)
 
@@ -189,6 +190,8 @@ def in_words(schedule: Schedule) -> str:
             words = "self-paced"
         case "cron":
             words = describe_cron(schedule.cron or "")
+        case "event":
+            words = describe_source(schedule.source or "")
         case "continuous":
             words = "turn after turn"
         case "once" if schedule.at is not None:

@@ -23,6 +23,7 @@ class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
         "cron",
         "continuous",  # at once after each tick
         "once",  # at `at`, or `every` after the routine is made
+        "event",  # while events from `source` wait
     ]
     tz: str
     every: float | None = None
@@ -31,6 +32,11 @@ class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
     active: str | None = None  # HH:MM-HH:MM
     grace: float | None = None
     pace: tuple[float, float] = (60, 900)  # the shortest and longest self-paced delay
+    source: str | None = None  # see `triggers.read_source`
+
+    @property
+    def awaits_process(self) -> bool:
+        return (self.source or "").startswith("pid:")
 
 
 class Probe(Struct, frozen=True, omit_defaults=True):

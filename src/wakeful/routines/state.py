@@ -59,7 +59,8 @@ class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     next_at: float | None = None
     fired_at: float | None = None  # when someone asked for a tick outside the schedule
-    payloads: tuple[str, ...] = ()  # what came with those requests
+    waiting: int = 0  # events that no tick has yet succeeded with
+    exited: str | None = None  # the source whose process has exited
     paused_until: float | None = None  # when a pause that was asked for ends by itself
     wait_pid: int | None = None  # a goal sleeps while this process lives
     last_slot: float = 0  # the next slot is later, whatever the clock does
@@ -103,11 +104,20 @@ class Routine(Struct, frozen=True):
     @property
     def recurs(self) -> bool:
         """Whether a later slot makes up for one that is skipped."""
-        return self.spec.schedule.mode not in ("once", "continuous")
+        return self.spec.schedule.mode not in ("once", "continuous", "event")
 
     @property
     def slot_at(self) -> float | None:
+        plan = self.spec.schedule
+        if plan.mode == "event" and not (self.state.waiting or plan.awaits_process):
+            return None
         return self.state.next_at if self.state.status == "active" else None
+
+    @property
+    def source_has_ended(self) -> bool:
+        """Whether the process that it waited for has exited, and that has been dealt with."""
+        source = self.spec.schedule.source
+        return bool(source) and self.state.exited == source and not self.state.waiting
 
     @property
     def due_at(self) -> float | None:
@@ -141,6 +151,8 @@ class Routine(Struct, frozen=True):
     def next_times(self) -> list[float]:
         """Its next three scheduled times, or as many as are known and left."""
         spec, state = self.spec, self.state
+        if spec.schedule.mode == "event" and not state.waiting:
+            return []
         if self.slot_at is None or (state.open_tick and self.slot_at <= state.last_slot):
             return []
         caps = ((spec.times, state.counted), (spec.max_ticks, state.used))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -11,7 +11,7 @@ from wakeful.core.durations import read_duration
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.options import Option
 from wakeful.routines.presets import ROUTINE_OPTIONS
-from wakeful.routines.splitting import split_cron, split_interval, split_time
+from wakeful.routines.splitting import Split, split_cron, split_interval, split_time
 from wakeful.routines.traits import TRAITS
 
 # Every flag is known here, so that one which a slash command cannot take gets a fitting refusal.
@@ -23,11 +23,12 @@ _TOKEN = re.compile(r'(?:--[a-z-]++=)?"[^"]*+"(?!\S)|\S+')
 # Phone keyboards turn two hyphens into a dash.
 _FLAG = re.compile(r"(--|—)([A-Za-z][\w-]*+)(=|\Z)")
 _WORD = re.compile(r"""(?:"[^"]*+"|'[^']*+'|“[^“”]*+”)(?!\S)|\S+""")
-_SPLITTERS = {
+_SPLITTERS: dict[str, tuple[str, Callable[[Sequence[str]], Split]]] = {
     "loop": ("every", split_interval),
     "heartbeat": ("every", split_interval),
     "cron": ("cron", split_cron),
     "at": ("at", split_time),
+    "on": ("source", lambda words: (words[0] if words else None, list(words[1:]))),
 }
 
 
@@ -48,7 +49,7 @@ def split_words(
 
 
 def parse_routine(kind: str, text: str) -> dict[str, Any]:
-    """Return the options in the text after `/loop`, `/goal`, `/heartbeat`, `/cron` or `/at`."""
+    """Return the options in the text after a command such as `/loop` or `/at`."""
     options, rest = _read_flags(text)
     tokens = list(_WORD.finditer(rest))
     words = [_unquoted(token[0]) for token in tokens]

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Kind = Literal["loop", "goal", "heartbeat", "cron", "at", "follow_up", "job"]
+Kind = Literal["loop", "goal", "heartbeat", "cron", "at", "on", "follow_up", "job"]
 NotifyOn = Literal["always", "change", "end", "failure"]
 
 
@@ -86,6 +86,14 @@ TRAITS: dict[str, Traits] = {
     ),
     "at": Traits(
         noun="reminder", summary="Runs once, at `at` (a reminder).", required="at", runs_once=True
+    ),
+    "on": Traits(
+        noun="trigger",
+        summary="Has no clock, and runs when something comes from `source` (triage a new issue).",
+        required="source",
+        max_failures=10,
+        starts_at_once=True,
+        starts_empty=True,
     ),
     "follow_up": Traits(noun="follow-up", made_by="agent", runs_once=True),
     "job": Traits(noun="job", made_by="program", runs_once=True),

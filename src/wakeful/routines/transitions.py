@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from wakeful.core.backoff import backoff
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import ConflictError, UsageError
-from wakeful.core.text import clip
 from wakeful.routines import alerts, counters, endings, notifications, schedule, sending
 from wakeful.routines.budgets import Balance
 from wakeful.routines.change_reports import with_changes
@@ -40,7 +39,6 @@ CHANGED = "routine_changed"  # why a tick was interrupted
 
 _PATIENCE = 3  # a provider's pauses in a row
 _QUOTA_PATIENCE = 86400.0
-_MAX_PAYLOADS = 100
 _GATE_POLL = 60.0  # a goal has no next slot to wait for when a gate turns it away
 _PROCESS_POLL = 5.0
 
@@ -119,14 +117,20 @@ def stop(routine: Routine, reason: str = "external_stop") -> State:
     return _ended(routine.state, "stopped", reason, "")
 
 
-def fire(routine: Routine, now: float, payload: str | None = None) -> State:
+def fire(routine: Routine, now: float) -> State:
     """Ask for one tick outside the schedule. Requests that come before it starts merge."""
     _require(routine, "fire", "active", "paused")
     if routine.spec.per_replica:
         raise ConflictError(f"{routine.spec.name} runs on each replica: fire one of its children.")
+    return replace(routine.state, fired_at=routine.state.fired_at or now)
+
+
+def accept(routine: Routine, now: float) -> State:
+    """Count one more event. The first to wait makes a routine that has no clock due."""
     state = routine.state
-    payloads = (*state.payloads, clip(payload, 8000)) if payload else state.payloads
-    return replace(state, fired_at=state.fired_at or now, payloads=payloads[-_MAX_PAYLOADS:])
+    if routine.spec.schedule.mode == "event" and not state.waiting:
+        state = replace(state, next_at=_later(state, now))
+    return replace(state, waiting=state.waiting + 1)
 
 
 def wait(state: State, now: float, *, seconds: float | None, pid: int | None) -> State:
@@ -192,7 +196,9 @@ def skip(
     if state.open_tick == tick.number:
         state = replace(state, open_tick=None, retry_at=None)
     due = until or _next_slot(replace(routine, state=state), tick, now)
-    if until is None and routine.spec.schedule.mode == "continuous":
+    mode = routine.spec.schedule.mode
+    is_held_up = mode == "continuous" or (mode == "event" and reason != "precheck")
+    if until is None and is_held_up:
         due = now + _GATE_POLL
     reports: tuple[ReportDraft, ...] = ()
     if state.status == "active" and due is None:
@@ -214,17 +220,9 @@ def nothing_to_do(routine: Routine, tick: Tick, reason: str, now: float) -> Chan
 
 def begin(routine: Routine, tick: Tick) -> Change:
     state = _take_slot(routine.state, tick)
-    if payloads_for(routine, tick):
-        state = replace(state, payloads=())
     if tick.fired and routine.spec.schedule.mode == "continuous" and state.next_at:
         state = replace(state, next_at=min(state.next_at, tick.started_at))  # its wait is over
     return Change(replace(state, open_tick=tick.number, wait_pid=None), tick)
-
-
-def payloads_for(routine: Routine, tick: Tick) -> tuple[str, ...]:
-    """Return a tick's payloads: those fired for it, or those of a skipped fired tick."""
-    state = routine.state
-    return state.payloads if tick.fired or state.fired_at is None else ()
 
 
 def park(routine: Routine, tick: Tick, outcome: Outcome, now: float, until: float | None) -> Change:
@@ -242,16 +240,13 @@ def give_up(
     now: float,
     until: float | None,
     *,
-    payloads: tuple[str, ...],
     made_calls: bool,
     reports: tuple[ToolReport, ...],
 ) -> Change:
     """End a parked tick as skipped. A new tick tries again at `until`, with the same payloads."""
     skipped = skip(routine, tick, tick.reason or "waiting", now, detail=tick.detail, until=until)
     state = skipped.state
-    state = replace(
-        state, payloads=payloads + state.payloads, half_done=state.half_done or made_calls
-    )
+    state = replace(state, half_done=state.half_done or made_calls)
     state, drafts = sending.results(
         replace(routine, state=state), tick, reports, now, succeeded=False
     )
@@ -320,10 +315,11 @@ def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Chan
     if outcome.succeeded or outcome.failed:
         state = counters.after_tick(spec, state, tick, outcome, evidence)
     state = counters.with_changed_files(spec, state, evidence)
+    is_last = spec.schedule.mode == "once" or routine.source_has_ended
 
     if state.status == "active":  # a pause or a stop that came meanwhile wins
         state = _next_state(Routine(spec, state), tick, outcome, evidence, now)
-    elif state.status == "paused" and outcome.succeeded and spec.schedule.mode == "once":
+    elif state.status == "paused" and outcome.succeeded and is_last:
         state = _ended(state, "done", "complete", "It has run.")  # or resuming would repeat it
     ended = state.status != routine.state.status
     state = endings.conclude(spec, state, evidence, ended=ended)
@@ -387,6 +383,8 @@ def _next_state(
         return wait(state, now, seconds=evidence.verdict.seconds, pid=evidence.verdict.pid)
     if spec.schedule.mode == "continuous" and outcome.failed:
         due += backoff(state.streak, first=2, longest=300)
+    if spec.schedule.mode == "event" and not outcome.succeeded and outcome.reason != CHANGED:
+        due += backoff(max(state.streak, 1), first=30, longest=900)
     return replace(state, next_at=_later(state, due))
 
 
@@ -437,6 +435,8 @@ def _next_slot(routine: Routine, tick: Tick, now: float) -> float | None:
     plan, state = routine.spec.schedule, routine.state
     if routine.spec.per_replica:
         return state.next_at
+    if routine.source_has_ended:
+        return None
     # A fired tick, or an edit or a wait during the tick, leaves a slot that has not been used.
     if state.next_at is not None and state.next_at > state.last_slot:
         if plan.mode in ("rate", "cron", "continuous") and state.next_at > now:

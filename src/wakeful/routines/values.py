@@ -32,6 +32,7 @@ from wakeful.routines.recurrence import read_cron, read_every
 from wakeful.routines.schedule import read_hours
 from wakeful.routines.spec import CALLABLE_PREFIX, Probe
 from wakeful.routines.times import check_time, check_zone, parse_instant, read_delay
+from wakeful.routines.triggers import read_source
 
 
 def budget(unit: Unit) -> ValueType:
@@ -149,6 +150,7 @@ CRON = ValueType(
 ZONE = ValueType(
     check=lambda value: check_zone(check_text(value)), pin=lambda value, _: check_zone(value)
 )
+SOURCE = ValueType(check=lambda value: read_source(check_text(value)))
 HOURS = ValueType(check=lambda value: read_hours(check_text(value)))
 PACE = ValueType(
     check=_check_pace,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import socket
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -18,7 +19,7 @@ from wakeful.core.errors import UsageError, WakefulError, suggest
 from wakeful.core.options import Function
 from wakeful.core.threads import in_thread
 from wakeful.models.base import Model, ModelSpec
-from wakeful.routines.requirements import BUILT, Capabilities, Requirements
+from wakeful.routines.requirements import BUILT, Capabilities, Requirements, on_host
 
 if TYPE_CHECKING:
     from wakeful.tools.base import Tool
@@ -58,7 +59,7 @@ class Registry:
         self._capabilities = self._capabilities or Capabilities(
             agents=frozenset(["", *([f"agent:{name}" for name in self.given] or [BUILT])]),
             callables=frozenset(self._probe_sets),
-            replicas=frozenset(["", self.replica or ""]),
+            replicas=frozenset(["", self.replica or "", on_host(socket.gethostname())]),
         )
         return self._capabilities
 

@@ -61,6 +61,7 @@ class RoutineInfo(Struct, frozen=True, kw_only=True):
     succeeded: int
     failed: int
     streak: int
+    events_waiting: int = 0  # that no tick has yet succeeded with
     ticks_left: int | None  # before `times` or `max_ticks` ends it
     started_at: datetime
     last_tick_at: datetime | None
@@ -283,13 +284,14 @@ def routine_info(routine: Routine) -> RoutineInfo:
     spec, state = routine.spec, routine.state
     caps = ((spec.times, state.counted), (spec.max_ticks, state.used))
     command = spec.until_cmd and f"`{mask(spec.until_cmd.target)}` succeeds"
+    is_idle = spec.schedule.awaits_process and not (state.waiting or state.fired_at)
     return RoutineInfo(
         name=spec.name,
         kind=spec.kind,
         status=state.status,
         reason=state.reason,
         detail=mask(state.detail),
-        next_at=to_datetime(state.retry_at or routine.due_at),
+        next_at=None if is_idle else to_datetime(state.retry_at or routine.due_at),
         running=state.open_tick is not None,
         prompt=spec.prompt,
         cadence=cadence(spec.schedule),
@@ -308,6 +310,7 @@ def routine_info(routine: Routine) -> RoutineInfo:
         succeeded=state.succeeded,
         failed=state.failed,
         streak=state.streak,
+        events_waiting=state.waiting,
         ticks_left=min((max(cap - used, 0) for cap, used in caps if cap), default=None),
         started_at=to_datetime(state.started_at),
         last_tick_at=to_datetime(state.last_at),

@@ -26,6 +26,7 @@ _KEYS: dict[str, dict[str, str]] = {
     "routines": {"conversation": "conversation", "name": "routine"},
     "baselines": {"routine": "routine"},
     "backlog": {"routine": "routine"},
+    "payloads": {"routine": "routine"},
     "ticks": {"routine": "routine"},
     "turns": {"conversation": "conversation", "id": "turn"},
     "entries": {"conversation": "conversation", "turn": "turn"},

@@ -20,6 +20,7 @@ from wakeful.routines.spec import RoutineSpec, Schedule
 from wakeful.routines.state import DAMAGED as DAMAGED
 from wakeful.routines.state import Routine, State
 from wakeful.routines.times import check_zone
+from wakeful.routines.triggers import read_source
 from wakeful.store.query import ALL_ROWS, Query, Row, Tx, insert_into, update_of, upsert_into
 from wakeful.store.tables import backlog, baselines, literal, routines
 
@@ -101,7 +102,7 @@ def find(
 ) -> list[Routine]:
     """Return routines by name.
 
-    Filters are columns: conversation, kind, scope, parent, origin or status.
+    Filters are columns: conversation, kind, scope, parent, origin, source or status.
     """
     given = {column: value for column, value in equal.items() if value is not None}
     rows = tx.all(_find_query(tuple(given), live), after=after, limit=limit or ALL_ROWS, **given)
@@ -162,7 +163,7 @@ def put(tx: Tx, routine: Routine, given: Mapping[str, Any] | None) -> None:
         parent=spec.parent,
         origin=spec.origin,
         replica=EVERY_REPLICA if spec.per_replica else spec.replica,
-        source=None,
+        source=spec.schedule.source,
         spec=encode(spec),
         options=None if given is None else encode(given),
         **_state_columns(routine),
@@ -219,6 +220,8 @@ def _check_schedule(schedule: Schedule) -> None:
     """Raise here what a schedule would otherwise raise in the middle of a tick."""
     check_zone(schedule.tz)
     next_opening(schedule, 0)
+    if schedule.source:
+        read_source(schedule.source)
     if schedule.cron:
         check_cron(schedule.cron)
 

@@ -41,7 +41,7 @@ class StoredTurn(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tick: int | None = None
     task: str | None = None  # from the backlog
     backlog_item: int | None = None
-    payloads: tuple[str, ...] = ()  # to give back, if the tick gives up its slot
+    payloads: tuple[str, ...] = ()  # the events that it was shown
     watched: str | None = None  # the baseline, if the tick succeeds
     unchecked: TurnResult | None = None  # its first answer, if that failed the check
     trouble: Trouble | None = None  # the last that parked it

@@ -30,6 +30,7 @@ class ToolContext:
     routine: str | None = None
     tick: int | None = None
     call_id: str = ""  # the same after a recovery, so it serves as an idempotency key
+    payload: str | None = None  # for a precheck: the event that it is asked about
     _on_progress: Callable[[str, float | None], None] | None = field(default=None, repr=False)
     # For a tool that goes on to other files or pages: do the rules let it reach this one?
     _may_reach: Reach = field(default=lambda arguments: True, repr=False)

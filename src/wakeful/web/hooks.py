@@ -1,14 +1,13 @@
-"""Inbound webhooks: a request signed as Standard Webhooks describes fires one routine."""
+"""Inbound webhooks: a request that proves a routine's secret wakes that routine."""
 
 from __future__ import annotations
 
-from hashlib import blake2b
-
 from fastapi import APIRouter, HTTPException, Request
 from msgspec import Struct
-from standardwebhooks import Webhook, WebhookVerificationError
 
 from wakeful.core.errors import NotFoundError
+from wakeful.routines.triggers import PayloadTooLongError, TooManyEventsError
+from wakeful.web.deliveries import is_authentic, read_delivery
 from wakeful.web.site import Here, Site, root_of
 
 router = APIRouter(tags=["Webhooks"])
@@ -28,22 +27,24 @@ def webhook_info(request: Request, site: Site, name: str) -> WebhookInfo:
 
 @router.post("/hooks/{name}", status_code=202, operation_id="receive_webhook")
 async def receive_webhook(request: Request, site: Here, name: str) -> dict[str, bool]:
-    """Fire the routine with the body as its payload. It takes a signature instead of the token.
+    """Wake the routine with the body as its payload. It takes the routine's secret, not the token.
 
-    Send `webhook-id`, `webhook-timestamp` and `webhook-signature`. An id counts once.
+    Send a Standard Webhooks signature, GitHub's `X-Hub-Signature-256`, or the secret as a bearer
+    token. A delivery's id counts once.
     """
-    body = await request.body()
-    refusal = HTTPException(401, "The signature is missing, wrong or over five minutes old.")
+    body, routines = await request.body(), site.runtime.internal.routines
+    refusal = HTTPException(401, "The secret or signature is missing, wrong or too old.")
+    if not is_authentic(site.token.webhook_secret(name), request.headers, body):
+        raise refusal
+    if (delivery := read_delivery(request.headers, body)) is None:
+        if await routines.find(name) is None:
+            raise refusal
+        return {"fired": False}
     try:
-        verifier = Webhook(site.token.webhook_secret(name))
-        verifier.verify(body, dict(request.headers), json_parse=False)
-    except WebhookVerificationError:
-        raise refusal from None
-    message = blake2b(request.headers["webhook-id"].encode(), digest_size=16).hexdigest()
-    payload = body.decode(errors="replace").replace("\0", "\ufffd")
-
-    try:
-        fired = await site.runtime.internal.routines.fire_once(name, payload, message_id=message)
+        return {"fired": await routines.receive(name, **delivery._asdict())}
     except NotFoundError:
         raise refusal from None
-    return {"fired": fired}
+    except PayloadTooLongError as error:
+        raise HTTPException(413, str(error)) from None
+    except TooManyEventsError as error:  # senders retry a 503
+        raise HTTPException(503, str(error), {"retry-after": "60"}) from None

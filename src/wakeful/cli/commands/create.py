@@ -1,4 +1,4 @@
-"""`loop`, `goal`, `heartbeat`, `cron` and `at`: five ways to write down the one routine."""
+"""`loop`, `goal`, `heartbeat`, `cron`, `at` and `on`: six ways to write down the one routine."""
 
 from __future__ import annotations
 
@@ -94,6 +94,19 @@ def at(
     wakeful at friday 17:00 write a summary of the week
     """
     return _start("at", flags, [when, *(words or [])])
+
+
+def on(
+    flags: AllFlags, source: Annotated[str, Argument(metavar="SOURCE")], words: Prompt = None
+) -> int:
+    """Run a prompt when something happens. SOURCE is webhook, routine:NAME or pid:N.
+
+    A --precheck reads each event on its standard input, and exit 1 drops that event.
+
+    \b
+    wakeful on webhook "triage this issue" --name triage --detach
+    """
+    return _start("on", flags, [source, *(words or [])])
 
 
 def _start(kind: str, flags: Flags, words: list[str] | None) -> int:

@@ -17,7 +17,8 @@ from wakeful.core.messages import AssistantMessage, Message, Usage, UserMessage
 from wakeful.routines.state import AWAITING
 from wakeful.routines.times import local_time
 from wakeful.routines.wording import outcome_words, status_words
-from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info, status_line
+from wakeful.runtime.views import RoutineInfo, TickInfo, later_times, routine_info, status_line
+from wakeful.web.token import load_token
 
 _DEFAULT_TICKS = 20
 _MET = {True: "yes", False: "no", None: "no verdict yet"}
@@ -36,10 +37,17 @@ async def list_routines(as_json: AsJson = False, scope: OfScope = None) -> None:
         note('There are no routines. Start one: wakeful loop 5m "what to do"')
 
 
-async def show(name: Name, as_json: AsJson = False) -> None:
+async def show(
+    name: Name,
+    as_json: AsJson = False,
+    secret: Annotated[bool, Option("--secret", help="Print only its webhook's secret.")] = False,
+) -> None:
     """Show a routine's settings, how it stands, and its counts."""
     async with open_runtime(looking=True) as runtime:
         details = await runtime.internal.routines.details(name)
+    if secret:
+        output.show(load_token(runtime.internal.settings).webhook_secret(name))
+        return
     info, state, now = (
         routine_info(details.routine),
         details.routine.state,
@@ -61,6 +69,8 @@ async def show(name: Name, as_json: AsJson = False) -> None:
             "alerts",
             "\n".join(f"{a.key}: {one_line(a.text, 200)}" for a in details.routine.open_alerts),
         ),
+        ("then", later_times(details.routine, info.tz)),
+        ("events waiting", info.events_waiting or None),
         ("backlog", details.backlog or None),
     ]
     output.show(status_line(info, now), "bold")

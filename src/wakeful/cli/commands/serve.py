@@ -12,6 +12,7 @@ from urllib.parse import quote
 import typer
 from fastapi import FastAPI
 
+from wakeful.cli.describe import DEFAULT_HOST, DEFAULT_PORT
 from wakeful.cli.options import Flags
 from wakeful.cli.output import is_terminal, refuse_in_tick, show, warn
 from wakeful.cli.worker_process import WORKER, open_worker, work
@@ -24,10 +25,10 @@ async def serve(
     flags: Annotated[Flags, WORKER],
     port: Annotated[
         int, typer.Option(min=0, max=65535, metavar="N", help="Default: 8420. 0 picks a free one.")
-    ] = 8420,
+    ] = DEFAULT_PORT,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1.")
-    ] = "127.0.0.1",
+    ] = DEFAULT_HOST,
     allow_host: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Also answer to this name, as behind a proxy."),

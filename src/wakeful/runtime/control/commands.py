@@ -15,8 +15,8 @@ from wakeful.routines.presets import check_option
 from wakeful.routines.resolve import inherited_fields
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine, State
-from wakeful.runtime.control import memory
-from wakeful.runtime.transactions import limits, parking, records, turn_end
+from wakeful.runtime.control import memory, sources
+from wakeful.runtime.transactions import limits, parking, records, triggers, turn_end
 from wakeful.runtime.transactions.agenda import poke
 from wakeful.runtime.views import Draft, Stored
 from wakeful.store import conversations, ledger, routines, ticks, turns
@@ -58,6 +58,7 @@ def put(
     """
     if spec.shared_budget:
         require_shared_budget(tx, spec.shared_budget)
+    sources.refuse_cycle(tx, spec)
     conversation = conversations.ensure(tx, spec.conversation, spec.scope)
     spec = replace(spec, scope=conversation.scope)
     if options is not None and spec.scope:
@@ -219,10 +220,26 @@ def stop(tx: Tx, name: str, reason: str = "external_stop") -> Routine:
     return _poked(tx, name)
 
 
-def fire(tx: Tx, name: str, payload: str | None = None) -> Routine:
-    routine = _save(tx, name, transitions.fire(intact(tx, name), tx.now, payload))
+def fire(tx: Tx, name: str, payload: str | None = None, *, heading: str = "") -> Routine:
+    """Ask for a tick now, whatever its schedule and its precheck say."""
+    routine = _save(tx, name, transitions.fire(intact(tx, name), tx.now))
+    if payload:
+        routine = triggers.accept(tx, routine, payload, heading=heading, is_checked=True)
     _give_up_waiting(tx, routine, None)
     return _poked(tx, name)
+
+
+def receive(tx: Tx, name: str, text: str, *, heading: str) -> None:
+    """Take a webhook's event. A routine with no clock queues it, even while paused."""
+    routine = intact(tx, name)
+    status = routine.state.status
+    if routine.spec.schedule.mode == "event" and status in routines.LIVE:
+        triggers.accept(tx, routine, text, heading=heading)
+        poke(tx, routine.spec.conversation)
+    elif status == "active":
+        fire(tx, name, text, heading=heading)
+    else:  # only a person overrides a pause
+        raise ConflictError(f"{name} is {status}, so it was not fired.")
 
 
 def wait(tx: Tx, name: str, *, seconds: float | None, pid: int | None) -> Routine:

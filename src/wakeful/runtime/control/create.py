@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
@@ -39,7 +39,7 @@ from wakeful.routines.splitting import swallowed_schedule
 from wakeful.routines.state import Routine
 from wakeful.routines.traits import TRAITS
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.control import commands, worktrees
+from wakeful.runtime.control import commands, sources, worktrees
 from wakeful.runtime.control.confinement import check_confinement
 from wakeful.runtime.delivery.destinations import check_destination, is_local
 from wakeful.runtime.registry import callable_key
@@ -62,6 +62,7 @@ async def draft(
     folder: str = "",
     min_interval: float | None = None,
     budgets: Mapping[str, Sequence[Budget]] | None = None,
+    declared: Collection[str] = (),
 ) -> Draft:
     """Check the options of a routine and its agent, and return what would be stored.
 
@@ -70,9 +71,13 @@ async def draft(
         notify: The destinations, if the options name none. By default, the runtime's.
         folder: Where the relative paths of agent options start. By default, the current folder.
         budgets: Wider budgets, by account, that will be set together with the routine.
+        declared: The names of the routines that will be stored together with it.
     """
     own, of_agent = split_options(given)
     own = check_options(kind, own)
+    if "source" in own:
+        stored = await services.store.read(lambda tx: routines.options(tx, own.get("name", "")))
+        own["source"] = sources.pin_process(own["source"], (stored or {}).get("source"))
     own.setdefault("notify", services.settings.notify if notify is None else notify)
     agent = _agent_for(services, kind, own, of_agent, agent and agent.unlinked(), folder)
 
@@ -90,6 +95,8 @@ async def draft(
 
     spec = replace(resolve(kind, options, agent), origin=origin)
     notes += check_schedule(spec.schedule) + await _check_prompt(services, spec, own)
+    if spec.schedule.source:
+        await services.store.read(lambda tx: sources.check_exists(tx, spec, declared))
     check_destinations(spec.notify)
     notes += await check_confinement(services, agent)
     # An application's routine can be edited from outside it, where its agent cannot be seen.

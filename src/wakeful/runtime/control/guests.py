@@ -112,6 +112,8 @@ def _check_options(options: Mapping[str, Any]) -> None:
                 f"`{word}` cannot be set from here. You choose the prompt, the schedule, when to "
                 f"stop, and among the owner's destinations.{suggest(word, OPTIONS)}"
             )
+    if str(options.get("source", "")).startswith("pid:"):
+        raise UsageError("Only the owner can wait for a process.")
     if ":" in str(options.get("name", "")):  # a chat's conversation is named like that
         raise UsageError("Bad `name`: it cannot hold a colon.")
 

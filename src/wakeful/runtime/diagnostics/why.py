@@ -16,6 +16,7 @@ from wakeful.routines.alerts import reminder_at
 from wakeful.routines.budgets import budget_text
 from wakeful.routines.state import AWAITING, PROVISIONAL, Routine, Tick
 from wakeful.routines.times import local_time
+from wakeful.routines.triggers import describe_source
 from wakeful.routines.turn_context import TurnContext
 from wakeful.routines.wording import outcome_words, status_words
 from wakeful.runtime import peers
@@ -358,6 +359,8 @@ class _Diagnosis:
             return "Each replica keeps its own times."
         if state.wait_pid:
             return f"It goes on when the process {state.wait_pid} exits."
+        if self.spec.schedule.source and not (state.waiting or state.fired_at):
+            return f"It runs {describe_source(self.spec.schedule.source)}."
         if at is None:
             return "The next tick comes after this one ends."
         what = "The tick is tried again" if state.retry_at else "The next tick is due"

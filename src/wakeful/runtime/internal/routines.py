@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wakeful.agents.spec import AgentSpec
-from wakeful.core.errors import ConflictError, NotFoundError
+from wakeful.core.errors import NotFoundError
 from wakeful.core.logs import log
 from wakeful.core.worktree import Diff
 from wakeful.routines import transitions
@@ -26,8 +26,6 @@ from wakeful.store.query import Tx
 
 if TYPE_CHECKING:
     from wakeful.runtime.internal.api import Internal
-
-_WEBHOOK_IDS_KEPT = 7 * 86400  # longer than senders go on retrying
 
 
 class Routines:
@@ -129,19 +127,19 @@ class Routines:
 
         await self._internal._services.store.write(write)
 
-    async def fire_once(self, name: str, payload: str, *, message_id: str) -> bool:
-        """Fire an active routine for a webhook. Returns False if that message already has."""
+    async def receive(
+        self, name: str, text: str, *, heading: str, key: str | None, key_lasts: float
+    ) -> bool:
+        """Store a webhook's event. Returns False if one with that key came not long ago."""
 
         def write(tx: Tx) -> bool:
             if (routine := routines.get(tx, name)) is None:
                 raise NotFoundError(f"There is no routine named {name[:100]!r}.")
-            if not expiring_keys.put(
-                tx, f"webhook {name} {message_id}", tx.now + _WEBHOOK_IDS_KEPT
-            ):
+            if key and expiring_keys.until(tx, f"webhook {name} {key}"):
                 return False
-            if routine.state.status != "active":  # only a person overrides a pause
-                raise ConflictError(f"{name} is {routine.state.status}, so it was not fired.")
-            commands.fire(tx, name, payload)
+            commands.receive(tx, routine.spec.name, text, heading=heading)
+            if key:
+                expiring_keys.put(tx, f"webhook {name} {key}", tx.now + key_lasts)
             return True
 
         return await self._internal._services.store.write(write)

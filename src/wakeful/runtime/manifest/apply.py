@@ -166,6 +166,7 @@ async def _draft(services: Services, file: _File, name: str) -> Draft:
         folder=file.folder,
         min_interval=_minimum_for(old, services.settings.min_interval),
         budgets={account: budgets[account] for account in accounts & budgets.keys()},
+        declared=file.declared.routines,
     )
     spec = drafted.spec
     was_unset = old and old.spec.agent.model and old.spec.agent.project_files is None

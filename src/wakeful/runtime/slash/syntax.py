@@ -25,6 +25,7 @@ COMMANDS = {
     "heartbeat": "Look around now and then, and speak up only if needed",
     "cron": "Run a prompt at set times",
     "at": "Run a prompt once, later",
+    "on": "Run a prompt when a webhook comes, a routine reports or a process exits",
     "routines": "List, pause, resume or stop this conversation's routines",
     "followups": "List or cancel the follow-ups that the agent has booked",
     "reports": "Show this conversation's newest reports, or search them",
@@ -87,6 +88,12 @@ _USAGE = {
         "/at tomorrow 9am check the backup",
         f"/at {_SEVERAL}",
     ],
+    "on": [
+        "/on webhook PROMPT",
+        "/on routine:NAME PROMPT",
+        "/on pid:PID PROMPT",
+        f"/on {_SEVERAL}",
+    ],
     "routines": [f"/routines {_SEVERAL}"],
     "followups": ["/followups list | cancel NAME | cancel all"],
     "reports": ["/reports [TEXT]"],
@@ -97,7 +104,7 @@ _USAGE = {
     "answer": ["/answer [ID] TEXT", "While one question waits, any message answers it."],
 }
 
-_NOT_FOR_GUESTS = re.compile("--max-ticks|--say|pid PID|ARGUMENTS_AS_JSON")
+_NOT_FOR_GUESTS = re.compile("--max-ticks|--say|pid.PID|ARGUMENTS_AS_JSON")
 
 # Telegram groups write a command as /name@bot.
 _COMMAND = re.compile(r"\s*+/([A-Za-z]{1,30})(?:@\w++)?(?:\s++(.*))?", re.DOTALL)

@@ -18,8 +18,8 @@ from wakeful.runtime.tick.claim import Claimed
 from wakeful.runtime.tick.gates import GateResult, admit
 from wakeful.runtime.tick.lease import Lease
 from wakeful.runtime.tick.session import Session
-from wakeful.runtime.transactions import records, turn_end
-from wakeful.store import conversations, inbox, ledger, routines, ticks, turns
+from wakeful.runtime.transactions import records, triggers, turn_end
+from wakeful.store import conversations, inbox, ledger, payloads, routines, ticks, turns
 from wakeful.store.ledger import Charge
 from wakeful.store.query import Tx
 from wakeful.store.turns import OpenTurn, StoredTurn
@@ -93,7 +93,9 @@ def open_item(tx: Tx, context: TurnContext, item: inbox.Item, agent: BaseAgent |
 def open_tick(
     tx: Tx, routine: Routine, tick: Tick, gate: GateResult, agent: BaseAgent | None
 ) -> OpenTurn:
-    spec = routine.spec
+    routine, spec = triggers.drop(tx, routine, gate.chosen.declined), routine.spec
+    for each in gate.chosen.taken:
+        payloads.give_to_tick(tx, spec.name, each, tick.number)
     item, task = routines.oldest_item(tx, spec.name) or (None, None)
     turn = StoredTurn(
         id=new_id("turn"),
@@ -105,7 +107,7 @@ def open_tick(
         task=task,
         backlog_item=item,
         watched=gate.watched,
-        payloads=transitions.payloads_for(routine, tick),
+        payloads=tuple(each.shown for each in gate.chosen.taken),
     )
     turns.add(tx, turn)
     if agent and not spec.say and not gate.failure:
@@ -163,7 +165,7 @@ def _prompt(
         task=task,
         checklist=gate.checklist,
         change=gate.change,
-        payloads=transitions.payloads_for(routine, tick),
+        payloads=[each.shown for each in gate.chosen.taken],
         last_reports=state.last_reports,
         alerts=alerts.prompt_section(routine.spec, state.alerts, tick.started_at),
         last_reply=state.last_reply if agent.outside else None,  # a model has its history

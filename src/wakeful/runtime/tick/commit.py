@@ -11,7 +11,7 @@ from wakeful.runtime.tick import begin, gates
 from wakeful.runtime.tick.claim import Claimed
 from wakeful.runtime.tick.gates import GateResult
 from wakeful.runtime.tick.session import Session
-from wakeful.runtime.transactions import parking, records, turn_end
+from wakeful.runtime.transactions import parking, records, triggers, turn_end
 from wakeful.store import conversations, inbox, turns
 from wakeful.store.query import Tx
 
@@ -51,6 +51,8 @@ def at_gate(routine: Routine, tick: Tick, gate: GateResult | None, tx: Tx) -> No
             tx, opened.turn, Evidence(result=turn_end.failed(gate.failure), at_gate=True)
         )
     elif gate.skip:
+        current = triggers.drop(tx, current, gate.chosen.declined)
+        tick = replace(tick, slots=max(tick.slots, len(gate.chosen.declined)))
         records.commit(tx, current, transitions.nothing_to_do(current, tick, gate.skip, tx.now))
 
 

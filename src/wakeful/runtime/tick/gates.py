@@ -1,6 +1,6 @@
 """Step 2: the gates, which may turn a tick away before it costs anything. The cheapest is first.
 
-1. A goal that waits for a process, while that lives.       In the claim: `skip_by_time`
+1. A routine that waits for a process, while that lives.    In the claim: `skip_by_time`
 2. A slot that is past its grace, or outside active hours.
 3. A budget that is spent.                                  In a write: `admit`
 4. A provider's quota that is used up.
@@ -9,12 +9,12 @@
 7. A watch whose output has not changed.
 
 Gates 3 and 4 are passed again in the write that begins the tick, since the probes take time. A
-fired tick skips gates 1, 2 and 6, and runs whatever its watch shows.
+fired tick skips gates 1, 2 and 6, and runs whatever its watch shows. So does a tick for
+events, but in a routine with no clock it passes gate 2, and each event passes the precheck.
 """
 
 from __future__ import annotations
 
-import os
 from functools import partial
 from typing import NamedTuple
 
@@ -31,6 +31,8 @@ from wakeful.routines.state import Change, Routine, Tick
 from wakeful.routines.times import local_time
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.services import Services
+from wakeful.runtime.tick import events
+from wakeful.runtime.tick.events import Chosen
 from wakeful.runtime.tick.lease import Lease
 from wakeful.runtime.tick.probes import run_probe
 from wakeful.runtime.tick.session import account_of
@@ -50,6 +52,7 @@ class GateResult(NamedTuple):
     checklist: str | None = None
     watched: str | None = None
     change: str | None = None
+    chosen: Chosen = Chosen()
 
     @property
     def turns_away(self) -> bool:
@@ -58,10 +61,7 @@ class GateResult(NamedTuple):
 
 def skip_by_time(tx: Tx, routine: Routine) -> bool:
     """Apply gates 1 and 2, and return whether the tick was turned away, which is then recorded."""
-    state = routine.state
-    if state.wait_pid and state.fired_at is None and _process_lives(state.wait_pid):
-        still = transitions.wait(state, tx.now, seconds=None, pid=state.wait_pid)
-        routines.save_state(tx, Routine(routine.spec, still))
+    if events.look_at_process(tx, routine):
         return True
     if change := transitions.time_gate(routine, transitions.slot(routine, tx.now)):
         records.commit(tx, routine, change)
@@ -83,12 +83,21 @@ async def check(
 ) -> GateResult | None:
     """Apply gates 5 to 7. Returns None if `admit` has turned the tick away before them."""
     spec = routine.spec
-    if not (spec.checklist or spec.precheck or spec.watch):
+    if not (spec.checklist or spec.precheck or spec.watch or routine.state.waiting):
         return GateResult()
     if await lease.write(lambda tx: admit(tx, routine, tick, agent)) is None:
         return None
     async with lease.cancellable():
-        return await _probe(lease.services, spec, tick, TurnContext.of(spec, tick.number).for_tools)
+        chosen = await events.choose(lease.services, routine, tick)
+        if chosen.broken:
+            return _broken("precheck", chosen.broken)._replace(chosen=chosen)
+        is_for_events = spec.schedule.mode == "event"
+        if is_for_events and not (chosen.taken or tick.fired):
+            return GateResult(skip="precheck", chosen=chosen)
+        is_asked_for = tick.fired or is_for_events or bool(chosen.taken)
+        context = TurnContext.of(spec, tick.number).for_tools
+        found = await _probe(lease.services, spec, is_asked_for, context)
+        return found._replace(chosen=chosen._replace(taken=()) if found.turns_away else chosen)
 
 
 async def read_checklist(path: str) -> str:
@@ -113,7 +122,7 @@ def _limits(tx: Tx, routine: Routine, tick: Tick, account: str | None) -> Change
     if spent := limits.spent_budget(tx, context, balances):
         cause = limits.note_spent(tx, context, spent)
         return transitions.budget_gate(routine, tick, spent, cause, tx.now)
-    if account and tick.fired and not routine.state.payloads:
+    if account and tick.fired and not routine.state.waiting:
         quotas.unblock(tx, account)  # a person may have bought more, and a refusal is free
     if account and (until := quotas.blocked_until(tx, account)):
         detail = f"The provider takes no calls until {local_time(until, context.tz)}."
@@ -121,20 +130,10 @@ def _limits(tx: Tx, routine: Routine, tick: Tick, account: str | None) -> Change
     return None
 
 
-def _process_lives(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)  # signal 0 only asks
-    except PermissionError:
-        return True
-    except (ProcessLookupError, OverflowError):
-        return False
-    return True
-
-
 async def _probe(
-    services: Services, spec: RoutineSpec, tick: Tick, tool_context: ToolContext
+    services: Services, spec: RoutineSpec, is_asked_for: bool, tool_context: ToolContext
 ) -> GateResult:
-    """Run the checklist, the precheck and the watch. A fired tick obeys only the first."""
+    """Run the checklist, the precheck and the watch. A tick `is_asked_for` obeys only the first."""
     checklist = None
     if spec.checklist:
         try:
@@ -144,7 +143,7 @@ async def _probe(
         if checklist_is_empty(checklist):
             return GateResult(skip="empty_checklist")
 
-    if spec.precheck and not tick.fired:
+    if spec.precheck and not is_asked_for:
         result = await run_probe(services, spec, spec.precheck, tool_context)
         if result.status == 1:
             return GateResult(skip="precheck")
@@ -159,7 +158,7 @@ async def _probe(
         return _broken("watch", result)
     seen = result.output if result.passed else f"{result.output}\n[exit status {result.status}]"
     baseline = await services.store.read(lambda tx: routines.baseline(tx, spec.name))
-    if seen == baseline and not tick.fired:
+    if seen == baseline and not is_asked_for:
         return GateResult(skip="unchanged")
     change = describe_change(None if seen == baseline else baseline, seen)
     return GateResult(checklist=checklist, watched=seen, change=change)

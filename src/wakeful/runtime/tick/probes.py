@@ -67,7 +67,9 @@ def _from_value(value: object, as_text: bool) -> ProbeResult:
 async def _command(spec: RoutineSpec, command: str, tool_context: ToolContext) -> ProbeResult:
     workspace = spec.agent.workspace or Workspace(os.getcwd())
     tick = f"{spec.name}:{tool_context.tick}"
-    result = await workspace.run(command, tick=tick, timeout=spec.probe_timeout)
+    result = await workspace.run(
+        command, tick=tick, timeout=spec.probe_timeout, stdin=tool_context.payload
+    )
     timed_out = "It timed out." if result.status is None else ""
     output = "\n".join(filter(None, (result.stdout, result.stderr, timed_out)))
     return ProbeResult(result.status, output)

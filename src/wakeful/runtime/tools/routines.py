@@ -19,7 +19,7 @@ from wakeful.tools.base import Tool, ToolContext
 from wakeful.tools.schema import SchemaTool, object_schema
 
 # Every property costs tokens on every call, so only these are offered, without their help.
-_OFFERED = ("name", "every", "cron", "at", "tz", "until", "times")
+_OFFERED = ("name", "every", "cron", "at", "source", "tz", "until", "times")
 _KIND = one_of(*KINDS) | {"description": "A reminder is an `at`. A heartbeat only reads."}
 _PROMPT = TEXT | {"description": "Your task when it runs. Your reply then goes to the person."}
 
@@ -29,7 +29,8 @@ def tool(turn: Turn) -> Tool:
     return SchemaTool(
         "create_routine",
         "Set up a standing routine that the person asked for. A cron needs `cron` (weekdays at 8), "
-        "an at needs `at` (20m, tomorrow 9am), a loop or heartbeat takes `every` (5m).",
+        "an at needs `at` (20m, tomorrow 9am), a loop or heartbeat takes `every` (5m), "
+        "an on needs `source` (webhook, routine:NAME, pid:N).",
         object_schema({"kind": _KIND, "prompt": _PROMPT}, **optional),
         "write",
         partial(_create, turn),

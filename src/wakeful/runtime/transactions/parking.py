@@ -108,7 +108,6 @@ def give_up_slot(tx: Tx, turn: StoredTurn, until: float | None) -> None:
             tick,
             tx.now,
             until,
-            payloads=turn.payloads,
             made_calls=made_calls,
             reports=turn.declared,
         )

@@ -14,7 +14,7 @@ from wakeful.routines.outcomes import read_tick
 from wakeful.routines.state import Evidence, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
 from wakeful.routines.wording import reason_words
-from wakeful.runtime.transactions import limits, records
+from wakeful.runtime.transactions import limits, records, triggers
 from wakeful.runtime.transactions.agenda import poke
 from wakeful.runtime.transactions.approvals import answer_all
 from wakeful.store import conversations, ledger, routines, ticks, turns
@@ -49,13 +49,15 @@ def _commit_tick(
     if result.reason == "budget":
         context = TurnContext.of(spec, tick.number)
         evidence.spent = limits.spent_budget(tx, context, limits.balances(tx, context))
+    outcome = read_tick(spec, evidence)
+    routine = triggers.settle(tx, routine, tick, outcome, evidence)
     change = transitions.finish(routine, with_costs(tx, tick), evidence, tx.now)
     records.commit(tx, routine, change)
+    triggers.pass_on(tx, spec, change)
 
     if spec.conversation != turn.conversation:  # it was moved, and could not be due there until now
         poke(tx, spec.conversation)
 
-    outcome = read_tick(spec, evidence)
     if outcome.succeeded and turn.backlog_item is not None:
         routines.use_up(tx, spec.name, turn.backlog_item)
     # Without a verdict the change stays unseen, or every later tick would be skipped unjudged.

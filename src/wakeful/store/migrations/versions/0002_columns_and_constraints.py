@@ -347,6 +347,36 @@ def _triggers() -> None:
         ),
     )
     op.create_index("payloads_by_routine", "payloads", ["routine", "id"])
+    has_some = """body LIKE '%"payloads":%' AND ended_at IS NULL"""
+    for _, body in _rows("turns", "id", "body", has_some):
+        turn = json.loads(body)
+        _move_payloads(turn.get("routine"), turn.get("payloads", []), turn.get("tick"))
+    for name, body in _rows("routines", "name", "state", """state LIKE '%"payloads":%'"""):
+        _move_payloads(name, _object(body).get("payloads", []), 0)
+
+
+def _object(body: str) -> dict[str, Any]:
+    """Return a JSON object, or an empty one for a damaged row, which is left as it is."""
+    try:
+        found = json.loads(body)
+    except ValueError:
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def _move_payloads(name: str, texts: list[str], tick: int) -> None:
+    """Give payloads rows of their own, and count them in their routine's state."""
+    found = _run("SELECT state FROM routines WHERE name = :name", name=name)
+    if not (texts and found and (state := _object(found[0][0]))):
+        return
+    add = "INSERT INTO payloads (routine, heading, body, tick, failures) VALUES"
+    for each in texts:
+        _run(f"{add} (:name, '', :body, :tick, 0)", name=name, body=json.dumps(each), tick=tick)
+    state["waiting"] = state.get("waiting", 0) + len(texts)
+    if not tick:
+        del state["payloads"]
+    body = json.dumps(state, separators=(",", ":"))
+    _run("UPDATE routines SET state = :to WHERE name = :name", to=body, name=name)
 
 
 def _fence_old_workers() -> None:
