@@ -351,3 +351,11 @@ async def test_a_command_that_the_agent_books_as_a_follow_up_is_only_text(clock)
         await clock.advance("1h")
         messages = await say.conversation.messages()
     assert (messages[0].text, messages[-1].text) == ("hello", "no")
+
+
+async def test_a_criterion_added_to_a_goal_with_an_until_command_must_hold_too(clock):
+    async with typing(scripted(judged(lambda _: "continue"), clock), clock) as say:
+        await say("/goal fix the tests --until-cmd true --times 2 --name g")
+        await say("/goal also the docs are updated")
+        await clock.advance("1h")
+        assert "over (condition not met)" in await say("/goal")

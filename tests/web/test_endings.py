@@ -1,0 +1,25 @@
+"""What HTTP and the dashboard say of an ending, and of firing a reminder."""
+
+from tests.support.runtimes import scripted, serving
+from tests.support.web import TOKEN, api_of, client_of
+from wakeful import At, Cron, Loop, create_app
+
+
+async def test_a_routine_that_ended_unmet_is_not_shown_as_done(clock):
+    async with serving(scripted("All good!"), clock) as runtime:
+        await runtime.add(Loop("look", until_cmd=lambda: False, times=1, name="x"))
+        await clock.advance(1)
+        async with api_of(runtime) as api, client_of(create_app(runtime, token=TOKEN)) as site:
+            assert (await api.get("/routines/x")).json()["met"] is False
+            for path in ("/", "/routines/x"):
+                assert '<span class="state is-not_met">not met' in (await site.get(path)).text
+
+
+async def test_a_reminders_page_does_not_invite_a_trial_that_would_use_it_up(clock):
+    async with serving(scripted([]), clock) as runtime:
+        await runtime.add(At("1h", say="tea", name="once"))
+        await runtime.add(Cron("@daily", "brief", name="daily"))
+        async with client_of(create_app(runtime, token=TOKEN)) as site:
+            once, daily = [(await site.get(f"/routines/{name}")).text for name in ("once", "daily")]
+    assert ["To try it" in page for page in (once, daily)] == [False, True]
+    assert ["will not run at its own time" in page for page in (once, daily)] == [True, False]
