@@ -61,6 +61,7 @@ SAMPLES = {
     "model": {
         "prompt": "Think",
         "pace": ["2m", "20m"],
+        "self_paced": True,
         "model": "openai:one",
         "price": PRICE,
         "fallback": ["openai:two"],

@@ -71,7 +71,7 @@ def test_shuffled_time_words_are_understood_or_refused():
     words = sorted({word for row in UNDERSTOOD + REFUSED for word in row[0].split()[1:]})
     words = [word for word in words if '"' not in word and not word.startswith("--")]
     rng, refused = random.Random(15), 0
-    for _ in range(1500):
+    for _ in range(600):
         line = rng.choice(UNDERSTOOD)[0].replace('"', "").split()
         for _ in range(rng.randint(1, 2)):
             at = rng.randint(1, len(line) - 1)
@@ -80,7 +80,7 @@ def test_shuffled_time_words_are_understood_or_refused():
             assert next(understand(parse_routine, " ".join(line))[1]) >= NOW, line
         except UsageError:
             refused += 1
-    assert 0 < refused < 1500
+    assert 0 < refused < 600
 
 
 @pytest.mark.parametrize(

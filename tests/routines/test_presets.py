@@ -31,6 +31,7 @@ def look():
 
 
 GOOD = {
+    "self_paced": [True],
     "name": ["deploy", "orders:42"],
     "conversation": ["ops"],
     "scope": ["42"],
@@ -170,12 +171,16 @@ def test_a_bad_option_is_refused_by_name(kind, options, cause):
 
 def test_every_option_survives_export_on_every_preset():
     assert set(GOOD) == {field.name for field in fields(Preset)} - {"agent", "say"}
-    rng, timing = random.Random(4), {"every", "fixed_rate", "cron", "pace"}
+    rng, timing = random.Random(4), {"every", "fixed_rate", "cron", "pace", "self_paced"}
     for _ in range(400):
         kind = rng.choice([*KINDS, "job"])
         keys = set(rng.sample(sorted(GOOD), 8)) - timing
         if kind in ("loop", "goal", "heartbeat"):
-            keys |= set(rng.choice([[], ["every"], ["every", "fixed_rate"], ["cron"], ["pace"]]))
+            keys |= set(
+                rng.choice(
+                    [[], ["every"], ["every", "fixed_rate"], ["cron"], ["pace"], ["self_paced"]]
+                )
+            )
         options = {key: rng.choice(GOOD[key]) for key in sorted(keys)}
         options["prompt" if kind == "goal" else rng.choice(["prompt", "say"])] = "Look\n here"
         if kind == "cron":

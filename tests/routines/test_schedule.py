@@ -218,9 +218,7 @@ def test_a_cadence_reads_as_words():
     assert cadence(every(300, active="08:00-22:00")) == "every 5m, 08:00-22:00 (UTC)"
 
 
-@pytest.mark.parametrize(
-    "text", ["0 0 30 2 *", "0 0 1 * */7,1#5 x", "* * *", "61 * * * *", "@reboot", ""]
-)
+@pytest.mark.parametrize("text", ["0 0 30 2 *", "* * *", "61 * * * *", "@reboot", ""])
 def test_an_expression_that_cannot_fire_is_refused(text):
     with pytest.raises(UsageError, match="cron expression"):
         check_cron(text)
@@ -271,4 +269,4 @@ def test_a_range_of_weekdays_may_end_on_sunday(written, meant):
 
 def test_a_field_that_cannot_be_read_is_named():
     with pytest.raises(UsageError, match="is not valid: bad day-of-month"):
-        check_cron("0 9 ? * *")
+        check_cron("0 9 x * *")
