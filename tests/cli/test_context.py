@@ -43,9 +43,9 @@ def model():
 def test_a_quiet_tick_with_no_project_files_sends_under_1500_tokens(model):
     model.lines += ["HEARTBEAT_OK"]
     assert model.cli("loop", "5m", "Is anything wrong?", *ONCE).code == 0
-    # The whole body of a tick with every tool, at fewer characters a token than tokenizers give.
+    # The whole body, with every tool. benchmarks/prompt_size.py finds 4 characters to a token.
     assert len(model.requests) == 1
-    assert len(json.dumps(model.requests[0], separators=(",", ":"))) / 3.6 < 1500
+    assert len(json.dumps(model.requests[0], separators=(",", ":"))) / 3.9 < 1500
 
 
 def test_the_model_is_told_what_would_run_beforehand_and_in_a_denial(model):

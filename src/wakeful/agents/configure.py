@@ -64,8 +64,10 @@ def configure_agent(
     spec = _with_models(spec, stored, settings, where, is_new=not base.answers, need=must_answer)
     if judged and spec.is_program and not spec.judge_model and settings.model:
         spec = replace(spec, judge_model=pin_named(settings, settings.model))
-    takes_default = not base.model or "project_files" in stored
-    if spec.model and spec.project_files is None and takes_default:
+    is_chosen = "project_files" in stored
+    if not spec.model and not is_chosen:  # a program reads such files itself
+        spec = replace(spec, project_files=None)
+    elif spec.model and spec.project_files is None and (is_chosen or not base.model):
         spec = replace(spec, project_files=settings.project_files)
     if "price" in stored:
         spec = _with_price(spec, stored["price"])
