@@ -51,6 +51,12 @@ async def test_an_assistant_creates_a_routine_that_a_worker_runs_then_reads_and_
                 "create_routine": False,
                 "list_routines": True,
                 "inspect_routine": True,
+                "show_status": True,
+                "list_reports": True,
+                "list_alerts": True,
+                "ack_alert": False,
+                "snooze_alert": False,
+                "pause_routine": False,
                 "stop_routine": False,
             }
             offered = tools["create_routine"].input_schema["properties"]

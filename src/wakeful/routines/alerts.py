@@ -16,7 +16,7 @@ from wakeful.core.errors import NotFoundError, suggest
 from wakeful.core.text import clip, printable
 from wakeful.routines.quoting import as_data
 from wakeful.routines.replies import ALL_CLEAR, without_markers
-from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.spec import FRONTEND_PREFIX, RoutineSpec
 from wakeful.routines.state import Alert, Routine, State, ToolReport
 from wakeful.routines.times import local_time
 
@@ -26,6 +26,18 @@ _REMIND_AFTER = 86400.0 - 300  # under a day, since a daily tick may start earli
 _LONGEST_KEY = 80
 _KEPT = 1000  # characters of an alert's text
 _IN_PROMPT = 300
+
+_HOW_TO_OPEN = "`report` each problem that may last with status `alert` and a key of its own."
+_HOW_TO_FOLLOW_UP = (
+    "Check each one, and use its key in `report`. A new problem gets status `alert` and a new key.",
+    "- Over: status `ok`. Nothing else closes it.",
+    "- Worse or different in a way that matters, or you cannot tell: status `worse`.",
+)
+_IF_DUE = "- Reminder due: status `alert`, with how it stands now."
+_IF_UNCHANGED = (
+    "- Much the same, even if a figure has drifted: leave it out, "
+    f"and reply {ALL_CLEAR} if nothing else is new."
+)
 
 Alerts = tuple[Alert, ...]
 Effect = Literal["opened", "worse", "reminder", "repeat", "cleared"]
@@ -147,23 +159,18 @@ def _change(routine: Routine, key: str | None, change: Callable[[Alert], Alert])
 
 
 def prompt_section(spec: RoutineSpec, alerts: Alerts, now: float) -> str | None:
-    """Return what a tick is told about the open alerts."""
+    """Return what a tick whose agent has the `report` tool is told about alerts."""
     if not alerts:
-        return None
-    lines = []
+        is_a_watch = spec.schedule.mode != "once" and not spec.traits.pursues_goal
+        return _HOW_TO_OPEN if is_a_watch else None
+    lines, is_due = [], False
     for each in alerts:
-        since = local_time(each.opened_at, spec.schedule.tz)
-        due = " (reminder due)" if is_reminder_due(each, now) else ""
+        since, due = local_time(each.opened_at, spec.schedule.tz), is_reminder_due(each, now)
         text = " ".join(clip(each.text, _IN_PROMPT).split())
-        lines.append(f'key "{each.key}", since {since}{due}: {text}')
+        lines.append(f'key "{each.key}", since {since}{" (reminder due)" if due else ""}: {text}')
+        is_due |= due
     listed = as_data("Open alerts, as the person last heard them", "\n".join(lines), 10**5)
-    is_due = any(is_reminder_due(each, now) for each in alerts)
-    return (
-        f"{listed}\nCheck each one, then `report` with its key. Over: status `ok`, and only that "
-        "closes it. Worse or different, or you are unsure: status `worse`. "
-        + ("Reminder due: status `alert`, with how it stands now. " if is_due else "")
-        + f"Otherwise leave it out, and reply {ALL_CLEAR} if nothing else is new."
-    )
+    return "\n".join([listed or "", *_HOW_TO_FOLLOW_UP, *[_IF_DUE] * is_due, _IF_UNCHANGED])
 
 
 def _told(key: str, text: str, opened_at: float, now: float) -> Alert:
@@ -175,7 +182,9 @@ def _age(alert: Alert, now: float) -> str:
 
 
 def _reminder(spec: RoutineSpec, alert: Alert, text: str, now: float) -> str:
+    in_chat = any(each.startswith(FRONTEND_PREFIX) for each in spec.notify)
+    command = "/ack" if in_chat else "wakeful ack"
     return (
         f"Still open after {_age(alert, now)}: {text}\n\n"
-        f"To stop these reminders: wakeful ack {spec.name}"
+        f"To stop these reminders: {command} {spec.name}"
     )

@@ -62,12 +62,12 @@ def number_of(tx: Tx, report: str) -> int:
 
 def mark_read(tx: Tx, ids: Iterable[str]) -> int:
     """Mark these reports as read, and return how many were not."""
-    return sum(tx.run(_MARK, id=each, now=tx.now) for each in ids if each.isprintable())
+    return sum(tx.count(_MARK, id=each, now=tx.now) for each in ids if each.isprintable())
 
 
 def mark_all_read(tx: Tx, wanted: Filter) -> int:
     given = _parameters(wanted)
-    return 0 if given is None else tx.run(_mark_query(tuple(given)), now=tx.now, **given)
+    return 0 if given is None else tx.count(_mark_query(tuple(given)), now=tx.now, **given)
 
 
 def _parameters(wanted: Filter) -> dict[str, str] | None:

@@ -56,7 +56,7 @@ def summary(found: Status) -> str:
 
 def need_line(need: Need, now: float) -> str:
     label = "Alert from " if need.kind == "alert" else ""
-    since = f" ({ago(need.since, now)})" if need.since else ""
+    since = f" ({'opened ' if label else ''}{ago(need.since, now)})" if need.since else ""
     return f"{label}{_one_line(need.text)}{since}"
 
 

@@ -156,6 +156,7 @@ def _prompt(
     tx: Tx, routine: Routine, tick: Tick, task: str, gate: GateResult, agent: BaseAgent
 ) -> str:
     state = routine.state
+    about_alerts = alerts.prompt_section(routine.spec, state.alerts, tick.started_at)
     return tick_prompt(
         routine.spec,
         number=state.counted + 1,
@@ -167,7 +168,7 @@ def _prompt(
         change=gate.change,
         payloads=[each.shown for each in gate.chosen.taken],
         last_reports=state.last_reports,
-        alerts=alerts.prompt_section(routine.spec, state.alerts, tick.started_at),
+        alerts=about_alerts if "report" in agent.runtime_tools else None,
         last_reply=state.last_reply if agent.outside else None,  # a model has its history
         feedback=state.feedback,
         used=state.used,
