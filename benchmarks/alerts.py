@@ -54,8 +54,9 @@ async def main(hours: int) -> int:
     print(f"{'Reported':<16}{'Messages':>9}{'Tick 2':>8}{'Last':>8}{'Largest':>9}{'Growth':>8}")
     for label, as_alert in (("in the reply", False), ("as an alert", True)):
         sizes, sent = await measure(hours, as_alert=as_alert)
-        growth = sizes[-1] / sizes[1]
-        print(f"{label:<16}{sent:>9}{sizes[1]:>8}{sizes[-1]:>8}{max(sizes):>9}{growth:>7.2f}x")
+        last = sizes[hours - 1]  # the last tick that finds the disk full
+        growth = last / sizes[1]
+        print(f"{label:<16}{sent:>9}{sizes[1]:>8}{last:>8}{max(sizes):>9}{growth:>7.2f}x")
     return int(growth > 1.05)
 
 

@@ -1,4 +1,4 @@
-"""The time of `status` and `reports` on a large store, beside that on a small one.
+"""The CPU time of `status` and `reports` on a large store, beside that on a small one.
 
     python benchmarks/status.py [--routines 10000]
 
@@ -45,7 +45,7 @@ async def fill(runtime: Runtime, count: int) -> None:
 
 
 async def measure(count: int) -> dict[str, float]:
-    """Return each read's median time over 15 tries, in milliseconds."""
+    """Return each read's median CPU time over 15 tries, in milliseconds."""
     with tempfile.TemporaryDirectory() as folder:
         async with Runtime(db=Path(folder, "store.db")) as runtime:
             await fill(runtime, count)
@@ -63,9 +63,9 @@ async def measure(count: int) -> dict[str, float]:
             }
             times = {name: list[float]() for name in reads}
             for name in [*reads] * 15:
-                start = time.perf_counter()
+                start = time.process_time()
                 await reads[name]()
-                times[name].append(time.perf_counter() - start)
+                times[name].append(time.process_time() - start)
     return {name: statistics.median(each) * 1000 for name, each in times.items()}
 
 
