@@ -13,6 +13,7 @@ import pytest
 import tomli_w
 from mcp import Client, StdioServerParameters
 
+from tests.support.sandbox import need_sandbox
 from tests.support.shell import wakeful
 from tests.support.web import api_of
 from wakeful import At, Loop, Runtime
@@ -105,6 +106,8 @@ def sample(request, tmp_path, monkeypatch):
     Path("sub").mkdir()
     Path("list.md").write_text("- mail\n")
     Path("mcp.json").write_text('{"mcpServers": {"notes": {"command": "true"}}}')
+    if "sandbox" in SAMPLES[request.param]:
+        need_sandbox()
     if "worktree" in SAMPLES[request.param]:
         commit = "git -c user.name=a -c user.email=a@example.com commit -qm first --allow-empty"
         subprocess.run(f"git init -q && {commit}", shell=True, check=True)

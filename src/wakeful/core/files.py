@@ -37,12 +37,13 @@ def read_text(path: str | os.PathLike[str], *, what: str, limit: int = 10_000_00
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def open_regular(path: str | os.PathLike[str]) -> BinaryIO:
+def open_regular(path: str | os.PathLike[str], *, follow_link: bool = True) -> BinaryIO:
     """Open for reading. A pipe or a device, which could block for ever, is an OSError."""
     mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode):
         raise OSError(0, "It is a folder" if stat.S_ISDIR(mode) else "It is not a regular file")
-    return open(path, "rb")
+    more = 0 if follow_link else os.O_NOFOLLOW
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | more))
 
 
 def encoding_of(start: bytes) -> str:

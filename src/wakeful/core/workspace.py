@@ -148,12 +148,13 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
         if self.sandbox:
             await require_sandbox()
 
-    def leads_outside(self, path: str | os.PathLike[str]) -> bool:
-        """Return whether a link that a sandboxed agent could have made leads this path outside.
+    def refuse_link_outside(self, path: str) -> None:
+        """Raise UsageError if a link that a sandboxed agent could have made leads a path outside.
 
-        Whoever reads a file of the workspace for the model, in this process, asks this first.
+        Call it before this process reads a file of the user's choice for the model.
         """
-        return self.sandbox and discovery.leads_outside(os.path.join(self.path, path), self.path)
+        if self.sandbox and discovery.leads_outside(os.path.join(self.path, path), self.path):
+            raise UsageError(f"{path} is not read, since a link leads it out of the sandbox.")
 
     async def run(
         self,

@@ -12,6 +12,7 @@ from wakeful.core.threads import in_thread
 from wakeful.core.workspace import Workspace
 from wakeful.tools import file_tools
 from wakeful.tools.base import Effect, Tool, ToolContext, ToolError
+from wakeful.tools.confined_files import pinned, refuse_reserved
 from wakeful.tools.path_guard import PathGuard
 from wakeful.tools.rules import patterns_for
 from wakeful.tools.schema import SchemaTool, object_schema
@@ -42,20 +43,21 @@ def builtin_tools(
     """
     guard = PathGuard(workspace.path, home, guarded, workspace.protect)
     file_tool = partial(_FileTool, guard, rules)
+    threaded = partial(_threaded, workspace.sandbox)
     tools: list[Tool] = [
         file_tool(
             "read_file",
             "Read a text file.",
             object_schema({"path": _TEXT}, offset=_OFFSET),
             "read",
-            _threaded(file_tools.read),
+            threaded(file_tools.read),
         ),
         file_tool(
             "list_files",
             "List the files in a folder.",
             object_schema({}, path=_FOLDER),
             "read",
-            _threaded(file_tools.listing),
+            threaded(file_tools.listing),
         ),
         file_tool(
             "search_files",
@@ -69,14 +71,14 @@ def builtin_tools(
             "Create a file, or replace all of its content.",
             object_schema({"path": _TEXT, "content": _TEXT}),
             "write",
-            _threaded(file_tools.write),
+            threaded(file_tools.write),
         ),
         file_tool(
             "edit_file",
             "Replace old_text, which must occur exactly once in the file, with new_text.",
             object_schema({"path": _TEXT, "old_text": _TEXT, "new_text": _TEXT}),
             "write",
-            _threaded(file_tools.edit),
+            threaded(file_tools.edit),
         ),
         Shell(workspace),
         SchemaTool(
@@ -88,7 +90,8 @@ def builtin_tools(
         ),
     ]
     for tool in tools:
-        tool.confined = workspace.sandbox
+        if workspace.sandbox:
+            tool.confined, tool.guarded_paths = True, ()
     return tools
 
 
@@ -115,6 +118,8 @@ class _FileTool(SchemaTool):
             self.guarded_paths = [each for each in paths if self.reason_to_ask({"path": each})]
 
     def reason_to_ask(self, arguments: Mapping[str, Any]) -> str | None:
+        if self.confined:  # the shell reaches the same files without asking
+            return None
         return self._guard.reason_to_ask(
             str(arguments.get("path") or "."),
             writing=self.effect == "write",
@@ -128,6 +133,8 @@ class _FileTool(SchemaTool):
         real = self._guard.resolve(path)
         if self.effect == "write":
             self._guard.refuse_protected(path)
+        if self.confined:
+            refuse_reserved(real, self._guard.directory, writing=self.effect == "write")
         return real
 
     async def _act_in_bounds(self, arguments: dict[str, Any], context: ToolContext) -> str:
@@ -138,8 +145,14 @@ class _FileTool(SchemaTool):
             raise ToolError(f"{path}: {error.strerror}.") from error
 
 
-def _threaded(function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
-    return lambda path, _, **arguments: in_thread(partial(function, path, **arguments))
+def _threaded(confined: bool, function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
+    def act(path: Path, arguments: dict[str, Any]) -> str:
+        if not confined:
+            return function(path, **arguments)
+        with pinned(path, make_folders=function is file_tools.write) as held:
+            return function(held, **arguments)
+
+    return lambda path, _, **arguments: in_thread(partial(act, path, arguments))
 
 
 async def _search(guard: PathGuard, path: Path, context: ToolContext, pattern: str) -> str:

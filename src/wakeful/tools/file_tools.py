@@ -38,7 +38,7 @@ def read(path: Path, offset: int | None = None) -> str:
 
     With no offset, the file's ending follows the page, since that is where a log has its news.
     """
-    with open_regular(path) as file:
+    with open_regular(path, follow_link=False) as file:
         start = file.read(4096)
         encoding = encoding_of(start)
         if "\0" in start.decode(encoding, "replace"):
@@ -83,8 +83,11 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str]:
 
 
 def listing(path: Path) -> str:
-    with os.scandir(path) as entries:
-        names = sorted(entry.name + ("/" if os.path.isdir(entry) else "") for entry in entries)
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        names = sorted(n + ("/" if os.path.isdir(path / n) else "") for n in os.listdir(folder))
+    finally:
+        os.close(folder)
     if len(names) > _MAX_LISTED:
         names[_MAX_LISTED:] = [f"[And {len(names) - _MAX_LISTED} more.]"]
     return well_formed("\n".join(names)) or "(The folder is empty.)"
@@ -105,7 +108,7 @@ def edit(path: Path, old_text: str, new_text: str) -> str:
     if not old_text:
         raise ToolError("old_text is empty. Give the text to replace, or use write_file.")
     with _locked(path.parent):
-        with open_regular(path) as file:
+        with open_regular(path, follow_link=False) as file:
             data = file.read(_LARGEST_EDIT + 1)
         if len(data) > _LARGEST_EDIT:
             raise ToolError(f"{path.name} is over {_LARGEST_EDIT / 1e6:g} MB, too large to edit.")

@@ -1,6 +1,7 @@
 """The child process of `search_files`. It imports only the standard library, to start quickly."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -11,14 +12,24 @@ _LONGEST_LINE = 1_000_000
 _SHOWN = 200
 
 
+def _without_links(name: str, flags: int) -> int:
+    """Open a file, unless a link has been put on its path since the files were listed."""
+    descriptor = os.open(name, flags | os.O_NOFOLLOW)
+    opened = f"/proc/self/fd/{descriptor}"
+    if os.path.lexists(opened) and os.readlink(opened) != os.path.abspath(name):
+        os.close(descriptor)
+        raise OSError(0, "It has moved")
+    return descriptor
+
+
 def _matches(pattern: re.Pattern[str], name: str) -> Iterator[str]:
     try:
-        with open(name, "rb") as file:
+        with open(name, "rb", opener=_without_links) as file:
             start = file.read(4096)
         encoding = json.detect_encoding(start)
         if "\0" in start.decode(encoding, "replace"):
             return
-        with open(name, encoding=encoding, errors="replace") as text:
+        with open(name, encoding=encoding, errors="replace", opener=_without_links) as text:
             number = 1
             while line := text.readline(_LONGEST_LINE):
                 if match := pattern.search(line):

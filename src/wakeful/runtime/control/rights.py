@@ -42,6 +42,8 @@ async def rights_of(services: Services, spec: RoutineSpec) -> Rights:
 
 
 def _warning(spec: RoutineSpec, agent: Agent, tools: dict[str, Verdict]) -> str | None:
+    if agent.config.workspace.sandbox:
+        return None
     policies, any_command = agent.config.policies, {"command": "true; sh"}  # no pattern allows it
     if any(
         decide(policies, tool, any_command, may_act=spec.allow_actions).verdict == "allow"

@@ -14,6 +14,8 @@ from msgspec import Struct
 from wakeful.core.clock import to_datetime
 from wakeful.core.errors import StoreError, UsageError
 from wakeful.core.proxies import configured, proxy_problems
+from wakeful.core.sandbox.canary import require_sandbox
+from wakeful.core.sandbox.programs import SandboxError
 from wakeful.core.settings import env_file_names
 from wakeful.core.text import mask, some, variables_in
 from wakeful.core.threads import in_thread
@@ -67,6 +69,7 @@ async def doctor(services: Services) -> tuple[list[Finding], Survey | None]:
     findings += _keys(services, survey)
     findings += _retired_models(services, survey)
     findings += _proxies()
+    findings += await _sandbox(survey)
     findings += _destinations(services, survey)
     findings += [*waiting, *_routines(survey)]
     return findings, survey
@@ -82,10 +85,11 @@ class Survey:
         self.by_model: defaultdict[ModelSpec, list[str]] = defaultdict(list)
         self.by_destination: defaultdict[str | None, list[str]] = defaultdict(list)
         self.by_trouble: defaultdict[str, list[str]] = defaultdict(list)
-        # These three also cover routines that an error or a limit paused, which may be resumed.
+        # These also cover routines that an error or a limit paused, which may be resumed.
         self.models_in_use: defaultdict[ModelSpec, list[str]] = defaultdict(list)
         self.destinations_in_use: dict[str, None] = {}
         self.outside: list[str] = []  # those that an outside agent answers
+        self.sandboxed: list[str] = []
 
     def count(self, routine: Routine) -> None:
         spec, state = routine.spec, routine.state
@@ -96,6 +100,8 @@ class Survey:
             self.destinations_in_use |= dict.fromkeys(spec.notify)
             if spec.agent.exec or spec.agent.acp:
                 self.outside.append(spec.name)
+            if spec.agent.workspace and spec.agent.workspace.sandbox:
+                self.sandboxed.append(spec.name)
         if state.status != "active":
             self.paused += 1
             if state.reason != "external_pause":
@@ -196,6 +202,16 @@ def _proxies() -> Iterator[Finding]:
         yield from (Finding("proxy", "problem", text) for text in problems)
     elif configured():
         yield Finding("proxy", "ok", "A proxy is set, and its URL is well formed.")
+
+
+async def _sandbox(survey: Survey) -> list[Finding]:
+    try:
+        await require_sandbox()
+    except SandboxError as error:
+        if survey.sandboxed:
+            return [Finding("sandbox", "problem", f"{some(survey.sandboxed)} cannot run. {error}")]
+        return [Finding("sandbox", "ok", f"No routine uses --sandbox. {error}")]
+    return [Finding("sandbox", "ok", "It works: a test command could not read or write outside.")]
 
 
 def _destinations(services: Services, survey: Survey) -> Iterator[Finding]:

@@ -22,6 +22,7 @@ from wakeful.agents.base import BaseAgent
 from wakeful.core.errors import Failure, UsageError
 from wakeful.core.files import read_text
 from wakeful.core.threads import in_thread
+from wakeful.core.workspace import Workspace
 from wakeful.routines import transitions
 from wakeful.routines.outcomes import explain
 from wakeful.routines.prompts import describe_change
@@ -100,7 +101,9 @@ async def check(
         return found._replace(chosen=chosen._replace(taken=()) if found.turns_away else chosen)
 
 
-async def read_checklist(path: str) -> str:
+async def read_checklist(path: str, workspace: Workspace | None) -> str:
+    if workspace:
+        workspace.refuse_link_outside(path)
     return await in_thread(partial(read_text, path, what="checklist", limit=_LONGEST_CHECKLIST))
 
 
@@ -137,7 +140,7 @@ async def _probe(
     checklist = None
     if spec.checklist:
         try:
-            checklist = await read_checklist(spec.checklist)
+            checklist = await read_checklist(spec.checklist, spec.agent.workspace)
         except UsageError as error:
             return GateResult(failure=Failure("error", str(error)))
         if checklist_is_empty(checklist):

@@ -70,7 +70,9 @@ async def _observed(session: Session, spec: RoutineSpec, calls: Sequence[CallMad
     if turn.watched is not None and before not in (None, turn.watched):
         change = describe_change(before, turn.watched)
     try:
-        checklist = await read_checklist(spec.checklist) if spec.checklist else None
+        checklist = (
+            await read_checklist(spec.checklist, spec.agent.workspace) if spec.checklist else None
+        )
     except UsageError as error:
         checklist = str(error)
     return Observed(

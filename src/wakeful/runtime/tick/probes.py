@@ -49,6 +49,8 @@ async def run_probe(
                 return ProbeResult(_RAISED, describe_error(error))
             return _from_value(value, as_text)
         case "file":
+            if workspace := spec.agent.workspace:
+                workspace.refuse_link_outside(probe.target)
             return await in_thread(partial(_file, probe.target))
         case "url":
             return await _url(probe.target, spec.probe_timeout)
