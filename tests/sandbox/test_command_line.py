@@ -1,5 +1,6 @@
 """`--sandbox` as a user gives it."""
 
+import asyncio
 import json
 import os
 import shlex
@@ -11,6 +12,7 @@ import pytest
 from tests.support import acp_agent
 from tests.support.provider import Provider, Say
 from tests.support.shell import Child, eventually, wakeful
+from wakeful import Runtime
 from wakeful.core.sandbox import programs
 
 MODEL = ("--model", "openai:mock")
@@ -51,7 +53,9 @@ def test_a_goal_runs_pytest_and_git_without_asking_and_its_proof_runs_inside(wor
 def test_deny_rules_and_a_heartbeats_limits_still_bind(work):
     def offered(*words, script=()):
         with Provider([*script, "Done."]) as provider:
-            ran = wakeful(*words, *ONCE, "--sandbox", *MODEL, env=provider.env())
+            ran = wakeful(
+                *words, *ONCE, "--sandbox", *MODEL, env=provider.env(WAKEFUL_MIN_INTERVAL="0.1s")
+            )
         assert ran.code == 0, ran
         return {each["function"]["name"] for each in provider.requests[0]["tools"]}
 
@@ -61,7 +65,7 @@ def test_deny_rules_and_a_heartbeats_limits_still_bind(work):
     assert "shell" in tools and "write_file" not in tools
     assert sorted(os.listdir(work)) == ["kept", "made"]
     wakeful("remove", "job")
-    assert not offered("heartbeat", "Look") & {"shell", "write_file", "fetch"}
+    assert not offered("heartbeat", "0.1s", "Look") & {"shell", "write_file", "fetch"}
 
 
 def test_an_outside_agent_gets_its_key_and_its_script_and_nothing_else(work):
@@ -97,15 +101,23 @@ def test_killing_the_worker_ends_a_daemon_in_the_sandbox(work):
 
     daemon = "(setsid flock lock sh -c ': > started; sleep 25' &)"
     with Provider([shell(daemon), Say("Hm", then="hang")]) as provider:
-        env = provider.env(TMPDIR=str(work.parent))
         (work.parent / "tmp").mkdir()
-        env["TMPDIR"] += "/tmp"
+        env = provider.env(TMPDIR=str(work.parent / "tmp"))
         with Child("run", "Go", "--sandbox", *MODEL, env=env) as child:
             provider.wait_for(2)
             eventually((work / "started").exists)
             assert is_locked()
             child.kill()
             eventually(lambda: not is_locked(), timeout=10)
+
+
+async def serve_until_paused():
+    async with Runtime() as runtime:
+        serving = asyncio.create_task(runtime.serve())
+        while (await runtime.get("job")).status != "paused":
+            await asyncio.sleep(0.05)
+        runtime.shutdown()
+        await serving
 
 
 STAND_INS = {
@@ -139,6 +151,5 @@ def test_with_no_working_sandbox_nothing_is_created_and_nothing_runs(work, monke
     assert wakeful("run", "Go", "--sandbox", "--exec", "touch ran").code
     findings = json.loads(wakeful("doctor", "--json").out)
     assert [each["level"] for each in findings if each["check"] == "sandbox"] == ["problem"]
-    wakeful("worker", "--once")
-    assert wakeful("list", "--json").json[0]["status"] == "paused"
+    asyncio.run(serve_until_paused())
     assert not (work / "ran").exists()

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from wakeful.core.errors import WakefulError
+from wakeful.core.sandbox.toolchain import passes_through
 
 _TIMEOUT = 600.0
 _SETTINGS = {
@@ -77,8 +78,9 @@ class Git:
         self, arguments: tuple[str, ...], settings: Mapping[str, str], stdin: str = ""
     ) -> subprocess.CompletedProcess[bytes]:
         env = {k: v for k, v in os.environ.items() if k[:4] != "GIT_" or k in _KEPT_VARIABLES}
-        # A relative entry would find a `git` that the agent wrote.
-        env["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+        # A relative entry, or one such as the folder's own .venv/bin, could hold the agent's `git`.
+        absolute, root = filter(os.path.isabs, os.get_exec_path()), os.path.realpath(self.folder)
+        env["PATH"] = os.pathsep.join(e for e in absolute if not passes_through(e, root))
         env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": "none", **self.variables}
         env["GIT_CONFIG_COUNT"] = str(len(settings))
         for index, (key, value) in enumerate(settings.items()):

@@ -33,7 +33,9 @@ class AcpTool(Tool):
         self.description = f"A tool of the kind {kind}."
         properties = {self.argument: {"type": "string"}} if self.argument else {}
         self.parameters = {"properties": properties}
-        self.directory, self.confined = workspace.path, workspace.sandbox
+        self.directory = workspace.path
+        # In a mode that never asks, the agent would pass by the rules that deny.
+        self.confined = workspace.sandbox and self.name != "switch_mode"
 
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> NoReturn:
         raise WakefulError(f"Only the agent itself can run {self.name}.")

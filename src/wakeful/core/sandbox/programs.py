@@ -12,7 +12,7 @@ SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 
 _ON_LINUX = (
     "Install bubblewrap and util-linux, as with `sudo apt install bubblewrap`. "
-    "On Ubuntu 24.04 and later, also let it make user namespaces: "
+    "On Ubuntu 24.04, also let it make user namespaces: "
     "`sudo apt install apparmor-profiles && sudo ln -s "
     "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
     "sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`. "
