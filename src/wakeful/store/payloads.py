@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import msgspec
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 
 from wakeful.core.codec import encode
 from wakeful.routines.triggers import Payload
@@ -22,6 +22,7 @@ _OLDEST = Query(
     lambda: select(*_COLUMNS).where(_OF_ROUTINE).order_by(_p.id).limit(bindparam("limit"))
 )
 _TAKEN = Query(lambda: select(*_COLUMNS).where(_OF_TICK).order_by(_p.id))
+_COUNT = Query(lambda: select(func.count(_p.id)).where(_OF_TICK))
 _TAKE = Query(lambda: update(payloads).where(_THIS).values(tick=bindparam("number")))
 _FAIL = Query(lambda: update(payloads).where(_OF_TICK).values(failures=_p.failures + literal(1)))
 _REMOVE = Query(lambda: delete(payloads).where(_THIS))
@@ -49,11 +50,13 @@ def count_failure(tx: Tx, name: str, number: int) -> list[Payload]:
 
 def use_up(tx: Tx, name: str, number: int) -> int:
     """Delete a tick's payloads, and return how many there were."""
-    return tx.run(_USE_UP, name=name, number=number)
+    count = int(tx.value(_COUNT, name=name, number=number))
+    tx.run(_USE_UP, name=name, number=number)
+    return count
 
 
-def remove(tx: Tx, name: str, payload: Payload) -> int:
-    return tx.run(_REMOVE, name=name, key=payload.id)
+def remove(tx: Tx, name: str, payload: Payload) -> None:
+    tx.run(_REMOVE, name=name, key=payload.id)
 
 
 def _load(row: Row) -> Payload:

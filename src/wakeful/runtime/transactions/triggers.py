@@ -35,7 +35,9 @@ def accept(
 
 def drop(tx: Tx, routine: Routine, unwanted: Sequence[Payload]) -> Routine:
     """Delete events, and return the routine without them, for the caller to store."""
-    return _less(routine, sum(payloads.remove(tx, routine.spec.name, each) for each in unwanted))
+    for each in unwanted:
+        payloads.remove(tx, routine.spec.name, each)
+    return _less(routine, len(unwanted))
 
 
 def settle(tx: Tx, routine: Routine, tick: Tick, outcome: Outcome, evidence: Evidence) -> Routine:
