@@ -151,9 +151,8 @@ def _fair_share(sizes: Sequence[int], room: int) -> int:
 
 def _line(text: str, limit: int) -> str:
     """Return the text's head and tail on one line, so that no result can pass for a call."""
-    if len(text) > limit:
-        text = f"{text[: limit // 2]} … {text[-(limit // 2) :]}"
-    return "\\n".join(text.splitlines())
+    text = "\\n".join(text.splitlines())
+    return text if len(text) <= limit else f"{text[: limit // 2]} … {text[-(limit // 2) :]}"
 
 
 def _one_of(words: list[str]) -> dict[str, Any]:

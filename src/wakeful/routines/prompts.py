@@ -118,7 +118,8 @@ def _aim(spec: RoutineSpec, task: str) -> str:
     if (aim := condition(spec)) and aim != task:
         lines.append(f"Done when: {aim}")
     if spec.until_cmd and spec.until_cmd.kind == "command":
-        lines.append(f"Done when this command succeeds: {spec.until_cmd.target}")
+        lead = "And when" if lines else "Done when"
+        lines.append(f"{lead} this command succeeds: {spec.until_cmd.target}")
     if (workspace := spec.agent.workspace) and workspace.protect:
         lines.append(f"Do not add, change or delete: {', '.join(workspace.protect)}")
     if workspace and workspace.linked:
