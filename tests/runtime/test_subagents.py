@@ -82,6 +82,9 @@ async def test_a_child_works_in_a_turn_that_is_not_stored_and_its_usage_counts()
     assert events[-1].text == "It is $5."
     assert events[-1].usage.input_tokens > 70_000
     assert [event.type for event in events].count("turn_ended") == 1
+    calls = [event for event in events if event.type == "model_call_ended"]
+    assert [each.purpose for each in calls] == ["chat", "subagent", "chat"]
+    assert sum((each.usage for each in calls), Usage()) == events[-1].usage
 
 
 @pytest.mark.parametrize("concurrency", [1, 2])

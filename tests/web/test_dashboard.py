@@ -198,3 +198,20 @@ async def test_the_chat_shows_why_a_turn_failed_though_nobody_waited_for_it(cloc
 def test_arguments_are_shown_with_their_invisible_characters_spelled_out():
     assert exact_json("ls \u202e\u200b\x1b é") == '"ls \\u202e\\u200b\\u001b é"'
     assert exact_json("a\u3164\U000e0101\x7f") == '"a\\u3164\\udb40\\udd01\\u007f"'
+
+
+@on_the_browsers_loop
+async def test_a_question_is_shown_as_text_and_answered(browser):
+    agent = scripted([Call("ask", question=HOSTILE), "Done."], tools=["ask"])
+    async with (
+        serving(agent, None) as runtime,
+        listening(runtime) as address,
+        browsing(browser, address) as page,
+    ):
+        job = await runtime.enqueue("Go.")
+        await page.goto(f"{address}/approvals")
+        await expect(page.locator(".approval pre")).to_have_text(HOSTILE)
+        await page.get_by_label("Your answer").fill("The blue one")
+        await button(page, "Answer").click()
+        await runtime.result(job.name)
+    assert agent.model.requests[1].messages[-1].text == "The blue one"

@@ -25,7 +25,7 @@ from wakeful.agents.traffic import Routing
 from wakeful.agents.turn import Turn
 from wakeful.core.codec import new_id
 from wakeful.core.errors import Failure, UsageError
-from wakeful.core.events import Event, ToolCalled
+from wakeful.core.events import Event, ModelCallEnded, ModelCallStarted, ToolCalled
 from wakeful.core.messages import UserMessage
 from wakeful.core.workspace import Workspace
 from wakeful.tools.base import Tool, ToolContext, ToolError
@@ -170,9 +170,12 @@ def _inherited(parent: Parent, child: Child, context: ToolContext) -> TurnSetup:
     """Return the parent's setup, with the child's journal and charging what it spends upward."""
 
     def emit(event: Event) -> None:
-        # Its text is not its parent's, so whoever watches the parent sees only progress.
+        # Its text is not its parent's, so whoever watches the parent sees only progress and spend.
         if type(event) is ToolCalled:
             context.progress(f"calls {event.name}")
+        elif isinstance(event, ModelCallStarted | ModelCallEnded):
+            turn = parent.setup.id or parent.progress.turn
+            parent.setup.emit(replace(event, purpose="subagent", turn=turn))
 
     routing = parent.setup.routing
     return dataclasses.replace(

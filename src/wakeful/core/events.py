@@ -12,7 +12,7 @@ from wakeful.core.errors import Failure
 from wakeful.core.messages import Usage
 
 TurnOutcome = Literal["completed", "stopped", "cancelled", "failed", "awaiting_approval"]
-Purpose = Literal["chat", "compaction", "judge"]
+Purpose = Literal["chat", "compaction", "judge", "subagent"]
 
 
 def _snake_case(name: str) -> str:
