@@ -124,7 +124,7 @@ async def test_a_loop_joins_the_conversation_and_is_paused_resumed_and_stopped(c
         assert await say("/loop cancel") == "Stopped d."
         await clock.advance("1h")
         assert await outcomes(say.runtime, "d") == ["reported"] * 3
-        assert "stopped (external_stop)" in await say("/loop")
+        assert "stopped (on request)" in await say("/loop")
 
 
 async def test_creation_lists_the_tools_that_will_run_ask_and_be_withheld(idle):

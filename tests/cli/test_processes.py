@@ -97,7 +97,7 @@ def test_stop_from_another_process_ends_a_streaming_loop():
         wakeful("stop", "job")
         ran = loop.finish()
     assert (ran.code, ran.out) == (0, "")
-    assert "stopped (external_stop)" in ran.err
+    assert "stopped (on request)" in ran.err
     assert [tick["outcome"] for tick in ticks()] == ["interrupted"]
 
 

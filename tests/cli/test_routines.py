@@ -223,7 +223,7 @@ def test_a_routine_is_paused_resumed_stopped_and_removed():
     assert "No worker" in wakeful("resume", "job").err
     assert usual_verdict()[0] == "active"
     wakeful("stop", "job")
-    assert "stopped (external_stop)" in wakeful("list").out
+    assert "stopped (on request)" in wakeful("list").out
     assert "failure streak 0" in wakeful("show", "job").out
     assert "it is stopped" in wakeful("resume", "job").refusal()
     wakeful("remove", "job")

@@ -43,7 +43,7 @@ def always(line):
         ("quota", ModelError("wait", "Back at six.", retry_after=9000), {}, "Back at six.", None),
         ("unreachable", ModelError("unreachable", "No route."), {"grace": "2h"}, "No route.", None),
         ("failing", ModelError("error", "It broke."), {}, "2 in a row so far. It broke.", "log x"),
-        ("paused", ModelError("fatal", "Bad key."), {}, "(fatal_error). Bad key.", "resume x"),
+        ("paused", ModelError("fatal", "Bad key."), {}, "a person). Bad key.", "resume x"),
         ("repeat", "Disk full", {}, "a repeat", "edit x --notify-on always"),
         ("notify_on", "News", {"notify_on": "failure"}, "is failure", "edit x --notify-on always"),
         ("reported", "News", {"notify_on": "always"}, "addressed to", None),

@@ -285,3 +285,25 @@ async def test_a_plain_pause_takes_the_end_off_a_timed_one(clock):
         await clock.advance("1d")
         info = await runtime.get("x")
         assert (info.status, info.ticks, info.detail) == ("paused", 0, "")
+
+
+async def test_an_acknowledged_alert_clears_when_its_precheck_goes_quiet_a_second_time(clock):
+    disk, is_full = Disk(), [True]
+    async with serving(disk.agent, clock) as runtime:
+        await runtime.add(Heartbeat(every="1h", name="x", precheck=lambda: is_full[0]))
+        for is_full[0] in (True, False, True):
+            await clock.advance("1h")
+            await runtime.ack("x")
+        is_full[0], disk.says = False, disk.clear
+        await clock.advance("1h")
+        assert heads(await texts(runtime)) == ["The disk", "Cleared after 3h"]
+
+
+async def test_a_timed_pause_of_a_per_replica_routine_ends_for_its_children_too(clock):
+    async with serving(scripted(QUIET), clock, name="a") as runtime:
+        await runtime.add(Heartbeat(name="x", per_replica=True))
+        await clock.advance("2m")
+        await runtime.pause("x", duration="10m")
+        assert [each.status for each in await runtime.list()] == ["paused"] * 2
+        await clock.advance("10m")
+        assert [each.status for each in await runtime.list()] == ["active"] * 2

@@ -86,7 +86,9 @@ def results(
     ]
     if state.status in ("active", "paused"):
         reminded, texts = alerts.remind(routine.spec, state.alerts, tick.started_at)
-        state = replace(state, alerts=reminded)
+        # After a scheduled or a failed tick, a precheck that goes quiet is news again.
+        rechecked = tick.fired and succeeded and any(a.rechecked for a in routine.state.alerts)
+        state = replace(state, alerts=tuple(replace(a, rechecked=rechecked) for a in reminded))
         drafts += [ReportDraft("result", text, is_reminder=True) for text in texts]
     return state, drafts
 
