@@ -77,6 +77,7 @@ SAMPLES = {
         "mcp": ["HERE/mcp.json"],
         "allow": ["shell(ls*)"],
         "deny": ["shell(rm*)"],
+        "on_ask": "deny",
         "read_only": ["shell(ls*)"],
         "directory": "HERE/sub",
         "path": "/usr/bin:/bin",

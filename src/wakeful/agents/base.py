@@ -42,6 +42,8 @@ class HeldCall(Struct, frozen=True, omit_defaults=True):
     arguments: dict[str, Any]
     reason: str
     wait: Wait | None = None  # None is an approval
+    diff: str | None = None  # of the file that it would write, as that was when it was held
+    rule: str | None = None  # the narrowest that would allow it
 
     @property
     def kind(self) -> Literal["approval", "question", "event"]:

@@ -146,7 +146,7 @@ def _may_match(toolset: Toolset, pattern: str) -> bool:
 
 
 def _policy(spec: AgentSpec) -> Policy:
-    return command_line_policy(spec.allow, spec.deny, spec.read_only)
+    return command_line_policy(spec.allow, spec.deny, spec.read_only, asks=spec.on_ask != "deny")
 
 
 def _time_limit(spec: AgentSpec) -> float:

@@ -20,6 +20,7 @@ from wakeful.core.options import (
     TEXT,
     WORD,
     Option,
+    choice,
     count,
     declared_on,
     list_of,
@@ -119,6 +120,10 @@ class AgentSpec(
         tuple[str, ...],
         _tools(_RULES, "RULE", "What this matches only reads, so heartbeats may run it."),
     ] = ()
+    on_ask: Annotated[
+        str,
+        _tools(choice(("wait", "deny")), "HOW", "When a call needs approval: wait, or deny."),
+    ] = "wait"
 
     guarded: tuple[str, ...] = ()  # files that the agent must ask before writing: its checklist
     workspace: Workspace | None = None

@@ -101,7 +101,7 @@ class ToolCalls:
             plan = self._plan(call)
             if isinstance(plan, HeldCall) and plan.kind == "approval":
                 async with self._interruptible:
-                    plan = await self._toolbox.find_error(plan.tool, plan.arguments) or plan
+                    plan = await self._toolbox.prepare_approval(plan)
             if isinstance(plan, ToolOutput):
                 self._emit(ToolCalled(call.id, call.name, _parse(call.arguments) or {}))
                 self._answer(call, plan, limit)

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wakeful.agents.base import TurnSetup
+from wakeful.agents.base import HeldCall, TurnSetup
 from wakeful.agents.config import AgentConfig
 from wakeful.agents.project_files import Loaded
 from wakeful.agents.results import ReadResult
@@ -23,6 +23,7 @@ from wakeful.models.profiles import profile_named
 from wakeful.models.tokens import estimate_request
 from wakeful.tools.base import Decision, Reach, Tool, ToolOutput, Toolset
 from wakeful.tools.policy import decide, reach, usual_verdict
+from wakeful.tools.rules import narrowest_rule
 from wakeful.tools.shell import PROCESS_TOOL, Shell
 
 
@@ -77,15 +78,18 @@ class Toolbox:
             return replace(decision, reason=f"{decision.reason}.\n{self._rights}")
         return decision
 
-    async def find_error(self, name: str, arguments: dict[str, Any]) -> ToolOutput | None:
-        """Return the error that a call is sure to end in, so that nobody is asked to approve it."""
+    async def prepare_approval(self, call: HeldCall) -> HeldCall | ToolOutput:
+        """Return the call with its diff and rule; or the error that it is sure to end in."""
+        tool = self.tools[call.tool]
         try:
-            await self.tools[name].check_arguments(arguments, self._setup.context)
+            await tool.check_arguments(call.arguments, self._setup.context)
+            diff = await tool.preview(call.arguments)
         except (StoreError, LeaseLostError):
             raise
         except Exception as error:
             return ToolOutput(describe_error(error), is_error=True)
-        return None
+        rule = narrowest_rule(tool, call.arguments)
+        return replace(call, diff=diff, rule=str(rule) if rule else None)
 
     def reach(self, tool: Tool, arguments: dict[str, Any]) -> Reach:
         return reach(self._config.policies, tool, arguments)

@@ -6,7 +6,7 @@ import asyncio
 import os
 import sys
 import termios
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from wakeful.cli.output import ERASE_LINE, fields, is_terminal, note, styled, write
 from wakeful.core.codec import encode
@@ -31,9 +31,10 @@ def can_ask() -> bool:
         return True
 
 
-def describe_arguments(arguments: dict[str, Any]) -> str:
-    """Return a call's arguments in full, since a person must see exactly what will run."""
-    return fields((_visible(name), _visible(value)) for name, value in arguments.items())
+def describe_call(approval: Approval) -> str:
+    """Return a write's diff, or else the arguments in full, as a person must see what will run."""
+    pairs = ((_visible(name), _visible(value)) for name, value in approval.arguments.items())
+    return approval.diff or fields(pairs)
 
 
 async def ask(runtime: Runtime, approval: Approval) -> bool:
@@ -91,7 +92,7 @@ def _announce(approval: Approval) -> None:
         return
     note(f"The agent asks for approval to call {approval.tool} ({approval.id}):", "yellow")
     if approval.arguments:
-        note(describe_arguments(approval.arguments))
+        note(describe_call(approval))
 
 
 async def _read_line(question: str) -> str:

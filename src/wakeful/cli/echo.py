@@ -51,7 +51,7 @@ def warn_of_unheard_asks(spec: RoutineSpec, rights: Rights) -> None:
     elif not spec.notify and "ask" in rights.tools.values():
         warn(
             "A call that asks would reach nobody, and wait in `wakeful approvals`. "
-            "Give --notify, or settle it now with --allow, --deny or --tools."
+            "Give --notify, or settle it now with --allow, --deny or --on-ask deny."
         )
 
 

@@ -30,8 +30,8 @@ def to_posts(report: Report, longest: int, *, with_buttons: bool) -> list[Post]:
 
 
 def _request(report: Report, call: WaitingCall, longest: int) -> list[Post]:
-    """Return the request for an approval: all its arguments, with nothing invisible."""
-    shown = spelled_out(encode(call.arguments))
+    """Return the request for an approval: its diff or all its arguments, with nothing invisible."""
+    shown = call.diff or spelled_out(encode(call.arguments))
     buttons = [Button(verb.title(), f"{verb} {call.id}") for verb in (APPROVE, REJECT)]
     text = f"{report.routine or 'The agent'} asks to call {call.tool} with:\n{shown}"
     return _fit(text, longest, buttons)

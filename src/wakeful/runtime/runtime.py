@@ -26,6 +26,7 @@ from wakeful.routines.presets import options_of
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.control import alerts, answers, commands
+from wakeful.runtime.control.always import approve_always
 from wakeful.runtime.event_bus import EventBus
 from wakeful.runtime.internal.api import Internal
 from wakeful.runtime.operations import Operations, prune_if_untended
@@ -328,14 +329,25 @@ class Runtime(Operations):
         return [approval_info(each) for each in pending if scope in (None, each.scope)]
 
     async def approve(
-        self, id: str, *, arguments: Mapping[str, Any] | None = None, scope: str | None = None
-    ) -> None:
+        self,
+        id: str,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        scope: str | None = None,
+        always: bool = False,
+    ) -> str | None:
         """Let the call run, once. Edited `arguments` are checked against the policy again.
 
+        With `always`, the narrowest rule that allows the call joins its routine and is returned.
         Given a `scope`, this and `reject` and `answer` raise `NotFoundError` for another's call.
         """
         edited = None if arguments is None else dict(arguments)
+        if always and edited is not None:
+            raise UsageError("A call with edited arguments can be approved only once.")
+        if always:
+            return await self._services.store.write(lambda tx: approve_always(tx, id, scope=scope))
         await self._services.store.write(lambda tx: answers.approve(tx, id, edited, scope=scope))
+        return None
 
     async def reject(self, id: str, reason: str = "", *, scope: str | None = None) -> None:
         """Refuse a call, or decline to answer a question. The agent is told, and goes on."""

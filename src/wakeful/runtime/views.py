@@ -104,6 +104,8 @@ class Approval(Struct, frozen=True, kw_only=True):
     asked_at: datetime
     expires_at: datetime
     question: str | None = None
+    diff: str | None = None  # for a write to a file, with invisible characters spelled out
+    rule: str | None = None  # what `always` would add
 
 
 class AlertInfo(Struct, frozen=True, kw_only=True):
@@ -390,6 +392,8 @@ def approval_info(approval: StoredApproval) -> Approval:
         asked_at=to_datetime(approval.asked_at),
         expires_at=to_datetime(approval.expires_at),
         question=approval.call.wait.subject if approval.call.wait else None,
+        diff=approval.call.diff,
+        rule=approval.call.rule,
     )
 
 

@@ -19,10 +19,11 @@ from wakeful.store.tables import outbox, reports
 TOPIC = "outbox"
 
 
-class WaitingCall(Struct, frozen=True):
+class WaitingCall(Struct, frozen=True, omit_defaults=True):
     id: str  # what `approve`, `reject` and `answer` take
     tool: str
     arguments: dict[str, Any]
+    diff: str | None = None  # for a write to a file
 
 
 class Report(Struct, frozen=True, kw_only=True):

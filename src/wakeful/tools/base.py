@@ -85,6 +85,10 @@ class Tool(ABC):
         if missing := [name for name in required if name not in arguments]:
             raise ToolError(f"Bad arguments for {self.name}: missing {', '.join(missing)}.")
 
+    async def preview(self, arguments: dict[str, Any]) -> str | None:
+        """Return a diff of what the call would write, to show in place of its arguments."""
+        return None
+
     @abstractmethod
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
         """Run once. Whatever it raises goes back to the model as an error."""

@@ -13,10 +13,11 @@ from wakeful.core.workspace import Workspace
 from wakeful.tools import file_tools
 from wakeful.tools.base import Effect, Tool, ToolContext, ToolError
 from wakeful.tools.confined_files import pinned, refuse_reserved
-from wakeful.tools.path_guard import PathGuard
+from wakeful.tools.path_guard import PathGuard, holds_secrets
 from wakeful.tools.rules import patterns_for
 from wakeful.tools.schema import SchemaTool, object_schema
 from wakeful.tools.shell import Shell
+from wakeful.tools.write_diff import write_diff
 
 BUILTIN_TOOLS = (
     "read_file",
@@ -128,6 +129,22 @@ class _FileTool(SchemaTool):
 
     async def check_arguments(self, arguments: dict[str, Any], context: ToolContext) -> None:
         self._resolve(self._converted(arguments).get("path", "."))
+
+    async def preview(self, arguments: dict[str, Any]) -> str | None:
+        if self.effect != "write":
+            return None
+        given = self._converted(arguments)
+        real = self._resolve(given["path"])
+        if holds_secrets(str(real)):  # a diff would send them to every destination
+            return None
+        shown = os.path.relpath(real, os.path.realpath(self._guard.directory))
+        wanted = {name: given[name] for name in self.parameters["properties"]}
+        try:
+            return await in_thread(
+                lambda: write_diff(shown, *file_tools.before_and_after(real, wanted))
+            )
+        except (OSError, ToolError):  # it may yet work, after another call of its step
+            return None
 
     def _resolve(self, path: str) -> Path:
         real = self._guard.resolve(path)

@@ -9,7 +9,7 @@ import re
 import shlex
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -105,29 +105,51 @@ def write(path: Path, content: str) -> str:
 
 def edit(path: Path, old_text: str, new_text: str) -> str:
     """Replace the one occurrence, and keep the file's encoding and line ends."""
-    if not old_text:
-        raise ToolError("old_text is empty. Give the text to replace, or use write_file.")
     with _locked(path.parent):
-        with open_regular(path, follow_link=False) as file:
-            data = file.read(_LARGEST_EDIT + 1)
-        if len(data) > _LARGEST_EDIT:
-            raise ToolError(f"{path.name} is over {_LARGEST_EDIT / 1e6:g} MB, too large to edit.")
-        old, new = well_formed(old_text), well_formed(new_text)
-        encoding = _encoding_to_edit(path.name, data, is_ascii=(old + new).isascii())
-        text = data.decode(encoding, "surrogateescape")
-        if "\r\n" in text and ("\n" not in old or old not in text):
-            old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
-        if old not in text:
-            hint = describe_nearest(old, well_formed(text)) or "Nothing like it is. Read the file."
-            raise ToolError(f"old_text is not in {path.name}. {hint}")
-        if text.find(old) != text.rfind(old):
-            raise ToolError(f"old_text is in {path.name} more than once. Add the lines around it.")
+        _, text, encoding = _edited(path, old_text, new_text)
         try:
-            _replace(path, text.replace(old, new).encode(encoding, "surrogateescape"))
+            _replace(path, text.encode(encoding, "surrogateescape"))
         except UnicodeEncodeError as error:
             lacking = error.object[error.start]
             raise ToolError(f"{path.name} is in {encoding}, which has no {lacking!r}.") from None
     return f"Edited {path.name}."
+
+
+def before_and_after(path: Path, arguments: Mapping[str, str]) -> tuple[str | None, str]:
+    """Return a file's text now, or None if it is missing, and after a write or an edit."""
+    if "content" not in arguments:
+        return _edited(path, arguments["old_text"], arguments["new_text"])[:2]
+    if not path.exists():
+        return None, arguments["content"]
+    data = _whole(path)
+    if "\0" in (before := data.decode(encoding_of(data), "replace")):
+        raise ToolError(f"{path.name} is not a text file.")
+    return before, arguments["content"]
+
+
+def _whole(path: Path) -> bytes:
+    with open_regular(path, follow_link=False) as file:
+        data = file.read(_LARGEST_EDIT + 1)
+    if len(data) > _LARGEST_EDIT:
+        raise ToolError(f"{path.name} is over {_LARGEST_EDIT / 1e6:g} MB, too large to edit.")
+    return data
+
+
+def _edited(path: Path, old_text: str, new_text: str) -> tuple[str, str, str]:
+    """Return the file's text before and after the edit, and its encoding."""
+    if not old_text:
+        raise ToolError("old_text is empty. Give the text to replace, or use write_file.")
+    data, old, new = _whole(path), well_formed(old_text), well_formed(new_text)
+    encoding = _encoding_to_edit(path.name, data, is_ascii=(old + new).isascii())
+    text = data.decode(encoding, "surrogateescape")
+    if "\r\n" in text and ("\n" not in old or old not in text):
+        old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
+    if old not in text:
+        hint = describe_nearest(old, well_formed(text)) or "Nothing like it is. Read the file."
+        raise ToolError(f"old_text is not in {path.name}. {hint}")
+    if text.find(old) != text.rfind(old):
+        raise ToolError(f"old_text is in {path.name} more than once. Add the lines around it.")
+    return text, text.replace(old, new), encoding
 
 
 def _encoding_to_edit(name: str, data: bytes, *, is_ascii: bool) -> str:

@@ -139,6 +139,14 @@ def url_is(pattern: str, url: str) -> bool:
     )
 
 
+def pattern_of_url(url: str) -> str:
+    """Return a pattern that names the URL's scheme, host, port and path. Raises ValueError."""
+    from yarl import URL
+
+    given = URL(url.strip())
+    return f"{given.scheme}://{given.host_subcomponent}:{given.port}{given.raw_path_qs}"
+
+
 def names_a_host(pattern: str) -> bool:
     """Return whether the pattern names a host, which `*` and `http://*` do not."""
     parts = _URL_PATTERN.fullmatch(pattern)

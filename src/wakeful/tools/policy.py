@@ -27,6 +27,8 @@ class Policy:
     `read_only` rules allow, and also vouch that what they cover only reads.
     """
 
+    _asks = True  # False denies whatever would wait for a person
+
     def __init__(
         self,
         allow: Iterable[str] = (),
@@ -66,8 +68,12 @@ class Policy:
             rule.covers(tool, arguments, in_doubt=False) for rule in self._read_only
         )
         if verdict != "deny" and (reason := tool.reason_to_ask(arguments)):
-            return Decision("ask", reason, only_reads)
-        return Decision(verdict, f"{tool.name} {_WORDING[verdict]} by {source}", only_reads)
+            verdict = "ask"
+        else:
+            reason = f"{tool.name} {_WORDING[verdict]} by {source}"
+        if verdict == "ask" and not self._asks:
+            return Decision("deny", f"{reason}, and nobody is asked. Go on without it", only_reads)
+        return Decision(verdict, reason, only_reads)
 
     def usual_verdict(self, tool: Tool) -> Verdict:
         """Return the verdict before the arguments are known. "deny" means that no call can run."""
@@ -75,10 +81,13 @@ class Policy:
         usual = next(
             (verdict for rule, verdict in rules if not rule.pattern), self._default_for(tool)
         )
-        if usual == "deny":
+        if (usual := self._unattended(usual)) == "deny":
             exceptions = (verdict for rule, verdict in rules if rule.pattern)
             usual = min(exceptions, key=_strictness, default=usual)
-        return "ask" if usual == "allow" and tool.always_asks else usual
+        return self._unattended("ask" if usual == "allow" and tool.always_asks else usual)
+
+    def _unattended(self, verdict: Verdict) -> Verdict:
+        return "deny" if verdict == "ask" and not self._asks else verdict
 
     def _verdict_within(self, tool: Tool, pattern: str | None) -> Verdict:
         """Return the verdict for the calls that fit a pattern, or with None for all the others."""
@@ -157,13 +166,15 @@ def verdicts_by_pattern(
 ) -> tuple[Verdict, dict[str, Verdict]]:
     """Return the verdict for a tool's calls in general, and each pattern that changes it."""
     policies = policies or _OPEN
+    asking: Verdict = "ask" if all(each._asks for each in policies) else "deny"
 
     def within(pattern: str | None) -> Verdict:
         is_vouched = any(r.includes(tool, pattern) for each in policies for r in each._read_only)
         if not (may_act or is_vouched or tool.effect in _HARMLESS):
             return "deny"
         verdict = max((each._verdict_within(tool, pattern) for each in policies), key=_strictness)
-        return "ask" if verdict == "allow" and tool.always_asks else verdict
+        verdict = "ask" if verdict == "allow" and tool.always_asks else verdict
+        return asking if verdict == "ask" else verdict
 
     usual = within(None)
     found = {
@@ -172,7 +183,7 @@ def verdicts_by_pattern(
         for rule, _ in policy._rules
         if rule.pattern and rule.concerns(tool)
     }
-    found |= {path: max(within(path), "ask", key=_strictness) for path in tool.guarded_paths}
+    found |= {path: max(within(path), asking, key=_strictness) for path in tool.guarded_paths}
     # A pattern as strict as the usual verdict still matters where it narrows a looser one.
     has_looser = any(_strictness(each) < _strictness(usual) for each in found.values())
     return usual, {key: verdict for key, verdict in found.items() if verdict != usual or has_looser}
@@ -191,11 +202,18 @@ def restricts_reading(policies: Sequence[Policy], path: str, directory: str) -> 
 
 
 def command_line_policy(
-    allow: Iterable[str] = (), deny: Iterable[str] = (), read_only: Iterable[str] = ()
+    allow: Iterable[str] = (),
+    deny: Iterable[str] = (),
+    read_only: Iterable[str] = (),
+    *,
+    asks: bool = True,
 ) -> Policy:
-    """Return a policy that allows `read` and `internal` and asks for the rest, but as the rules
-    say.
+    """Return a policy that, unless a rule decides, allows `read` and `internal` and asks for more.
+
+    Without `asks`, it denies instead of asking, and also denies the tool that puts questions.
     """
-    deny = tuple(deny)
+    deny = tuple(deny) if asks else (*deny, "ask")
     usual = () if Rule("all") in _parse(deny) else _HARMLESS
-    return _CommandLinePolicy(allow=(*allow, *usual), deny=deny, read_only=read_only, default="ask")
+    policy = _CommandLinePolicy((*allow, *usual), deny=deny, read_only=read_only, default="ask")
+    policy._asks = asks
+    return policy

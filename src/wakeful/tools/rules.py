@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
@@ -79,6 +80,31 @@ class Rule(Struct, frozen=True):
         except ValueError:  # not a path or a URL at all
             return in_doubt
         return patterns.fits(self.pattern, value)
+
+
+def narrowest_rule(tool: Tool, arguments: Mapping[str, Any]) -> Rule | None:
+    """Return the rule that allows this call and the fewest others, or None if none is safe.
+
+    A `*` in the call would be a wildcard in the rule, which would then allow far more.
+    """
+    name, value = _main_argument(tool, arguments)
+    if tool.always_asks or (isinstance(value, str) and ("*" in value or not value.strip())):
+        return None
+    try:
+        if not isinstance(value, str):
+            text = tool.name
+        elif name == "path":
+            root = os.path.realpath(tool.directory or ".")
+            text = f"{tool.name}({os.path.relpath(patterns.locate(value, root)[1], root)})"
+        elif name == "url":
+            text = f"{tool.name}({patterns.pattern_of_url(value)})"
+        else:
+            text = f"{tool.name}({value})"
+        rule = Rule.parse(text)
+    except (ValueError, UsageError):
+        return None
+    is_exact = rule.names_tools and "*" not in text
+    return rule if is_exact and rule.covers(tool, arguments, in_doubt=False) else None
 
 
 def _main_argument(tool: Tool, arguments: Mapping[str, Any]) -> tuple[str, object]:

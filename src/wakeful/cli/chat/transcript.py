@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Protocol
 
-from wakeful.cli.approval_prompt import describe_arguments
+from wakeful.cli.approval_prompt import describe_call
 from wakeful.cli.output import one_line
 from wakeful.cli.render import activity, tick_summary
 from wakeful.core import events as ev
@@ -75,7 +75,7 @@ class Transcript:
             return
         self._view.note(f"{who} asks to call {approval.tool} ({approval.id}):", "yellow")
         if approval.arguments:
-            self._view.note(describe_arguments(approval.arguments), None)
+            self._view.note(describe_call(approval), None)
 
     def show(self, event: ev.Event) -> None:
         if isinstance(event, ev.ReportIssued):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Annotated, Any
 
 import msgspec
 from typer import Argument, Option
 
-from wakeful.cli.approval_prompt import describe_arguments
+from wakeful.cli.approval_prompt import describe_call
 from wakeful.cli.options import AsJson, OfScope
 from wakeful.cli.output import note, open_runtime, show, show_json, warn_if_no_worker
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import UsageError
+from wakeful.core.text import spelled_out
 from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.views import Approval
 
@@ -34,7 +36,7 @@ async def approvals(as_json: AsJson = False, scope: OfScope = None) -> None:
             continue
         show(f"{each.id}  {asker} asks to call {each.tool} (expires in {left})", "bold")
         if each.arguments:
-            show(describe_arguments(each.arguments))
+            show(describe_call(each))
     if any(not each.question for each in waiting):
         note("Answer with: wakeful approve ID, or wakeful reject ID")
     if any(each.question for each in waiting):
@@ -49,13 +51,18 @@ async def approve(
         str | None,
         Option("--arguments", metavar="JSON", help="Run it with these arguments instead."),
     ] = None,
+    always: Annotated[
+        bool, Option("--always", help="Also add the narrowest rule that allows it to its routine.")
+    ] = False,
 ) -> None:
     """Let a call run, once. Edited arguments are checked against the rules again."""
     edited = None if arguments is None else _read_arguments(arguments)
     async with open_runtime() as runtime:
         waiting = await runtime.approvals()
-        await runtime.approve(id, arguments=edited)
+        rule = await runtime.approve(id, arguments=edited, always=always)
         await _confirm(runtime, waiting, id, "approved")
+    if rule:
+        show(f"From now on its routine has the rule: --allow {shlex.quote(spelled_out(rule))}")
 
 
 async def reject(

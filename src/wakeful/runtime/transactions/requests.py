@@ -28,7 +28,7 @@ def send(tx: Tx, context: TurnContext, held: Sequence[StoredApproval]) -> None:
             continue
         asked = ApprovalRequested(each.id, call.tool, call.arguments, call.reason)
         tx.events.append(records.labelled(asked, context, each.turn))
-        waiting = WaitingCall(each.id, call.tool, call.arguments)
+        waiting = WaitingCall(each.id, call.tool, call.arguments, call.diff)
         if call.wait:
             _issue(tx, context, "question", call.wait.subject, [waiting])
         else:
@@ -58,6 +58,7 @@ def _issue(tx: Tx, context: TurnContext, kind: str, text: str, calls: list[Waiti
 def _approval_text(context: TurnContext, calls: list[WaitingCall]) -> str:
     lines = [f"{context.routine or context.conversation} asks for approval:"]
     for call in calls:
-        lines.append(f"{call.tool} {clip(encode(call.arguments), 1500)}")
+        shown = f"\n{call.diff}" if call.diff else f" {encode(call.arguments)}"
+        lines.append(f"{call.tool}{clip(shown, 1500)}")
         lines.append(f"  wakeful approve {call.id}, or wakeful reject {call.id}")
     return "\n".join(lines)
