@@ -8,9 +8,11 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from tests.support.sandbox import need_sandbox
 
 from tests.support.internals import services_of
 from tests.support.provider import Provider, Say
+from tests.support.repositories import BUG, make_shop
 from tests.support.runtimes import outcomes, serving
 from wakeful.runtime.manifest.apply import apply_file
 
@@ -73,15 +75,11 @@ async def test_the_watchdog_costs_nothing_until_a_disk_fills_and_can_only_look(
 
 
 async def test_the_tests_are_fixed_at_night_in_the_code_and_not_in_the_tests(
-    provider, clock, tmp_path, tmp_path_factory, monkeypatch
+    provider, clock, tmp_path, monkeypatch
 ):
-    shutil.copy(EXAMPLES / "fix-tests/routines.toml", tmp_path)
-    (tmp_path / "tests").mkdir()
-    test = "from shop import total\n\ndef test_total():\n    assert total(2, 3) == 6\n"
-    (tmp_path / "tests/test_shop.py").write_text(test)
-    (tmp_path / "shop.py").write_text("def total(price, count):\n    return price + count\n")
-    python = f'PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 exec "{sys.executable}" -B "$@"'
-    program(tmp_path_factory.mktemp("bin"), "python", python, monkeypatch)
+    need_sandbox()
+    shutil.copy(EXAMPLES / "fix-tests/routines.toml", make_shop(tmp_path))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
     def edit(path, old, new):
         return Say(calls=[("edit_file", {"path": path, "old_text": old, "new_text": new})])
@@ -97,9 +95,10 @@ async def test_the_tests_are_fixed_at_night_in_the_code_and_not_in_the_tests(
         assert provider.requests == []
         await clock.advance("2h")
         goal = await runtime.get("fix-tests")
+        assert (await runtime.diff("fix-tests")).files == {"shop.py": "changed"}
     assert (goal.status, goal.reason, goal.ticks) == ("done", "until_met", 2)
     assert "assert 5 == 6" in last_said(provider.requests[2])
-    assert (tmp_path / "tests/test_shop.py").read_text() == test
+    assert (tmp_path / "shop.py").read_text() == BUG
 
 
 async def test_each_customer_hears_only_of_their_own_orders(provider, tmp_path, monkeypatch):

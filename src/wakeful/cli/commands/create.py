@@ -53,7 +53,7 @@ def goal(
     """Work turn after turn until the judge, or --until-cmd, finds the goal reached.
 
     \b
-    wakeful goal "make the tests pass" --until-cmd "pytest -q" --allow write
+    wakeful goal "make the tests pass" --until-cmd "pytest -q" --worktree --sandbox --protect tests
     """
     return _start("goal", flags, words)
 
