@@ -139,10 +139,12 @@ class _FileTool(SchemaTool):
             return None
         shown = os.path.relpath(real, os.path.realpath(self._guard.directory))
         wanted = {name: given[name] for name in self.parameters["properties"]}
+
+        def compare(path: Path) -> str:
+            return write_diff(shown, *file_tools.before_and_after(path, wanted))
+
         try:
-            return await in_thread(
-                lambda: write_diff(shown, *file_tools.before_and_after(real, wanted))
-            )
+            return await _threaded(self.confined, compare)(real, None)
         except (OSError, ToolError):  # it may yet work, after another call of its step
             return None
 
