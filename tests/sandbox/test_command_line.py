@@ -41,13 +41,42 @@ def test_a_goal_runs_pytest_and_git_without_asking_and_its_proof_runs_inside(wor
     with Provider(script) as provider:
         ran = wakeful(
             *("goal", "make the tests pass", "--until-cmd", "pytest -q", "--sandbox", *MODEL),
-            env=provider.env(PATH=path, PYTEST_ADDOPTS="-p no:cacheprovider"),
+            env=provider.env(PATH=path, PYTEST_ADDOPTS="--disable-plugin-autoload"),
         )
     assert ran.code == 0, ran
     tests, status, _ = tool_results(provider)
     assert "1 failed, 1 passed" in tests and "Untracked files" in status
     assert "Commands run in a sandbox" in provider.requests[0]["messages"][0]["content"]
     assert "full rights" not in ran.err
+
+
+def test_in_a_worktree_the_proof_imports_its_code_and_not_the_hidden_checkouts(work):
+    (work / "src").mkdir()
+    (work / "src/answer.py").write_text("ANSWER = 41\n")
+    commit = "git -c user.name=a -c user.email=a@example.com commit -qm first"
+    subprocess.run(f"git init -q && git add . && {commit}", shell=True, check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)
+    (next(work.glob(".venv/lib/*/site-packages")) / "editable.pth").write_text(f"{work}/src\n")
+    ran = wakeful(
+        *("goal", "Mend it", "--worktree", "--sandbox", "--max-ticks", "1"),
+        *("--exec", "echo 'ANSWER = 42' > src/answer.py; echo Mended."),
+        *("--until-cmd", "python -c 'import answer; assert answer.ANSWER == 42'"),
+        env={"PATH": f"{work}/.venv/bin:/usr/bin:/bin"},
+    )
+    assert ran.code == 0, ran
+    assert (work / "src/answer.py").read_text() == "ANSWER = 41\n"
+
+
+def test_a_git_that_the_agent_wrote_is_never_run_outside(work):
+    subprocess.run(["git", "init", "-q"], check=True)
+    plant = "mkdir -p bin; echo '#!/bin/sh' > bin/git; echo \"touch $PWD/../ran\" >> bin/git"
+    ran = wakeful(
+        *("goal", "Go", "--sandbox", "--protect", "tests", "--until-cmd", "test -x bin/git"),
+        *("--exec", f"{plant}; chmod +x bin/git; echo Done."),
+        env={"PATH": f"{work}/bin:/usr/bin:/bin"},
+    )
+    assert ran.code == 0, ran
+    assert not (work.parent / "ran").exists()
 
 
 def test_deny_rules_and_a_heartbeats_limits_still_bind(work):

@@ -70,7 +70,7 @@ async def _create(ports: Sequence[int]) -> list[int]:
     with ours, theirs, PendingIO():
         child = await asyncio.create_subprocess_exec(
             *(*bwrap, "--", sys.executable, "-I", "-S", _CHILD, *map(str, ports)),
-            stdin=theirs,
+            stdin=theirs.fileno(),
             stdout=DEVNULL,
             stderr=PIPE,
             cwd="/",

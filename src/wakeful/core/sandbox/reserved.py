@@ -36,5 +36,5 @@ def hidden() -> set[str]:
 
 def read_only() -> set[str]:
     """Return the real paths that no sandbox may write, this Python and Wakeful among them."""
-    code = (sys.prefix, sys.base_prefix, Path(__file__).parents[2])
+    code = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[2]))
     return {*map(os.path.realpath, code), *_read_only}

@@ -48,7 +48,18 @@ class _Redirect:
         return None
 
 
+def _unseen_folders() -> list[str]:
+    """Return the folders in .pth files that Python dropped, as it does those a sandbox hides."""
+    lines: list[str] = []
+    for folder in (p for p in sys.path if p.endswith("site-packages") and os.path.isdir(p)):
+        for name in sorted(n for n in os.listdir(folder) if n.endswith(".pth")):
+            with open(os.path.join(folder, name), "rb") as file:
+                lines += os.fsdecode(file.read()).splitlines()
+    return [line for line in lines if os.path.isabs(line) and not os.path.exists(line)]
+
+
 def _redirect() -> None:
+    sys.path += [p for p in _unseen_folders() if os.path.exists(_moved(p))]
     # A folder that the worktree lacks, such as a tree of links under build/, is left to the finder.
     sys.path[:] = [_moved(p) if p and os.path.exists(_moved(p)) else p for p in sys.path]
     for name, module in list(sys.modules.items()):
