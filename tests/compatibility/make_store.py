@@ -22,7 +22,7 @@ from tests.support.internals import services_of
 from tests.support.provider import Provider
 from tests.support.runtimes import serving
 from tests.support.sinks import WebhookSink
-from wakeful import At, Cron, Goal, Heartbeat, Loop, Runtime
+from wakeful import At, Cron, Goal, Heartbeat, Loop, On, Runtime
 from wakeful.runtime.manifest.apply import apply
 from wakeful.testing import VirtualClock
 
@@ -86,6 +86,9 @@ async def _finished_work(runtime, clock):
     await runtime.stop("stopped")
     await runtime.push("paused", "An item of the backlog.")
     await runtime.fire("brief", payload="Asked for.")
+    await runtime.add(On("webhook", "Look at the event.", name="hooked"))
+    await runtime.pause("hooked")
+    await runtime.internal.routines.receive("hooked", "Waits.", heading="", key=None, key_lasts=0)
     await runtime.discard((await runtime.reports(routine="discarded"))[0].id)
     for each in await runtime.approvals():
         await (runtime.approve if each.routine == "approved" else runtime.reject)(each.id)

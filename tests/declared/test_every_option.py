@@ -92,6 +92,7 @@ SAMPLES = {
         "worktree": True,
         "protect": ["tests"],
     },
+    "trigger": {"source": "webhook", "prompt": "Go"},
     "reminder": {"at": "2099-01-02T03:04:00+00:00", "tz": "UTC", "say": "Tea"},
 }
 # How a value is typed after a flag, where that differs from how it is exported.
@@ -117,18 +118,18 @@ def sample(request, tmp_path, monkeypatch):
 
 
 def kind_of(options):
-    return "at" if "at" in options else "loop"
+    return "at" if "at" in options else "on" if "source" in options else "loop"
 
 
 def taken_by(frontend, options):
     return {
         name: value
         for name, value in options.items()
-        if name in ("prompt", "at") or frontend in OPTIONS[name].frontends
+        if name in ("prompt", "at", "source") or frontend in OPTIONS[name].frontends
     }
 
 
-def flags_of(options, *, positional=("at", "prompt")):
+def flags_of(options, *, positional=("at", "source", "prompt")):
     words = [options[name] for name in positional if name in options]
     for name, value in options.items():
         if name not in positional:

@@ -182,6 +182,9 @@ def test_every_option_survives_export_on_every_preset():
                 )
             )
         options = {key: rng.choice(GOOD[key]) for key in sorted(keys)}
+        if kind == "on":
+            options = {key: each for key, each in options.items() if key != "per_replica"}
+            options["source"] = "webhook"
         options["prompt" if kind == "goal" else rng.choice(["prompt", "say"])] = "Look\n here"
         if kind == "cron":
             options["cron"] = "@daily"
