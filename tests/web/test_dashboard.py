@@ -8,6 +8,7 @@ import pytest_asyncio
 from fastapi import FastAPI
 from playwright.async_api import async_playwright, expect
 
+from tests.support.provider import Provider
 from tests.support.runtimes import scripted, serving
 from tests.support.web import TOKEN, client_of, listening
 from wakeful import Agent, Cron, Loop, ModelError, Policy, Runtime, create_app
@@ -182,6 +183,23 @@ async def test_the_overview_searches_filters_and_pages(clock):
         assert await shown("q=SHOP_&page=2") == ["shop_51", "shop_00"]
         assert await shown("status=stopped") == ["shop_00"]
         assert await shown("q=%25") == []
+
+
+@on_the_browsers_loop
+async def test_a_new_chat_in_the_dashboard_has_the_persons_own_memory(browser, monkeypatch):
+    with Provider(["Tea."]) as provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+        async with (
+            serving(None, None, model="openai:mock") as runtime,
+            listening(runtime) as address,
+            browsing(browser, address) as page,
+        ):
+            await runtime.remember("@me", "Drinks tea.")
+            await page.goto(f"{address}/chat")
+            await page.get_by_label("Message").fill("What do I drink?")
+            await page.get_by_role("button", name="Send").click()
+            await page.get_by_text("Tea.").first.wait_for()
+    assert "Drinks tea." in provider.requests[0]["messages"][0]["content"]
 
 
 async def test_the_chat_shows_why_a_turn_failed_though_nobody_waited_for_it(clock):
