@@ -74,10 +74,26 @@ _OVERDUE = Query(
         .limit(bindparam("limit"))
     )
 )
+_OVER_BUDGET = Query(
+    lambda: (
+        _rows()
+        .where(
+            _r.name > bindparam("after"),
+            _r.due_at > bindparam("now"),
+            _r.state.like('%"reason":"budget"%'),
+        )
+        .order_by(_r.name)
+        .limit(bindparam("limit"))
+    )
+)
 _NEXT_OVERDUE = Query(lambda: select(func.min(_r.deadline)).where(_r.deadline > bindparam("now")))
 _REPLICATED = Query(
     lambda: _rows().where(_r.replica.is_not(None), _r.status.in_(LIVE)),
     side_by_side=True,  # whoever acts on one reads it again first
+)
+_WITH_SOURCE = Query(
+    lambda: select(_r.name).where(_r.source == bindparam("source")).limit(1),
+    side_by_side=True,  # a source is set only under the exclusive lock
 )
 _COUNTS = Query(lambda: select(_r.status, func.count()).group_by(_r.status))
 _REMOVE = Query(lambda: delete(routines).where(_THIS))
@@ -124,6 +140,11 @@ def _find_query(columns: tuple[str, ...], live: bool) -> Query:
     )
 
 
+def woken_by(tx: Tx, source: str) -> list[Routine]:
+    """Return the live routines with that source. If it has none, a narrow write stays narrow."""
+    return find(tx, source=source, live=True) if tx.first(_WITH_SOURCE, source=source) else []
+
+
 def first_due(tx: Tx, conversation: str) -> tuple[Routine, float] | None:
     """Return a goal that is due, else the routine due first; and when."""
     row = tx.first(_GOAL_OR_FIRST_DUE, conversation=conversation)
@@ -136,6 +157,11 @@ def past_their_time(tx: Tx, after: Place, limit: int) -> tuple[list[Routine], Pl
     """Return a page of overdue routines, oldest first, and where the next page begins."""
     rows = tx.all(_OVERDUE, now=tx.now, since=after[0], after=after[1], limit=limit)
     return [_load(row) for row in rows], (rows[-1][-1], rows[-1][0]) if len(rows) == limit else None
+
+
+def over_budget(tx: Tx, after: str, limit: int) -> list[Routine]:
+    """Return a page, by name, of the sleeping routines whose last tick found a budget spent."""
+    return [_load(row) for row in tx.all(_OVER_BUDGET, after=after, now=tx.now, limit=limit)]
 
 
 def next_overdue(tx: Tx) -> float | None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from wakeful.agents.spec import AgentSpec
@@ -22,14 +24,15 @@ from wakeful.routines.budgets import (
 from wakeful.routines.spec import Budget, RoutineSpec
 from wakeful.routines.times import check_zone, first_occurrence, local_date
 from wakeful.runtime.services import Services, live_routines
-from wakeful.runtime.transactions.limits import set_budgets
+from wakeful.runtime.transactions.limits import look_again, set_budgets
 from wakeful.runtime.views import BudgetInfo, DaySpend, Spending
-from wakeful.store import ledger, spending
+from wakeful.store import conversations, ledger, routines, spending
 from wakeful.store.query import Tx
 
 Limits = str | float | Sequence[str | float]
 
 _MAX_DAYS = 3660
+_WOKEN_AT_ONCE = 200
 
 
 async def usage(
@@ -119,7 +122,9 @@ async def set_budget(
         set_budgets(tx, account, (*kept, *given))
         return _budget_infos(tx, {account: (*kept, *given)})
 
-    return await services.store.write(write)
+    infos = await services.store.write(write)
+    await wake_waiting(services, account)
+    return infos
 
 
 async def clear_budget(services: Services, account: str) -> None:
@@ -133,6 +138,29 @@ async def clear_budget(services: Services, account: str) -> None:
                     "Edit or stop it first, or raise the limit."
                 )
     await services.store.write(lambda tx: set_budgets(tx, account, ()))
+    await wake_waiting(services, account)
+
+
+async def wake_waiting(services: Services, account: str) -> None:
+    """Wake the account's routines that sleep until a period turns, since its limits have changed.
+
+    They are found by reads, and each is woken by a write of its own, so no lock is held for long.
+    If this is cut short, the rest wake when the period turns, or when the limit is set again.
+    """
+    store, after = services.store, ""
+    while page := await store.read(
+        partial(routines.over_budget, after=after, limit=_WOKEN_AT_ONCE)
+    ):
+        after = page[-1].spec.name
+        specs = [each.spec for each in page if not each.recurs and _binds(account, each.spec)]
+        await asyncio.gather(
+            *(
+                store.write(
+                    partial(look_again, name=s.name), only=conversations.part(s.conversation)
+                )
+                for s in specs
+            )
+        )
 
 
 def _budget_infos(tx: Tx, accounts: Mapping[str, Sequence[Budget]]) -> list[BudgetInfo]:

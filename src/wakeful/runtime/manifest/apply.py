@@ -24,7 +24,7 @@ from wakeful.routines.times import still_means
 from wakeful.routines.values import written_time
 from wakeful.routines.wording import status_words
 from wakeful.runtime.control import commands, create, worktrees
-from wakeful.runtime.control.budgets import check_prices
+from wakeful.runtime.control.budgets import check_prices, wake_waiting
 from wakeful.runtime.manifest.diff import (
     FILE_PREFIX,
     Action,
@@ -92,9 +92,13 @@ async def apply(
     for drafted in () if dry_run else drafts:
         await worktrees.create(services, drafted.spec)
     try:
-        return await services.store.write(write)
+        applied = await services.store.write(write)
     except _Undo as undone:
         return undone.applied
+    for change in applied.changes:
+        if change.type == "budget" and change.action == "changed":
+            await wake_waiting(services, change.name)
+    return applied
 
 
 def is_declarable(spec: RoutineSpec) -> bool:

@@ -13,7 +13,6 @@ from wakeful.routines.budgets import (
     exhausted,
     format_amount,
     format_budget,
-    window,
 )
 from wakeful.routines.spec import Budget
 from wakeful.routines.state import Routine
@@ -68,20 +67,18 @@ def describe_spent(spent: Balance, tz: str) -> str:
 
 
 def set_budgets(tx: Tx, account: str, budgets: tuple[Budget, ...]) -> None:
-    """Replace an account's limits, and wake what sleeps until the period of an old one turns."""
-    replaced = set(ledger.all_budgets(tx).get(account, ())) - set(budgets)
+    """Replace an account's limits. After the commit, call `control.budgets.wake_waiting`."""
     ledger.set_budgets(tx, account, budgets)
     conversations.signal_leased(tx)  # a running turn is bound from its next call
-    if not (turning := {window(each, tx.now)[1] for each in replaced if each.period}):
+
+
+def look_again(tx: Tx, name: str) -> None:
+    """Wake a routine that sleeps until a budget's period turns. Its gate then checks again."""
+    if (routine := routines.get(tx, name)) is None or routine.state.status != "active":
         return
-    kind, _, name = account.partition(":")
-    for routine in routines.find(tx, status="active", scope=name if kind == "scope" else None):
-        spec = routine.spec
-        if routine.due_at not in turning or (kind == "shared" and spec.shared_budget != name):
-            continue
-        if (state := transitions.change(routine, spec, tx.now, restart=False)) != routine.state:
-            save_state(tx, Routine(spec, state))
-            poke(tx, spec.conversation)
+    if (state := transitions.change(routine, routine.spec, tx.now, restart=False)) != routine.state:
+        save_state(tx, Routine(routine.spec, state))
+        poke(tx, routine.spec.conversation)
 
 
 def forget_routine(tx: Tx, name: str) -> None:
