@@ -235,7 +235,7 @@ class Conversation:
             parking.yield_to_message(tx, self.id)
             poke(tx, self.id)
 
-        await self._services.store.write(write)
+        await self._services.store.write(write, only=conversations.part(self.id))
 
     async def _queue_and_wait(
         self, item: inbox.Item, first: Callable[[Tx], None] | None = None

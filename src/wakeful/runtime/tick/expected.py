@@ -35,3 +35,4 @@ def commit(turn: StoredTurn, tx: Tx) -> None:
         tx.expect(routines.get, turn.routine)
         tx.expect(ticks.get, turn.routine, turn.tick or 0)
         tx.expect(ledger.of_turn, turn.id)
+        tx.expect(routines.woken_by, f"routine:{turn.routine}")

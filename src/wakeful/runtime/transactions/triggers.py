@@ -72,7 +72,7 @@ def pass_on(tx: Tx, spec: RoutineSpec, change: Change) -> None:
     if not results or spec.is_follow_up:
         return
     source = f"routine:{spec.parent if spec.replica else spec.name}"
-    for follower in routines.find(tx, source=source, live=True):
+    for follower in routines.woken_by(tx, source):
         if follower.spec.scope != spec.scope or follower.state.reason == DAMAGED:
             continue
         for text in results:
