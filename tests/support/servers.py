@@ -126,6 +126,36 @@ class PostgresServer(_Server):
         return True
 
 
+class PgBouncer(_Server):
+    """In front of a `PostgresServer`, with a database for each pool mode, named after it."""
+
+    def __init__(self, postgres):
+        super().__init__()
+        self._program = _find("pgbouncer", ["/usr/sbin"], "apt-get install pgbouncer")
+        self._postgres, self.as_user = postgres, postgres.as_user
+
+    url = PostgresServer.url
+
+    def prepare(self):
+        name = self._postgres.new_database().rpartition("/")[2]
+        target = f"host=127.0.0.1 port={self._postgres.port} dbname={name}"
+        pools = [f"{mode} = {target} pool_mode={mode}" for mode in ("session", "transaction")]
+        own = ["listen_addr = 127.0.0.1", f"listen_port = {self.port}", "unix_socket_dir ="]
+        login = ["auth_type = scram-sha-256", "auth_file = users"]
+        lines = ["[databases]", *pools, "[pgbouncer]", *own, *login, ""]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines))
+        (self.folder / "users").write_text(f'"wakeful" "{PASSWORD}"\n')
+        for path in (self.folder, *self.folder.iterdir()):
+            path.chmod(0o755)
+
+    def command(self):
+        return [self._program, "pgbouncer.ini"]
+
+    def answers(self):
+        with socket.socket() as probe:
+            return not probe.connect_ex(("127.0.0.1", self.port))
+
+
 class TemporalServer(_Server):
     """The development server. `stop` kills it, and its workflows are kept in a file."""
 
