@@ -64,10 +64,10 @@ async def test_applying_a_file_again_does_not_move_tomorrow(clock):
     text = '[routines.x]\nkind = "at"\nat = "tomorrow 9am"\nsay = "a"\n'
     async with Runtime(clock=clock) as runtime:
         Path("w.toml").write_text(text)
-        await runtime.apply("w.toml")
+        await runtime.internal.routines.apply_file("w.toml")
         first = (await runtime.get("x")).next_at
         await clock.advance("3d")
-        await runtime.apply("w.toml")
+        await runtime.internal.routines.apply_file("w.toml")
         assert (await runtime.get("x")).next_at == first
 
 

@@ -16,7 +16,7 @@ from mcp import Client, StdioServerParameters
 from tests.support.sandbox import need_sandbox
 from tests.support.shell import wakeful
 from tests.support.web import api_of
-from wakeful import At, Loop, Runtime
+from wakeful import At, Loop, On, Runtime
 from wakeful.agents.spec import AGENT_OPTIONS
 from wakeful.routines.presets import ROUTINE_OPTIONS
 from wakeful.runtime.slash.caller import Caller
@@ -154,7 +154,7 @@ def by_flags(options):
 def by_edit(options):
     options = taken_by("flag", options)
     placed = {name: options[name] for name in ("scope", "per_replica") if name in options}
-    first = ["at", "5h"] if "at" in options else ["loop", "5h"]
+    first = [kind_of(options), options.get("source", "5h")]
     succeed(*first, "Something else", *flags_of(placed), "--name", "it", "--detach")
     succeed("edit", "it", *flags_of(options, positional=()))
     return options
@@ -198,7 +198,8 @@ def by_python(options):
 
     async def add():
         async with Runtime() as runtime:
-            await runtime.add((At if "at" in options else Loop)(name="it", **keywords))
+            preset = {"at": At, "on": On, "loop": Loop}[kind_of(options)]
+            await runtime.add(preset(name="it", **keywords))
 
     asyncio.run(add())
     return options

@@ -17,6 +17,7 @@ UNDERSTOOD = [
     ("at 1h 30m call the bank", "06-03 15:30"),
     ("at 45 minutes from now call the bank", "06-03 14:45"),
     ("at in 3 days at 9am call the bank", "06-06 09:00"),
+    ("at in 2 days 9am call the bank", "06-05 09:00"),
     ("at now call the bank", "06-03 14:00"),
     # Times of day
     ("at 18:30 call the bank", "06-03 18:30"),
@@ -141,6 +142,7 @@ UNDERSTOOD = [
     ("cron first monday of every month at 9 call the bank", "07-06 09:00, 08-03 09:00"),
     ("cron last friday of the month 16:00 call the bank", "06-26 16:00, 07-31 16:00"),
     ("loop every 6 hours on weekends call the bank", "06-06 00:00, 06-06 06:00"),
+    ("loop everyday at 9am call the bank", "06-04 09:00, 06-05 09:00"),
     # Cron expressions
     ('cron "0 7 * * Mon-Fri" call the bank', "06-04 07:00, 06-05 07:00, 06-08 07:00"),
     ("cron 0 7 * * Mon-Fri call the bank", "06-04 07:00, 06-05 07:00, 06-08 07:00"),
@@ -184,6 +186,11 @@ REFUSED = [
     ("at 9:00 call the bank tomorrow", "9:00 tomorrow"),
     ("at 9am every day call the bank", "once"),
     ("at in 2 months call the bank", "not a time"),
+    ("at 9am the 15th call the bank", "the 15th"),
+    ("at 9am in two days call the bank", "in two days"),
+    ("at 9:00 call the bank tomorrow morning", "9:00 tomorrow"),
+    ("cron mondays at 9am and friday at 5pm call the bank", "and friday"),
+    ("cron every day at 9am in december call the bank", "in december"),
     ("at soon call the bank", "not a time"),
     ('loop "check it every 5 minutes"', "every 5 minutes.*self.paced"),
     ("loop check the queue hourly", "hourly.*self.paced"),
@@ -253,4 +260,5 @@ PROMPTS = [
     "a second opinion on the plan",
     "one day the cache will fill",
     "2fa is broken",
+    "everyday tasks are slow",
 ]

@@ -68,7 +68,7 @@ _PARTS = {
         r"|europe|indian|pacific|us|etc)/[a-z_/+\d-]+"
     ),
     "every": (
-        rf"{ADVERB}|(?:every|each|once (?:an?|per|every)) (?:half[ -]hour|(?:other )?"
+        rf"{ADVERB}|everyday|(?:every|each|once (?:an?|per|every)) (?:half[ -]hour|(?:other )?"
         rf"(?:second|minute|min|hour|day|week)|month|year|{_PART})"
     ),
 }
@@ -97,7 +97,11 @@ class Phrase:
         words = re.sub("^(in|every|each|once (an?|per|every)) | (from now|later)$", "", words)
         if words == "now":
             return 0.0
-        unit = re.sub(f"^{_PART}(ly)?$|^daily$", "day", words).removesuffix("ly").replace("-", " ")
+        unit = (
+            re.sub(f"^{_PART}(ly)?$|^daily$|^everyday$", "day", words)
+            .removesuffix("ly")
+            .replace("-", " ")
+        )
         if (seconds := read_duration(unit)) is not None:
             return seconds
         return read_duration(unit.replace("other", "2") if "other" in unit else f"1 {unit}")
@@ -153,12 +157,13 @@ def _may_follow(phrase: Phrase, kind: str, words: str, rest: str) -> bool:
     if "iso" in phrase.parts or kind == "iso":
         return False
     if (seconds := phrase.seconds) is not None and len(phrase.parts) == 1:
+        is_relative = phrase.get("delay").startswith("in ")
         if seconds < DAY:
             is_days = kind == "days" and words.startswith(("on ", "week"))
             return seconds > 0 and (is_days or (kind == "weekday" and words.startswith("on ")))
         if "delay" in phrase.parts:
-            return words.startswith(("at ", "on "))
-    if pattern(f"{ADVERB}|sun").fullmatch(words):  # `daily report`, `sun cream`
+            return words.startswith(("at ", "on ")) or (kind == "clock" and is_relative)
+    if pattern(f"{ADVERB}|everyday|sun").fullmatch(words):  # `daily report`, `sun cream`
         return is_instruction(rest)
     return True
 

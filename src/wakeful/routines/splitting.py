@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 from zoneinfo import available_timezones
 
@@ -20,6 +20,7 @@ from wakeful.routines.phrases import (
     ADVERB,
     DAY,
     END,
+    MONTH,
     STATES,
     WEEKDAY,
     WEEKDAYS,
@@ -34,6 +35,7 @@ from wakeful.routines.traits import TRAITS
 Split = tuple[str | None, list[str]]  # the time as it was typed, and the words of the prompt
 
 _REACH = 60  # the most words that are looked at
+_MOST_ANCHORS = 300  # words such as `every` that are looked at in one prompt
 _IS_TEXT = "If it is part of the prompt, add --self-paced (self_paced)."
 _QUOTE = "If it begins the prompt, put the prompt in quotes."
 _UNIT = "(?:second|minute|hour|day|week|month|year)"
@@ -45,7 +47,7 @@ _UNSUPPORTED = (
     rf"|(?:twice|(?:\d+|two|three|four) times) (?:(?:an?|per|every) {_UNIT}|{ADVERB})"
     rf"|bi-?weekly|fortnightly){END}"
 )
-_ANCHOR = rf"\b(?:every|each|once|twice|\w+ times|{ADVERB}|week(?:day|end)s|{WEEKDAY}s)\b"
+_ANCHOR = rf"\b(?:every|everyday|each|once|twice|\w+ times|{ADVERB}|week(?:day|end)s|{WEEKDAY}s)\b"
 _NEW_CLAUSE = (
     r" ?(?:[,:;.!?)]|\Z)| (?:and|then|to|for|if|so|until|unless|whether|that|please|at|from)\b"
     rf"(?! {ADVERB})"
@@ -55,6 +57,7 @@ _ZONE = (
     rf"|pacific|eastern|(?:central|mountain|uk) time){END}"
 )
 _NUMBERED = rf"(?:\d[\d:.]*(?: ?[ap]m)?|noon|midnight|today|tomorrow|{WEEKDAY})"
+_LAST_DAY = rf"(?:tomorrow|on {WEEKDAY})(?: morning| afternoon| evening)?"
 # What may come after a phrase and change its meaning, and what to write instead.
 _QUALIFIERS = {
     rf"(?:from|between) {_NUMBERED}(?: (?:to|and|until|till) | ?- ?){_NUMBERED}|(?:to |- ?)\d\S*"
@@ -64,7 +67,7 @@ _QUALIFIERS = {
     r"|\d+ times": "To end it, give --times or --until.",
     rf"(?:except|excluding|but not|starting|beginning)(?: on| at| from| in)? (?:{_NUMBERED}s?"
     r"|week(?:end|day)s?|next)|(?:next|this|last) (?:week|weekend|month|year)|yesterday"
-    rf"|at \d+[:.]\S+|at :\d+|at \d+ ?[ap]m|in (?:\d+|an?) {_UNIT}s?"
+    rf"|at \d+[:.]\S+|at :\d+|at \d+ ?[ap]m|in (?:\d+|an?|one|two|three|four|five) {_UNIT}s?"
     "|past|(?:or|and) a half": "Name the days and the time of day themselves.",
 }
 
@@ -121,8 +124,8 @@ def split_time(words: Sequence[str]) -> Split:
     when, rest = _split_phrase(words)
     phrase = scan(when or "")
     if phrase.parts.keys() <= {"clock", "zone", "part"} and len(rest) > 1:
-        ending = " ".join(rest[-3:]) if " " not in rest[-1] else ""
-        day = rf"(?:^|(?<!for)(?<!about)(?<!of)(?<!by)(?<!until)(?<!is) )(tomorrow|on {WEEKDAY})\Z"
+        ending = " ".join(rest[-4:]) if " " not in rest[-1] else ""
+        day = rf"(?:^|(?<!for)(?<!about)(?<!of)(?<!by)(?<!until)(?<!is) )({_LAST_DAY})\Z"
         if found := pattern(day).search(ending):
             meant = f"{when} {found[1]}"
             raise UsageError(
@@ -134,7 +137,7 @@ def split_time(words: Sequence[str]) -> Split:
 
 def _schedule_in(prompt: str) -> str | None:
     """Return words of the prompt that say how often to run it, as in `check it every 5m`."""
-    for anchor in pattern(_ANCHOR).finditer(prompt):
+    for anchor in islice(pattern(_ANCHOR).finditer(prompt), _MOST_ANCHORS):
         before = prompt[max(anchor.start() - 10, 0) : anchor.start()]
         text = prompt[anchor.start() : anchor.start() + 300]
         if unsupported := pattern(_UNSUPPORTED).match(text):
@@ -211,7 +214,9 @@ def _is_schedule(phrase: Phrase, words: Sequence[str], rest: list[str]) -> bool:
     if is_instruction(after):
         return phrase.repeats or ("delay" in phrase.parts and phrase.get("delay") != "now")
     is_subject = pattern(rf"(?:(?!if\b|whether\b|that\b)\S+ ){{1,3}}{STATES}").match(after)
-    is_adjective = len(words[0].split()) > 1 and not pattern("every|each|once").match(phrase.text)
+    is_adjective = len(words[0].split()) > 1 and not pattern(r"(?:every|each|once)\b").match(
+        phrase.text
+    )
     if not phrase.repeats or is_subject or is_adjective:
         return False
     _refuse_qualifier(phrase, words, rest)
@@ -264,6 +269,9 @@ def _zone_at(text: str) -> str | None:
 
 def _more_time_at(text: str, phrase: Phrase) -> str | None:
     """Return a second day, a mistyped day, or minutes that follow a bare hour."""
+    second = rf"(?:and|or|then) (?:on |at |every )?(?:{_NUMBERED}s?|week(?:end|day)s)"
+    if found := pattern(rf"(?:{second}|in {MONTH}|the \d\d?(?:st|nd|rd|th)){END}").match(text):
+        return found[0]
     word = text.split()[0].rstrip(",:.") if text.strip() else ""
     if scan_whole(word) and not pattern(rf"{ADVERB}|sun|now|\d+\w").fullmatch(word):
         return word
