@@ -78,6 +78,7 @@ async def test_the_tests_are_fixed_at_night_in_the_code_and_not_in_the_tests(
     provider, clock, tmp_path, monkeypatch
 ):
     need_sandbox()
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--disable-plugin-autoload")
     shutil.copy(EXAMPLES / "fix-tests/routines.toml", make_shop(tmp_path))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 

@@ -22,6 +22,7 @@ def test_a_goal_that_is_killed_leaves_one_branch_and_the_checkout_as_it_was(
     need_sandbox()
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("WAKEFUL_LEASE", "2s")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--disable-plugin-autoload")
     monkeypatch.setenv("PYTHONPATH", str(shop))  # as an editable install would have it
     write(shop, {"draft.txt": "mine"})
     before = checkout_bytes(shop)
