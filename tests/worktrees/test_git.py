@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.repositories import checkout_bytes, commit, git, write
+from tests.support.sandbox import need_sandbox
 from wakeful.core.git import GitError
 from wakeful.core.workspace import Workspace
 from wakeful.core.worktree import Worktree
@@ -143,7 +144,12 @@ sys.meta_path.insert(0, Finder())
 @pytest.mark.parametrize(
     "installed", [{"a.pth": "{}/src"}, {"a.pth": "import hook", "hook.py": FINDER}]
 )
-async def test_python_imports_the_worktree_and_not_an_editable_install(shop, home, installed):
+@pytest.mark.parametrize("sandbox", [False, True])
+async def test_python_imports_the_worktree_and_not_an_editable_install(
+    shop, home, installed, sandbox
+):
+    if sandbox:
+        need_sandbox()
     commit(shop, {"src/pkg/__init__.py": "", "src/pkg/part.py": "", ".gitignore": ".venv"})
     venv.create(shop / ".venv", symlinks=True)
     site = shop / ".venv/lib/python{}.{}/site-packages".format(*sys.version_info)
@@ -153,5 +159,6 @@ async def test_python_imports_the_worktree_and_not_an_editable_install(shop, hom
 
     tree = Worktree.plan("fix", str(shop), home)
     tree.create()
-    async with Workspace(tree.folder, linked=tree).start(command, tick="fix") as process:
+    workspace = Workspace(tree.folder, None, f"{shop}/.venv", sandbox, worktree=True, linked=tree)
+    async with workspace.start(command, tick="fix") as process:
         assert await process.stdout.read() == f"{tree.root}/src/pkg/part.py\n".encode()

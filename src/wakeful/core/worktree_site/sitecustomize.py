@@ -48,20 +48,26 @@ class _Redirect:
         return None
 
 
-def _unseen_folders() -> list[str]:
-    """Return the folders in .pth files that Python dropped, as it does those a sandbox hides."""
+def _hidden_folders() -> list[str]:
+    """Return the worktree's folders for the `.pth` lines that Python skipped, as in a sandbox."""
     lines: list[str] = []
-    for folder in (p for p in sys.path if p.endswith("site-packages") and os.path.isdir(p)):
-        for name in sorted(n for n in os.listdir(folder) if n.endswith(".pth")):
-            with open(os.path.join(folder, name), "rb") as file:
-                lines += os.fsdecode(file.read()).splitlines()
-    return [line for line in lines if os.path.isabs(line) and not os.path.exists(line)]
+    for folder in sys.path:
+        if folder.endswith("-packages") and os.path.isdir(folder):
+            for name in sorted(each for each in os.listdir(folder) if each.endswith(".pth")):
+                with open(os.path.join(folder, name), errors="replace") as file:
+                    lines += (line.rstrip() for line in file if line.startswith("/"))
+    found = []
+    for path in (_moved(line) for line in lines if not os.path.exists(line)):
+        project, is_link_tree, _ = path.partition("/build/__editable__.")
+        candidates = (f"{project}/src", project) if is_link_tree else (path,)
+        found += [each for each in candidates if os.path.isdir(each)][:1]
+    return found
 
 
 def _redirect() -> None:
-    sys.path += [p for p in _unseen_folders() if os.path.exists(_moved(p))]
     # A folder that the worktree lacks, such as a tree of links under build/, is left to the finder.
     sys.path[:] = [_moved(p) if p and os.path.exists(_moved(p)) else p for p in sys.path]
+    sys.path += _hidden_folders()
     for name, module in list(sys.modules.items()):
         if name.startswith("__editable__"):  # setuptools' finder, which a sandbox would blind
             mapping = getattr(module, "MAPPING", {})
