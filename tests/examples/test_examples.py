@@ -8,12 +8,12 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from tests.support.sandbox import need_sandbox
 
 from tests.support.internals import services_of
 from tests.support.provider import Provider, Say
 from tests.support.repositories import BUG, make_shop
 from tests.support.runtimes import outcomes, serving
+from tests.support.sandbox import need_sandbox
 from wakeful.runtime.manifest.apply import apply_file
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -6,10 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from tests.support.sandbox import need_sandbox
-
 from tests.support.provider import Say
 from tests.support.repositories import TEST, checkout_bytes, git, write
+from tests.support.sandbox import need_sandbox
 from tests.support.shell import Child, eventually, wakeful
 
 README = (Path(__file__).parents[2] / "README.md").read_text()

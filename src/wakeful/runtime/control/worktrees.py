@@ -15,9 +15,8 @@ from wakeful.core.text import spelled_out
 from wakeful.core.threads import in_thread
 from wakeful.core.worktree import Diff, Worktree
 from wakeful.routines.spec import RoutineSpec
+from wakeful.runtime.control.snapshots import MOST_FILES, proof_scripts, record_file, take_snapshot
 from wakeful.runtime.services import Services
-from wakeful.runtime.tick.changes import proof_scripts, record_file
-from wakeful.runtime.tick.snapshots import MOST_FILES, take_snapshot
 from wakeful.store import routines
 
 _NAMED = 5
@@ -47,7 +46,10 @@ async def plan(services: Services, spec: RoutineSpec) -> tuple[RoutineSpec, list
     agent = spec.agent
     if workspace.worktree and linked:
         workspace = replace(workspace, path=linked.folder, linked=linked)
-        if spec.checklist and await in_thread(partial(linked.tracks, spec.checklist)):
+        is_tracked = (
+            await in_thread(partial(linked.tracks, spec.checklist)) if spec.checklist else False
+        )
+        if spec.checklist and is_tracked:
             copy = linked.counterpart(spec.checklist) or spec.checklist  # where it ticks boxes
             spec, agent = replace(spec, checklist=copy), replace(agent, guarded=(copy,))
     return replace(spec, agent=replace(agent, workspace=workspace)), notes

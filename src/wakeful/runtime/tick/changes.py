@@ -10,7 +10,6 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,12 +34,11 @@ from wakeful.routines.file_changes import (
     still_changed,
     written,
 )
-from wakeful.routines.proof_files import decides_proof, scripts_of
-from wakeful.routines.spec import RoutineSpec
+from wakeful.routines.proof_files import decides_proof
 from wakeful.routines.state import Evidence
 from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime.control.snapshots import MOST_FILES, proof_scripts, record_file, take_snapshot
 from wakeful.runtime.services import Services
-from wakeful.runtime.tick.snapshots import MOST_FILES, take_snapshot
 from wakeful.store import routines
 
 T = TypeVar("T")
@@ -80,21 +78,6 @@ async def follow(services: Services, context: TurnContext, turn: str) -> Tracker
     created = routine.state.started_at if routine else 0
     await _blocking(partial(tracker.start, created, remembers_tests=has_ending))
     return tracker
-
-
-def proof_scripts(spec: RoutineSpec | None) -> set[str]:
-    """Return the relative paths of the files that a routine's check and until-command may run."""
-    if spec is None or (workspace := spec.agent.workspace) is None:
-        return set()
-    probes = [each for each in (spec.check, spec.until_cmd) if each and each.kind == "command"]
-    scripts = scripts_of(probe.target for probe in probes)
-    source = workspace.unlinked().path
-    return {os.path.relpath(each, source) if os.path.isabs(each) else each for each in scripts}
-
-
-def record_file(services: Services, owner: str, workspace: Workspace) -> Path:
-    key = os.fsencode(f"{services.settings.db}\0{owner}\0{workspace.path}")
-    return services.settings.home / "changes" / f"{sha256(key).hexdigest()[:32]}.json"
 
 
 @dataclass

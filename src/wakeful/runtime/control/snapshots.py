@@ -9,13 +9,32 @@ from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 
+from wakeful.core.workspace import Workspace
 from wakeful.core.worktree import CACHES, DEPENDENCIES, readable
 from wakeful.routines.file_changes import Snapshot
-from wakeful.routines.proof_files import MIXED_FILES, decides_proof, test_settings
+from wakeful.routines.proof_files import MIXED_FILES, decides_proof, scripts_of, test_settings
+from wakeful.routines.spec import RoutineSpec
+from wakeful.runtime.services import Services
 
 MOST_FILES = 100_000
 _LARGEST_READ = 10_000_000  # a larger file counts as changed once it is written
 _SKIPPED = {".git", ".hg", *CACHES} - {"__pycache__"}
+
+
+def proof_scripts(spec: RoutineSpec | None) -> set[str]:
+    """Return the relative paths of the files that a routine's check and until-command may run."""
+    if spec is None or (workspace := spec.agent.workspace) is None:
+        return set()
+    probes = [each for each in (spec.check, spec.until_cmd) if each and each.kind == "command"]
+    scripts = scripts_of(probe.target for probe in probes)
+    source = workspace.unlinked().path
+    return {os.path.relpath(each, source) if os.path.isabs(each) else each for each in scripts}
+
+
+def record_file(services: Services, owner: str, workspace: Workspace) -> Path:
+    """Return the file that keeps a routine's snapshot and the tests that it has changed."""
+    key = os.fsencode(f"{services.settings.db}\0{owner}\0{workspace.path}")
+    return services.settings.home / "changes" / f"{sha256(key).hexdigest()[:32]}.json"
 
 
 def take_snapshot(
