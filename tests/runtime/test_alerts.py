@@ -10,6 +10,7 @@ from wakeful import (
     Heartbeat,
     Loop,
     NotFoundError,
+    Runtime,
     ToolResult,
     UsageError,
     tool,
@@ -300,8 +301,9 @@ async def test_an_acknowledged_alert_clears_when_its_precheck_goes_quiet_a_secon
 
 
 async def test_a_timed_pause_of_a_per_replica_routine_ends_for_its_children_too(clock):
-    async with serving(scripted(QUIET), clock, name="a") as runtime:
+    async with Runtime(scripted(QUIET), clock=clock) as runtime:
         await runtime.add(Heartbeat(name="x", per_replica=True))
+    async with serving(scripted(QUIET), clock, name="a") as runtime:
         await clock.advance("2m")
         await runtime.pause("x", duration="10m")
         assert [each.status for each in await runtime.list()] == ["paused"] * 2
