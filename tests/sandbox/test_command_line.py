@@ -67,16 +67,16 @@ def test_in_a_worktree_the_proof_imports_its_code_and_not_the_hidden_checkouts(w
     assert (work / "src/answer.py").read_text() == "ANSWER = 41\n"
 
 
-def test_a_git_that_the_agent_wrote_is_never_run_outside(work):
-    subprocess.run(["git", "init", "-q"], check=True)
-    plant = "mkdir -p bin; echo '#!/bin/sh' > bin/git; echo \"touch $PWD/../ran\" >> bin/git"
-    ran = wakeful(
-        *("goal", "Go", "--sandbox", "--protect", "tests", "--until-cmd", "test -x bin/git"),
-        *("--exec", f"{plant}; chmod +x bin/git; echo Done."),
-        env={"PATH": f"{work}/bin:/usr/bin:/bin"},
-    )
-    assert ran.code == 0, ran
+def test_a_git_that_an_agent_wrote_is_not_run_for_a_later_worktree(work):
+    commit = "git -c user.name=a -c user.email=a@example.com commit -qm first --allow-empty"
+    subprocess.run(f"git init -q && {commit}", shell=True, check=True)
+    plant = "mkdir bin; echo '#!/bin/sh' > bin/git; echo \"touch $PWD/../ran\" >> bin/git"
+    env = {"PATH": f"{work}/bin:/usr/bin:/bin"}
+    wakeful("run", "Go", "--sandbox", "--exec", f"{plant}; chmod +x bin/git; echo Done.", env=env)
+    assert os.access(work / "bin/git", os.X_OK)
+    ran = wakeful("loop", "Go", "--worktree", "--exec", "cat", "--detach", env=env)
     assert not (work.parent / "ran").exists()
+    assert ran.code == 0, ran
 
 
 def test_deny_rules_and_a_heartbeats_limits_still_bind(work):
