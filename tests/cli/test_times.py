@@ -16,6 +16,11 @@ from wakeful.testing import Call
 STORED = ("--exec", "cat", "--name", "x", "--tz", "UTC", "--detach")
 
 
+@pytest.fixture(autouse=True)
+def _in_its_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def shown(name="x"):
     return json.loads(wakeful("show", name, "--json").out)
 

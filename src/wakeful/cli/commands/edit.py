@@ -19,10 +19,11 @@ from wakeful.routines.presets import ROUTINE_OPTIONS
 from wakeful.routines.wording import status_words
 from wakeful.runtime.manifest.diff import FILE_PREFIX, Change, differences
 
-# Creating a routine takes the first two as arguments.
+# Creating a routine takes the first three as arguments.
 _OPTIONS = FlagGroup(
     ROUTINE_OPTIONS["prompt"],
     ROUTINE_OPTIONS["at"],
+    ROUTINE_OPTIONS["source"],
     *ROUTINE.without("name").options,
     *AGENT.options,
 )
