@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from wakeful.core.errors import WakefulError
-from wakeful.core.sandbox.toolchain import passes_through
+from wakeful.core.sandbox.programs import SYSTEM_PATH
 
 _TIMEOUT = 600.0
 _SETTINGS = {
@@ -78,9 +78,8 @@ class Git:
         self, arguments: tuple[str, ...], settings: Mapping[str, str], stdin: str = ""
     ) -> subprocess.CompletedProcess[bytes]:
         env = {k: v for k, v in os.environ.items() if k[:4] != "GIT_" or k in _KEPT_VARIABLES}
-        # A relative entry, or one such as the folder's own .venv/bin, could hold the agent's `git`.
-        absolute, root = filter(os.path.isabs, os.get_exec_path()), os.path.realpath(self.folder)
-        env["PATH"] = os.pathsep.join(e for e in absolute if not passes_through(e, root))
+        # A relative entry, or one such as a project's .venv/bin, could hold an agent's `git`.
+        env["PATH"] = os.pathsep.join([SYSTEM_PATH, *filter(os.path.isabs, os.get_exec_path())])
         env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": "none", **self.variables}
         env["GIT_CONFIG_COUNT"] = str(len(settings))
         for index, (key, value) in enumerate(settings.items()):
