@@ -44,11 +44,18 @@ _INTERNAL = {
     "ToolCall": "opaque wire_id",
     "UserMessage": "ids",
     "VirtualClock": "call_at call_later monotonic timeout wait",
+    "Workspace": "linked search_path virtual_env",
 }
 # Callers are handed these, and never make one.
 _HANDED_OUT = "Approval Conversation Event Report RoutineInfo Statistics TickInfo TurnResult"
 # Callers make these, and only pass them in.
-_PASSED_IN = (Preset, wakeful.Policy, wakeful.stop.StopPolicy, wakeful.testing.Say)
+_PASSED_IN = (
+    Preset,
+    wakeful.Policy,
+    wakeful.Workspace,
+    wakeful.stop.StopPolicy,
+    wakeful.testing.Say,
+)
 # Set in __init__, where nothing can discover them.
 _ATTRIBUTES = {"Conversation": ["id"], "ScriptedModel": ["requests"]}
 
