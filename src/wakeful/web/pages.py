@@ -8,8 +8,6 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from wakeful.core.clock import machine_zone
-from wakeful.routines.presets import check_option
-from wakeful.runtime.slash.syntax import COMMANDS
 from wakeful.runtime.views import Approval
 from wakeful.web.hooks import webhook_info
 from wakeful.web.rendering import render
@@ -111,24 +109,6 @@ async def create(request: Request, site: Here) -> Response:
     frame = await _frame(site)
     return render(
         request, "create.html", frame=frame, agents=agents, model=model, zone=machine_zone()
-    )
-
-
-@router.get("/chat")
-async def chat(
-    request: Request, site: Here, conversation: Annotated[str, Query(alias="in")] = "dashboard"
-) -> Response:
-    check_option("conversation", conversation)
-    frame = await _frame(site, conversation, conversation=conversation)
-    return render(
-        request,
-        "chat.html",
-        frame=frame,
-        view=await site.runtime.internal.monitoring.chat(conversation),
-        conversation=conversation,
-        approvals=[each for each in frame.approvals if each.conversation == conversation],
-        commands=COMMANDS,
-        scope=await site.runtime.internal.conversations.scope_for_chat(conversation),
     )
 
 

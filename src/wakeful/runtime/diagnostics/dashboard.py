@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from wakeful.agents.base import TurnResult
 from wakeful.core.clock import machine_zone
 from wakeful.core.errors import NotFoundError
-from wakeful.core.messages import Message, UserMessage
+from wakeful.core.messages import Message
 from wakeful.routines.budgets import GLOBAL, Balance
 from wakeful.routines.spec import Budget
 from wakeful.routines.state import Routine
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.peers import live_workers
 from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info, tick_info
-from wakeful.store import conversations, feed, inbox, ledger, pages, routines, ticks, turns
+from wakeful.store import feed, ledger, pages, routines, ticks, turns
 from wakeful.store.query import Tx
 from wakeful.store.workers import WorkerInfo
 
-_ROWS, _STRIP, _TIMELINE, _MESSAGES = 50, 20, 30, 200
+_ROWS, _STRIP, _TIMELINE = 50, 20, 30
 
 
 class Row(NamedTuple):
@@ -50,14 +49,6 @@ class RoutinePage(NamedTuple):
     backlog: int
 
 
-class Chat(NamedTuple):
-    messages: list[Message]
-    waiting: list[str]
-    is_busy: bool
-    last: TurnResult | None  # how the newest turn ended
-    recent: list[str]
-
-
 def overview(tx: Tx, search: str, status: str, page: int, lease: float) -> Overview:
     skip = (page - 1) * _ROWS
     names = pages.search_routines(tx, search, status, skip=skip, limit=_ROWS + 1)
@@ -86,18 +77,6 @@ def routine(tx: Tx, name: str, number: int | None, before: int | None) -> Routin
     messages = turns.transcript(tx, tick.turn) if tick and tick.turn else []
     return RoutinePage(
         row, tick_info(tick) if tick else None, messages, routines.backlog_size(tx, name)
-    )
-
-
-def chat(tx: Tx, conversation: str) -> Chat:
-    waiting = (message for item in inbox.waiting(tx, conversation) for message in item.messages)
-    last = turns.get(tx, pages.last_turn(tx, conversation) or "")
-    return Chat(
-        messages=turns.context(tx, conversation)[-_MESSAGES:],
-        waiting=[each.text for each in waiting if isinstance(each, UserMessage)],
-        is_busy=turns.unfinished(tx, conversation) is not None,
-        last=last.result if last and last.ended_at is not None else None,
-        recent=[each.id for each in conversations.recent(tx, 20)],
     )
 
 

@@ -17,6 +17,7 @@ from wakeful.routines.memory import PERSONAL_SCOPE
 from wakeful.routines.spec import FRONTEND_PREFIX
 from wakeful.runtime.control import answers, commands, create, guests, memory
 from wakeful.runtime.conversation import Conversation
+from wakeful.runtime.diagnostics import chat
 from wakeful.runtime.slash.caller import Caller
 from wakeful.runtime.slash.dispatch import dispatch
 from wakeful.runtime.slash.status import waiting_calls
@@ -130,6 +131,9 @@ class Conversations:
         return await store.write(lambda tx: memory.replace_block(tx, owner, block, before, after))
 
     # Reading
+
+    async def chat(self, id: str) -> chat.Chat:
+        return await self._internal._services.store.read(lambda tx: chat.chat(tx, id))
 
     async def require(self, id: str) -> None:
         await self._internal._services.store.read(lambda tx: _require(tx, id))

@@ -34,9 +34,6 @@ class Monitoring:
     ) -> dashboard.RoutinePage:
         return await self._read(lambda tx: dashboard.routine(tx, name, tick, before))
 
-    async def chat(self, conversation: str) -> dashboard.Chat:
-        return await self._read(lambda tx: dashboard.chat(tx, conversation))
-
     async def problems(self) -> list[str]:
         """Return which of `no_worker` and `overdue` hold."""
         return await self._read(lambda tx: metrics.problems(tx, self._lease))
