@@ -34,7 +34,10 @@ def main():
     totals, failed = Counter(), []
     with _sabotage(options.sabotage):
         for seed in range(options.first, options.first + options.seeds):
-            if problems := _play(seed, options, totals):
+            problems = _play(seed, options, totals)
+            if options.sabotage:  # a promise must notice it, and not only a constraint of the store
+                problems = [each for each in problems if not each.startswith("unexpected")]
+            if problems:
                 failed.append(seed)
                 _show(seed, problems, options)
                 if options.sabotage:
