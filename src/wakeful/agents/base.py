@@ -44,6 +44,7 @@ class HeldCall(Struct, frozen=True, omit_defaults=True):
     wait: Wait | None = None  # None is an approval
     diff: str | None = None  # of the file that it would write, as that was when it was held
     rule: str | None = None  # the narrowest that would allow it
+    parameters: dict[str, Any] | None = None  # the tool's schema, for checking a person's edit
 
     @property
     def kind(self) -> Literal["approval", "question", "event"]:

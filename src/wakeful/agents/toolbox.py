@@ -89,7 +89,8 @@ class Toolbox:
         except Exception as error:
             return ToolOutput(describe_error(error), is_error=True)
         rule = narrowest_rule(tool, call.arguments)
-        return replace(call, diff=diff, rule=str(rule) if rule else None)
+        allowing = str(rule) if rule else None
+        return replace(call, diff=diff, rule=allowing, parameters=tool.parameters)
 
     def reach(self, tool: Tool, arguments: dict[str, Any]) -> Reach:
         return reach(self._config.policies, tool, arguments)

@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 from wakeful.cli.output import one_line
-from wakeful.core.codec import encode
 from wakeful.core.durations import format_duration
-from wakeful.core.text import counted, mask
+from wakeful.routines.option_words import limits_words, reports_words, value_words
 from wakeful.routines.resolve import BUDGET_UNITS, TIMING
 from wakeful.routines.schedule import grace
-from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.times import local_time
 from wakeful.runtime.views import Details, routine_info
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8420  # of `wakeful serve`
-
-_SENDS = {
-    "always": "every result",
-    "change": "results that changed",
-    "end": "the last result",
-    "failure": "failures and the ending",
-}
-
 
 # The options that the summary's rows already tell, and the PATH, which is too long for a row.
 _SUMMARISED = {
@@ -59,9 +49,9 @@ def settings_of(details: Details, now: float, *, brief: bool = False) -> list[tu
         ("cron", spec.schedule.cron),
         *(_webhook(spec.name) if spec.schedule.source == "webhook" else ()),
         ("until", None if info.until == spec.prompt else info.until),
-        ("limits", ", ".join(_limits(spec))),
+        ("limits", limits_words(spec)),
         ("budgets", ", ".join(filter(None, [*info.budgets, shared]))),
-        ("reports", f"{_SENDS[spec.notify_on]}, to {', '.join(info.notify) or 'the log'}"),
+        ("reports", reports_words(spec, otherwise="the log")),
         ("agent", info.agent),
         ("judge", agent.judge_model and agent.judge_model.name),
         ("folder", agent.workspace and agent.workspace.path),
@@ -82,25 +72,7 @@ def _webhook(name: str) -> list[tuple[str, str]]:
     ]
 
 
-def _limits(spec: RoutineSpec) -> list[str]:
-    limits = []
-    if spec.times:
-        limits.append(f"done after {counted(spec.times, 'tick')}")
-    caps = [counted(spec.max_ticks, "tick")] if spec.max_ticks else []
-    if spec.max_failures:
-        caps.append(f"{counted(spec.max_failures, 'failure')} in a row")
-    if caps:
-        limits.append(f"pauses after {' or '.join(caps)}")
-    return limits
-
-
 def _describe(stored: object, brief: bool) -> str:
-    """Return an option's stored value in words."""
-    if isinstance(stored, list):
-        return ", ".join(_describe(each, brief) for each in stored) or "none"
-    if isinstance(stored, bool):
-        return "yes" if stored else "no"
-    if isinstance(stored, dict) and "protocol" in stored:
-        return str(stored["name"])
-    text = mask(stored if isinstance(stored, str) else encode(stored))
-    return one_line(text, 200) if brief else text
+    if isinstance(stored, list) and stored:
+        return ", ".join(_describe(each, brief) for each in stored)
+    return one_line(value_words(stored), 200) if brief else value_words(stored)

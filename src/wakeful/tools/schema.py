@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from wakeful.core.codec import encode
+from wakeful.core.errors import suggest
 from wakeful.tools.base import Effect, Tool, ToolContext, ToolError, ToolOutput
 
 _TYPES: dict[str, Any] = {
@@ -67,6 +68,23 @@ def bad_arguments(tool: Tool, problems: list[str]) -> ToolError:
     """Return an error that tells the model what to send instead."""
     names = ", ".join(tool.parameters.get("properties", {})) or "no arguments"
     return ToolError(f"Bad arguments for {tool.name}: {' '.join(problems[:10])} It takes: {names}.")
+
+
+def misfit(schema: Mapping[str, Any], arguments: Mapping[str, Any]) -> str | None:
+    """Return a sentence on the first wrong name or type at the top level of any tool's schema."""
+    known = schema.get("properties") or {}
+    for name, value in arguments.items():
+        if name not in known and known and not schema.get("additionalProperties"):
+            hint = suggest(name[:60], known) or f" It takes {', '.join(known)}."
+            return f"It has no argument {name[:60]!r}.{hint}"
+        kind = known[name].get("type") if isinstance(known.get(name), dict) else None
+        if value is not None and isinstance(kind, str):
+            try:
+                msgspec.convert(value, _TYPES.get(kind, Any), strict=False)
+            except msgspec.ValidationError:
+                return f"The argument {name!r} must be of the type {kind}."
+    missing = [name for name in schema.get("required") or () if name not in arguments]
+    return f"The argument {missing[0]!r} is missing." if missing else None
 
 
 @lru_cache(maxsize=64)

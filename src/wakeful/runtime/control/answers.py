@@ -8,15 +8,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from wakeful.agents.base import Answer
+from wakeful.agents.base import Answer, HeldCall
+from wakeful.core.clock import machine_zone
 from wakeful.core.errors import ConflictError, NotFoundError, UsageError
 from wakeful.routines.presets import check_option
+from wakeful.routines.proposals import propose, proposed_by
 from wakeful.runtime.transactions import approvals as waits
 from wakeful.runtime.transactions.agenda import poke
 from wakeful.store import approvals, early_results
 from wakeful.store.approvals import StoredApproval
 from wakeful.store.query import Tx
 from wakeful.tools.pending import check_key
+from wakeful.tools.schema import misfit
 
 _LONGEST_RESULT = 1_000_000  # bytes
 _EARLY_RESULTS_KEPT = 7 * 86400.0
@@ -28,8 +31,18 @@ def approve(
     held = _require_open(tx, id, scope)
     if held.call.wait:
         raise UsageError(f"{id} is a question, so it takes an answer and not an approval.")
+    if arguments is not None and arguments != held.call.arguments:
+        _check_edit(held.call, arguments, tx.now)
     waits.answer(tx, held, "approved", Answer(approved=True, arguments=arguments))
     poke(tx, held.conversation)
+
+
+def _check_edit(call: HeldCall, arguments: dict[str, Any], now: float) -> None:
+    """Refuse edited arguments that are sure to fail, so that the approval is not used up."""
+    if problem := misfit(call.parameters or {}, arguments):
+        raise UsageError(f"{call.tool} cannot be called like that. {problem} The call still waits.")
+    if proposed_by(call.tool, call.arguments, now, machine_zone()):
+        propose(arguments, now, machine_zone())
 
 
 def reject(tx: Tx, id: str, reason: str = "", *, scope: str | None = None) -> None:

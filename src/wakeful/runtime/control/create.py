@@ -21,7 +21,7 @@ from wakeful.core.errors import ConflictError, UsageError
 from wakeful.core.messages import Usage
 from wakeful.core.options import Function, Surroundings, absolute, as_list
 from wakeful.core.workspace import Workspace
-from wakeful.routines import values
+from wakeful.routines import transitions, values
 from wakeful.routines.conditions import for_judge
 from wakeful.routines.presets import ROUTINE_OPTIONS, check_options
 from wakeful.routines.resolve import (
@@ -120,12 +120,18 @@ async def store(services: Services, drafted: Draft, *, restart: bool = False) ->
 
 
 async def edit(
-    services: Services, name: str, changes: Mapping[str, Any], *, folder: str = ""
+    services: Services,
+    name: str,
+    changes: Mapping[str, Any],
+    *,
+    folder: str = "",
+    dry_run: bool = False,
 ) -> Edited:
     """Change some options of a stored routine. Relative paths start from `folder`, if given."""
-    old, stored = await services.store.read(
-        lambda tx: (commands.intact(tx, name).spec, routines.options(tx, name))
+    found, stored = await services.store.read(
+        lambda tx: (commands.intact(tx, name), routines.options(tx, name))
     )
+    old = found.spec
     if stored is None:
         raise ConflictError(f"{name} takes its settings from what made it, and cannot be edited.")
     if changes.get("name", name) != name:
@@ -153,9 +159,13 @@ async def edit(
             raise ConflictError(f"{name} was changed by someone else meanwhile. Try again.")
         return commands.put(tx, drafted.spec, drafted.options, exactly=True).routine
 
-    await worktrees.create(services, drafted.spec)
-    routine = await services.store.write(write)
-    _register(services, drafted)
+    if dry_run:
+        state = transitions.change(found, drafted.spec, services.clock.now(), restart=False)
+        routine = Routine(drafted.spec, state)
+    else:
+        await worktrees.create(services, drafted.spec)
+        routine = await services.store.write(write)
+        _register(services, drafted)
     before = stored | old.agent.to_options()
     after = drafted.options | drafted.spec.agent.to_options()
     if routine.spec.scope:

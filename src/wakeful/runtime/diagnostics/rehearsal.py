@@ -48,7 +48,7 @@ _SOURCES = {
 
 async def rehearse(
     services: Services,
-    name_or_spec: str | RoutineSpec,
+    what: str | RoutineSpec | Routine,
     *,
     start: When | None = None,
     span: Duration | None = None,
@@ -64,9 +64,8 @@ async def rehearse(
         raise UsageError(f"The cost per tick must be dollars, 0 or more, not {cost_per_tick!r}.")
 
     def read(tx: Tx) -> tuple[RoutineSpec, Routine, float, list[Balance], Estimate]:
-        stored = commands.intact(tx, name_or_spec) if isinstance(name_or_spec, str) else None
-        spec = stored.spec if stored else name_or_spec
-        assert isinstance(spec, RoutineSpec)
+        found = commands.intact(tx, what) if isinstance(what, str) else what
+        stored, spec = (found, found.spec) if isinstance(found, Routine) else (None, found)
         since = None if start is None else _instant(start, tx.now, spec.schedule.tz)
         estimate = _estimate(tx, spec)
         if cost_per_tick is not None:

@@ -61,6 +61,16 @@ class Routines:
         self._internal._look_again()
         return edited
 
+    async def preview_edit(self, name: str, changes: Mapping[str, Any]) -> Edited:
+        """Return what `edit` would, for a request from the network, and store nothing."""
+        create.refuse_code(changes, "request")
+        return await create.edit(self._internal._services, name, changes, dry_run=True)
+
+    def preview_replacing(self, old: Routine, drafted: Draft) -> Routine:
+        """Return the routine as it would stand if the draft replaced it now."""
+        now = self._internal.clock.now()
+        return Routine(drafted.spec, transitions.change(old, drafted.spec, now, restart=True))
+
     async def enqueue(
         self,
         prompt: str,
@@ -114,7 +124,7 @@ class Routines:
         """Return what the routine's agent may do. This starts its MCP servers."""
         return await rights_of(self._internal._services, spec)
 
-    async def rehearse(self, routine: str | RoutineSpec, **span: Any) -> Rehearsal:
+    async def rehearse(self, routine: str | RoutineSpec | Routine, **span: Any) -> Rehearsal:
         return await rehearse(self._internal._services, routine, **span)
 
     async def pause_now(self, name: str) -> None:
