@@ -14,14 +14,11 @@ import sys
 import time
 from pathlib import Path
 
-from sqlalchemy import bindparam, select
-
 from wakeful import Agent, ModelError, Policy, Runtime, ToolContext, Usage
-from wakeful.store import parts, tables
+from wakeful.store import parts
 from wakeful.store.pipeline import Pipeline
 from wakeful.store.postgres import Postgres
 from wakeful.store.postgres_tx import NarrowTx
-from wakeful.store.query import Query
 from wakeful.testing import Call, Say, ScriptedModel
 
 LEASE = 2
@@ -108,9 +105,8 @@ def widen_races(chance):
 
 
 def _no_row_lock():
-    name, locking = tables.conversations.c.id, parts.lock_query
-    plain = Query(lambda: select(name).where(name == bindparam("key")))
-    parts.lock_query = lambda kind: plain if kind == "conversation" else locking(kind)
+    locking = parts.lock_query
+    parts.lock_query = lambda kind: (parts.row_query if kind == "conversation" else locking)(kind)
 
 
 SABOTAGE = {

@@ -15,7 +15,7 @@ from wakeful.core.codec import encode
 from wakeful.core.errors import ConflictError, LeaseLostError
 from wakeful.models.base import ModelSpec
 from wakeful.routines.requirements import Capabilities, Requirements
-from wakeful.store.parts import Part
+from wakeful.store.parts import Part, row_query
 from wakeful.store.query import Query, Tx, insert_into, update_of
 from wakeful.store.tables import conversations, literal
 
@@ -79,7 +79,7 @@ _c = conversations.c
 _THIS = _c.id == bindparam("id")
 _NEEDS = [f"needs_{name}" for name in Requirements._fields]
 _ADD = insert_into(conversations)
-_GET = Query(lambda: select(conversations).where(_THIS))
+_GET = row_query("conversation")
 _RECENT = Query(lambda: select(conversations).order_by(_c.used_at.desc()).limit(bindparam("limit")))
 _SET_SCOPE = update_of(conversations, "scope")
 _SET_SETTINGS = update_of(conversations, "settings", "used_at")

@@ -78,10 +78,17 @@ class Reach(NamedTuple):
 
 
 @cache
+def row_query(kind: str) -> Query:
+    """Return the query for a part's own row. Taking the lock answers it too."""
+    column = _ROOTS[kind]
+    return Query(lambda: select(column.table).where(column == bindparam("id")))
+
+
+@cache
 def lock_query(kind: str) -> Query:
     column = _ROOTS[kind]
-    this = column == bindparam("key")
-    return Query(lambda: select(column).where(this).with_for_update(key_share=True))
+    this = column == bindparam("id")
+    return Query(lambda: select(column.table).where(this).with_for_update(key_share=True))
 
 
 @cache

@@ -102,8 +102,9 @@ class PostgresTx(Tx):
 
     def _forget(self, tables: frozenset[str] | None) -> None:
         """Drop the reads of those tables, or with None of all."""
-        kept = self._reads.items() if tables else ()
-        self._reads = {k: read for k, read in kept if read.reach.tables.isdisjoint(tables or ())}
+        for key, read in list(self._reads.items()):
+            if not (tables and tables.isdisjoint(read.reach.tables)):
+                del self._reads[key]
 
     def _check(self, query: Query, reach: Reach, parameters: dict[str, Any]) -> None:
         """Raise `Rerun` if this transaction may not run the statement."""
@@ -119,7 +120,10 @@ class NarrowTx(PostgresTx):
         self._part, self._own = part, {part}
         self._owners: dict[Part, Result] = {}
         self._locks: set[tuple[object, ...]] = set()
-        self._send(parts.lock_query(part.kind), {"key": part.key})
+        row, locked = parts.row_query(part.kind), parts.lock_query(part.kind)
+        self._reads[row, ("id", part.key)] = _Read(
+            _reach(row), self._send(locked, {"id": part.key})
+        )
 
     def lock(self, query: Query, **parameters: object) -> None:
         if (key := (query, *parameters.items())) not in self._locks:

@@ -170,4 +170,4 @@ class Tx:
         """Run a `FOR UPDATE` query if this is a narrow write. Any other write is alone already."""
 
     def own(self, kind: str, key: object) -> None:
-        """Let a narrow write use the rows of a key that it has locked."""
+        """Let a narrow write use the rows of a key that it has locked, or knows to be its own."""

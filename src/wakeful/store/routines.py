@@ -140,9 +140,9 @@ def _find_query(columns: tuple[str, ...], live: bool) -> Query:
     )
 
 
-def woken_by(tx: Tx, source: str) -> list[Routine]:
-    """Return the live routines with that source. If it has none, a narrow write stays narrow."""
-    return find(tx, source=source, live=True) if tx.first(_WITH_SOURCE, source=source) else []
+def is_source(tx: Tx, source: str) -> bool:
+    """Return whether any routine has that source. Unlike `find`, it keeps a write narrow."""
+    return tx.first(_WITH_SOURCE, source=source) is not None
 
 
 def first_due(tx: Tx, conversation: str) -> tuple[Routine, float] | None:

@@ -10,13 +10,12 @@ from wakeful.routines.state import Routine
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.tick.session import account_of
 from wakeful.runtime.transactions.agenda import expect_next_work
-from wakeful.store import conversations, ledger, memory, quotas, routines, ticks
+from wakeful.store import ledger, memory, quotas, routines, ticks, turns
 from wakeful.store.query import Tx
 from wakeful.store.turns import StoredTurn
 
 
 def claim(conversation: str, tx: Tx) -> None:
-    tx.expect(conversations.get, conversation)
     expect_next_work(tx, conversation)
 
 
@@ -31,8 +30,9 @@ def new_tick(routine: Routine, agent: BaseAgent | None, tx: Tx) -> None:
 
 
 def commit(turn: StoredTurn, tx: Tx) -> None:
+    tx.expect(turns.get, turn.id)
     if turn.routine:
         tx.expect(routines.get, turn.routine)
         tx.expect(ticks.get, turn.routine, turn.tick or 0)
         tx.expect(ledger.of_turn, turn.id)
-        tx.expect(routines.woken_by, f"routine:{turn.routine}")
+        tx.expect(routines.is_source, f"routine:{turn.routine}")

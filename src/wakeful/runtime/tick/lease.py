@@ -24,7 +24,7 @@ from wakeful.core.text import clip
 from wakeful.runtime.services import Services, repeat
 from wakeful.runtime.tick.admission import Admission
 from wakeful.runtime.transactions.agenda import reschedule
-from wakeful.store import conversations, inbox, ledger, turns, workers
+from wakeful.store import conversations, inbox, ledger, workers
 from wakeful.store.conversations import Claim, Conversation
 from wakeful.store.query import Tx
 
@@ -46,6 +46,7 @@ class Lease:
         self.last_revision = revision  # as the last write found it, which may be before `hear`
         self.releasing = False
         self.turn: str | None = None  # once one is running
+        self.has_reserved = False
         self._writes = 0  # under way
         self._is_flush_due = False
         self.scope = asyncio.timeout(None)  # expired by hand when the lease is lost
@@ -84,10 +85,9 @@ class Lease:
         name = self.claim.conversation
 
         def expected(tx: Tx) -> None:
-            tx.expect(conversations.get, name)
             if self.turn:
-                tx.expect(turns.get, self.turn)
-            if deferred or self.releasing:
+                tx.own("turn", self.turn)  # a turn never moves to another conversation
+            if self.releasing or (deferred and self.has_reserved):
                 tx.expect(ledger.left_open, name)
             if expect:
                 expect(tx)

@@ -50,7 +50,7 @@ class MeteredModel(Model):
         reservation = None
         if self._is_bound():
             reservation, cap = await self._reserve(request)
-            request = replace(request, max_output=cap)
+            request, self._lease.has_reserved = replace(request, max_output=cap), True
         charge = None  # unless the provider says, a reservation is charged in full
         try:
             async with aclosing(self._model.stream(request)) as chunks:

@@ -66,13 +66,16 @@ def settle(tx: Tx, routine: Routine, tick: Tick, outcome: Outcome, evidence: Evi
     return routine
 
 
+def has_followers(tx: Tx, spec: RoutineSpec) -> bool:
+    return routines.is_source(tx, _source(spec))
+
+
 def pass_on(tx: Tx, spec: RoutineSpec, change: Change) -> None:
     """Give each result of a tick to the routines of its scope that are woken by this one."""
     results = [each.text for each in change.reports if each.kind == "result"]
     if not results or spec.is_follow_up:
         return
-    source = f"routine:{spec.parent if spec.replica else spec.name}"
-    for follower in routines.woken_by(tx, source):
+    for follower in routines.find(tx, source=_source(spec), live=True):
         if follower.spec.scope != spec.scope or follower.state.reason == DAMAGED:
             continue
         for text in results:
@@ -81,6 +84,10 @@ def pass_on(tx: Tx, spec: RoutineSpec, change: Change) -> None:
             except (TooManyEventsError, PayloadTooLongError) as error:
                 _tell_refused(tx, follower.spec, change.tick, error)
         poke(tx, follower.spec.conversation)
+
+
+def _source(spec: RoutineSpec) -> str:
+    return f"routine:{spec.parent if spec.replica else spec.name}"
 
 
 def _less(routine: Routine, count: int) -> Routine:

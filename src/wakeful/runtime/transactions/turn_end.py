@@ -52,8 +52,10 @@ def _commit_tick(
     outcome = read_tick(spec, evidence)
     routine = triggers.settle(tx, routine, tick, outcome, evidence)
     change = transitions.finish(routine, with_costs(tx, tick), evidence, tx.now)
+    has_followers = triggers.has_followers(tx, spec)
     records.commit(tx, routine, change)
-    triggers.pass_on(tx, spec, change)
+    if has_followers:
+        triggers.pass_on(tx, spec, change)
 
     if spec.conversation != turn.conversation:  # it was moved, and could not be due there until now
         poke(tx, spec.conversation)
