@@ -5,8 +5,6 @@
 One worker, in this process, runs loops that are all due at once, for one tick each, on servers
 that are started here on loopback. A tick is two steps with a tool call between them, and one
 report. The figures are for the second such round, so that they leave out starting up.
-`lock_ms` is how long the writer held the one write lock, and 1000 / `lock_ms` is the most ticks
-a second that any number of workers could commit. It grows when the machine is busy.
 """
 
 import argparse
@@ -20,7 +18,6 @@ from collections import Counter
 import psutil
 import psycopg
 
-from tests.support.internals import services_of
 from tests.support.servers import PostgresServer, TemporalServer
 from wakeful import Agent, Loop, Runtime, ToolResult
 from wakeful.testing import Call, ScriptedModel
@@ -41,37 +38,13 @@ def cpu_seconds(server):
     return sum(sum(each.cpu_times()[:4]) for each in (parent, *parent.children()))
 
 
-def meter_writes(backend, totals):
-    """Count each write's statements, and the time from taking the lock to having committed."""
-    begin, commit, writes = backend.begin, backend.commit, {}
-
-    class Counting(psycopg.Cursor):
-        def execute(self, *arguments, **options):
-            totals["round_trips_of_writes"] += 1
-            return super().execute(*arguments, **options)
-
-    def timed_begin(cursor, *, write):
-        server_time = begin(cursor, write=write)
-        if write:
-            cursor.connection.cursor_factory = Counting
-            writes["since"] = time.perf_counter()
-        return server_time
-
-    def timed_commit(cursor, topics):
-        commit(cursor, topics)
-        totals["lock_ms"] += 1000 * (time.perf_counter() - writes["since"])
-        totals["commits"] += 1
-
-    backend.begin, backend.commit = timed_begin, timed_commit
-
-
 async def measure(postgres, temporal, routines, concurrency):
-    db, totals, reported = postgres.new_database(), Counter(), asyncio.Queue()
+    db, reported = postgres.new_database(), asyncio.Queue()
 
     def so_far():
         with psycopg.connect(db) as connection:
             (size,) = connection.execute("SELECT pg_database_size(current_database())").fetchone()
-        return totals | Counter(
+        return Counter(
             wall_ms=1000 * time.perf_counter(),
             worker_cpu_ms=1000 * time.process_time(),
             postgres_cpu_ms=1000 * cpu_seconds(postgres),
@@ -90,7 +63,6 @@ async def measure(postgres, temporal, routines, concurrency):
     agent = Agent(ScriptedModel(answer), tools=[look])
     options = {"concurrency": concurrency, "temporal": temporal and temporal.address}
     async with Runtime(agent, db=db, notify=reported.put, **options) as runtime:
-        meter_writes(services_of(runtime).store.backend, totals)
         serving = asyncio.create_task(runtime.serve())
         await each_ticks(add)
         before = so_far()

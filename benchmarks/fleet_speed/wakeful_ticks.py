@@ -41,6 +41,7 @@ async def main():
                 Loop("Act.", every="1d", name=f"r{n}", notify=destinations[n % 50])
                 for n in range(TICKS)
             )
+            await runtime.add(next(loops))  # which creates the store
             await asyncio.gather(*map(runtime.add, loops))
             return
         if hasattr(runtime, "internal"):  # in the release, every write is exclusive

@@ -69,6 +69,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     min_interval: Annotated[float, _about("The shortest interval; never under 1 s.")] = 30.0
     lease: Annotated[float, _about("How long a silent worker keeps its conversations.")] = 15.0
     concurrency: Annotated[int, Meta(ge=1), _about("How many turns a worker runs at once.")] = 100
+    db_writers: Annotated[
+        int, Meta(ge=2), _about("The most connections that write to PostgreSQL at once.")
+    ] = 8
     drain: Annotated[float, _about("How long running turns may go on after SIGTERM.")] = 5.0
     retention: Annotated[float, _about("How long history is kept; 0 keeps all.")] = 90 * _DAY
     approval_expiry: Annotated[float, _about("How long an approval or a question waits.")] = _DAY

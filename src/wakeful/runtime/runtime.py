@@ -102,7 +102,9 @@ class Runtime(Operations):
             self._given, home=settings.home, replica=self._name, read_timeout=settings.model_timeout
         )
         reserved.hide_store(settings.home, settings.db)
-        store = Store(settings.db, clock, worker=worker, publish=self._committed)
+        store = Store(
+            settings.db, clock, worker=worker, publish=self._committed, writers=settings.db_writers
+        )
         services = internal._open = Services(
             worker, settings, clock, store, registry, event_bus, Traffic(clock), _run_slash_command
         )

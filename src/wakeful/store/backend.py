@@ -28,7 +28,7 @@ class Backend(ABC):
     dialect: Dialect
     errors: tuple[type[Exception], ...]
     batch = 256  # the most writes in one commit
-    readers = writers = 1  # the most connections; with one writer, no write is narrow
+    is_concurrent = False  # whether narrow writes can run side by side
     poll: float | None = None  # how often to ask `changed_elsewhere`
     patience = 0.0  # how long a transaction waits to begin while the server is away
 

@@ -96,7 +96,7 @@ class Postgres(Backend):
     dialect.bind_typing = BindTyping.NONE  # a cast would make a parameter overflow, or round it
     errors = (psycopg.Error,)
     batch = 16  # other workers wait for the exclusive lock, if only to renew their leases
-    readers, writers = 2, 8
+    is_concurrent = True
 
     def __init__(self, location: str) -> None:
         given = _parse(location)

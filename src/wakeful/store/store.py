@@ -17,6 +17,8 @@ from wakeful.store.threads import Reader, Writer
 
 T = TypeVar("T")
 
+_READERS = 2
+
 ANY = "any"  # the topic of every commit that has a topic
 ELSEWHERE = "elsewhere"  # another process committed, which may wake every other topic too
 
@@ -26,8 +28,12 @@ class Store:
 
     _open: ClassVar[set[Store]] = set()
 
-    def __init__(self, location: str, clock: Clock, *, worker: str, publish: Emit) -> None:
+    def __init__(
+        self, location: str, clock: Clock, *, worker: str, publish: Emit, writers: int = 8
+    ) -> None:
+        """`writers` limits the connections that write, if the database can use several."""
         self.backend = backend = backend_for(location)
+        self.writers = writers if backend.is_concurrent else 1
         self._loop = asyncio.get_running_loop()
         self._publish = publish
         self._listeners: dict[str, set[asyncio.Event]] = {}
@@ -40,13 +46,15 @@ class Store:
         def write(pool: Pool) -> None:
             Writer(backend, clock, done, worker=worker, changed=changed).serve(pool)
 
-        self._readers = Pool(read, size=backend.readers, batch=backend.batch)
-        self._writers = Pool(write, size=backend.writers, batch=backend.batch)
+        self._readers = Pool(
+            read, size=_READERS if backend.is_concurrent else 1, batch=backend.batch
+        )
+        self._writers = Pool(write, size=self.writers, batch=backend.batch)
         self._open.add(self)
 
     async def read(self, work: Callable[[Tx], T]) -> T:
         """Run `work` on a snapshot. It may be run twice."""
-        lane = object() if self.backend.readers > 1 else None
+        lane = object() if self.backend.is_concurrent else None
         value: T = await self._run(self._readers, Job(work, self._loop.create_future(), lane))
         return value
 
@@ -70,7 +78,7 @@ class Store:
         caller is cancelled meanwhile. But an `urgent` write goes first, and a narrow one that is
         `spare` waits until the others leave a connection free.
         """
-        part = only if self.backend.writers > 1 else None
+        part = only if self.backend.is_concurrent else None
         job = Job(work, self._loop.create_future(), part, part, expect)
         priority: Priority = "urgent" if urgent else "spare" if spare and part else "normal"
         value: T = await self._run(self._writers, job, priority)

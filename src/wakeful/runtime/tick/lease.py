@@ -177,7 +177,7 @@ class Leases:
         self._services = services
         self._held: dict[Claim, Lease] = {}
         self._taken, self._unflushed = asyncio.Event(), asyncio.Event()
-        self.admission = Admission(services.store.backend.writers)
+        self.admission = Admission(services.store.writers)
 
     @asynccontextmanager
     async def hold(self, claim: Claim, revision: int) -> AsyncIterator[Lease]:
