@@ -46,7 +46,7 @@ function merge(old, fresh) {
 
 async function redraw() {
   const finished = document.querySelectorAll("[data-finished]");
-  const response = await fetch(location.href, { headers: { accept: "text/html" } });
+  const response = await fetch(location.href, { headers: { accept: "text/html" }, signal: AbortSignal.timeout(LATEST) });
   if (response.status === 401) return location.reload();
   if (response.status === 404) return location.replace(`${root}/`); // it has been removed
   if (!response.ok) throw new Error(`The server answered ${response.status}.`);
@@ -55,6 +55,7 @@ async function redraw() {
   setServerTime(page);
   following(() => {
     for (const id of ["nav", "main"]) merge(document.getElementById(id), page.getElementById(id));
+    document.dispatchEvent(new CustomEvent("redrawn", { detail: page })); // the chat keeps its own log
     for (const each of finished) each.remove();
     for (const id of streaming.keys()) place(id);
   });
@@ -91,7 +92,7 @@ function showConnected(isConnected) {
 function place(id) {
   const text = streaming.get(id);
   if (document.getElementById(id)) text?.remove();
-  else if (text && !text.isConnected) document.getElementById("streaming")?.append(text);
+  else if (text && !text.isConnected && !("finished" in text.dataset)) document.getElementById("streaming")?.append(text);
 }
 
 function stream(id, text) {
@@ -112,7 +113,7 @@ function hear(event) {
   if (event.type === "text_delta") return stream(id, event.text);
   if (event.type.endsWith("_delta")) return;
   if (event.type === "model_call_started" && event.purpose !== "chat") withdraw(id);
-  if (event.type === "model_call_ended" && event.error) withdraw(id);
+  if (event.type === "model_call_ended" && event.error) streaming.get(id)?.setAttribute("data-finished", "");
   if (["turn_ended", "tick_ended", "events_lost"].includes(event.type)) {
     for (const each of streaming.values()) each?.setAttribute("data-finished", "");
     streaming.clear();
@@ -138,6 +139,7 @@ function connect() {
 
 if (isLive) {
   document.addEventListener("visibilitychange", connect);
+  addEventListener("online", connect);
   connect();
   timer = setTimeout(refresh, LATEST);
 }
