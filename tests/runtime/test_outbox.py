@@ -2,6 +2,7 @@ import asyncio
 
 from tests.support.runtimes import scripted, serving
 from wakeful import At, Heartbeat
+from wakeful.routines.spec import FRONTEND_PREFIX
 
 
 class Flaky:
@@ -60,3 +61,40 @@ async def test_a_routines_own_destination_outweighs_the_default(clock):
     (report,) = own
     assert (report.routine, report.tick, report.scope, report.outcome) == ("x", 1, "42", "reported")
     assert default == []
+
+
+async def test_a_hundred_destinations_that_hang_do_not_delay_a_healthy_one(clock):
+    hung, arrived = set(), []
+
+    async def deliver(address, report):
+        if address != "healthy":
+            hung.add(address)
+            await asyncio.Future()
+        arrived.append(clock.monotonic())
+
+    async def tell(address):
+        about = {"kind": "result", "text": "news", "conversation": "c", "scope": None}
+        key = f"{address} {clock.now()}"
+        await delivery.send_once(key, 1, **about, to=[f"{FRONTEND_PREFIX}chat:{address}"])
+
+    async with serving(None, clock) as runtime:
+        delivery = runtime.internal.delivery
+        with delivery.delivering("chat", deliver):
+            await asyncio.gather(*map(tell, range(100)))
+            for _ in range(2):
+                await clock.advance(1)
+                await tell("healthy")
+            await clock.advance()
+            assert (len(hung), arrived) == (100, [1, 2])
+
+
+async def test_deleting_the_scope_at_the_head_of_a_long_queue_lets_the_rest_go_out(clock):
+    sink = Flaky(clock)
+    async with serving(None, clock, notify=sink) as runtime:
+        await runtime.add(At("1m", say="first", scope="gone"))
+        await asyncio.gather(*(runtime.add(At(f"{n}m", say=f"{n}")) for n in range(2, 22)))
+        await clock.advance("30m")
+        sink.down = False
+        await runtime.remove_scope("gone")
+        await clock.advance()
+    assert sink.got == [f"{n}" for n in range(2, 22)]

@@ -37,7 +37,8 @@ class _Connector(aiohttp.TCPConnector):
     """Chooses the proxy for each request, and adds SOCKS, which aiohttp lacks."""
 
     def __init__(self, route: Route, socket_factory: aiohttp.SocketFactoryType | None) -> None:
-        super().__init__(socket_factory=socket_factory)
+        # With aiohttp's limit, 100 hosts that hang would hold up the rest. Callers set their own.
+        super().__init__(socket_factory=socket_factory, limit=0)
         self._route = route
 
     async def connect(

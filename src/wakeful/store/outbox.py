@@ -1,20 +1,25 @@
-"""Reports, and one row for each destination that a report has to reach."""
+"""Reports, and one row for each destination that a report has to reach.
+
+A destination's sends go out in order, so only its *head*, the oldest that is pending, may be tried.
+A worker finds sends by `try_at`, which each new one has. `hold_back` clears it for those behind a
+head, so that no search reads them again, and a send that ends sets it for the next.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.json import Decoder
-from sqlalchemy import Select, bindparam, func, select
+from sqlalchemy import ColumnElement, Select, bindparam, case, func, null, select, tuple_, update
 
 from wakeful.core.codec import encode, well_formed
 from wakeful.store.parts import Part
 from wakeful.store.query import Query, Row, Tx, insert_into, update_of
-from wakeful.store.tables import outbox, reports
+from wakeful.store.tables import literal, outbox, reports
 
 TOPIC = "outbox"
 
@@ -54,15 +59,76 @@ class Send(NamedTuple):
     report: Report
 
 
+class DueSend(NamedTuple):
+    id: int
+    destination: str
+    try_at: float
+    head: int  # of its destination
+
+
+_PAGE = 64
 _decode = Decoder(Report).decode
 _o, _r = outbox.c, reports.c
 _ADD_REPORT, _ADD_SEND = insert_into(reports), insert_into(outbox)
-_SAVE = update_of(outbox, "status", "attempts", "due_at", "queued_at", "error")
-_HEADS = Query(
-    lambda: select(_o.id, _o.destination, _o.due_at).where(
-        _o.id.in_(select(func.min(_o.id)).where(_o.status == "pending").group_by(_o.destination))
+_SAVE = update_of(outbox, "try_at", "status", "attempts", "due_at", "queued_at", "error")
+_PENDING = _o.status == literal("pending")
+
+
+def _head(destination: ColumnElement[str], after: ColumnElement[int]) -> ColumnElement[int]:
+    other = outbox.alias("other").c
+    is_later = (
+        other.status == literal("pending"),
+        other.destination == destination,
+        other.id > after,
     )
+    first = select(other.id).where(*is_later).order_by(other.status, other.destination, other.id)
+    return first.limit(1).scalar_subquery()
+
+
+def _release(which: ColumnElement[bool]) -> Query:
+    # Not before now, so that a destination with a long queue takes turns with the others.
+    at = case((_o.due_at > bindparam("now"), _o.due_at), else_=bindparam("now"))
+    held = update(outbox).where(which, _PENDING, _o.try_at.is_(None))
+    return Query(lambda: held.values(try_at=at), side_by_side=True)
+
+
+def _of_kind(retries: bool) -> ColumnElement[bool]:
+    return _o.attempts > literal(0) if retries else _o.attempts == literal(0)
+
+
+@lru_cache
+def _due_query(retries: bool) -> Query:
+    is_later = tuple_(_o.try_at, _o.id) > tuple_(bindparam("at"), bindparam("after"))
+    return Query(
+        lambda: (
+            select(_o.id, _o.destination, _o.try_at, _head(_o.destination, literal(0)))
+            .where(_of_kind(retries), _o.try_at <= bindparam("now"), is_later)
+            .order_by(_o.try_at, _o.id)
+            .limit(_PAGE)
+        )
+    )
+
+
+@lru_cache
+def _next_query(retries: bool) -> Query:
+    later = _of_kind(retries), _o.try_at > bindparam("now")
+    return Query(lambda: select(func.min(_o.try_at)).where(*later))
+
+
+# Both run with the earlier send's row locked, so no send is held back by one that has ended.
+_RELEASE_NEXT = _release(_o.id == _head(bindparam("to"), bindparam("after")))
+_HOLD_BACK = Query(
+    lambda: (
+        update(outbox)
+        .where(_o.try_at.is_not(None), _o.destination == bindparam("to"))
+        .where(_o.id > bindparam("after"))
+        .values(try_at=null())
+    ),
+    side_by_side=True,
 )
+_RELEASE_HEADS = _release(_o.id == _head(_o.destination, literal(0)))
+_FAILING = Query(lambda: _sends().where(_of_kind(True), _o.try_at > 0, _o.error != "").limit(1))
+_OLDEST = Query(lambda: select(func.min(_o.queued_at)).where(_o.try_at.is_not(None)))
 _COUNTS = Query(
     lambda: (
         select(_o.status, func.count())
@@ -91,6 +157,7 @@ def add(tx: Tx, report: Report, destinations: Iterable[str]) -> None:
     tx.run(_ADD_REPORT, key=report.id, at=tx.now, **content, **keys)
     for destination in destinations:
         fresh = {"status": "pending", "attempts": 0, "due_at": tx.now, "queued_at": tx.now}
+        fresh["try_at"] = tx.now
         tx.run(_ADD_SEND, report=report.id, destination=destination, error=None, **fresh)
         tx.topics.add(TOPIC)
 
@@ -100,9 +167,50 @@ def fold(text: str) -> str:
     return " ".join(well_formed(text).replace("\0", " ").casefold().split())
 
 
-def heads(tx: Tx) -> list[tuple[int, str, float]]:
-    """Return for each destination, the id of its oldest unsent row, and when that may be tried."""
-    return [(row[0], row[1], row[2]) for row in tx.all(_HEADS)]
+def due(tx: Tx, *, retries: bool) -> Iterator[DueSend]:
+    """Yield the first tries, or the retries, whose time has come, longest due first."""
+    at, after = -1.0, 0
+    while True:
+        page = tx.all(_due_query(retries), now=tx.now, at=at, after=after)
+        yield from map(DueSend._make, page)
+        if len(page) < _PAGE:
+            return
+        after, _, at, _ = page[-1]
+
+
+def expect_due(tx: Tx) -> None:
+    """Have the first reads of `due` and `next_try` share a round trip."""
+    for retries in (False, True):
+        tx.expect(lambda tx, kind: next(due(tx, retries=kind), None), retries)
+        tx.expect(next_try, retries=retries)
+
+
+def next_try(tx: Tx, *, retries: bool) -> float | None:
+    at: float | None = tx.value(_next_query(retries), now=tx.now)
+    return at
+
+
+def hold_back(tx: Tx, head: int) -> None:
+    """Leave the sends behind this one out of `due` until their turn comes."""
+    if (send := get(tx, head)) and send.status == "pending":
+        tx.run(_HOLD_BACK, to=send.destination, after=head)
+
+
+def release_heads(tx: Tx) -> None:
+    """Let each destination's oldest send be tried. Call it after deleting pending sends."""
+    tx.run(_RELEASE_HEADS, now=tx.now)
+    tx.topics.add(TOPIC)
+
+
+def failing(tx: Tx) -> Send | None:
+    """Return a send that has failed and will be tried again, if there is one."""
+    row = tx.first(_FAILING)
+    return _load(row) if row else None
+
+
+def oldest_queued_at(tx: Tx) -> float | None:
+    at: float | None = tx.value(_OLDEST)
+    return at
 
 
 def get(tx: Tx, send: int) -> Send | None:
@@ -111,7 +219,10 @@ def get(tx: Tx, send: int) -> Send | None:
 
 
 def save(tx: Tx, send: Send) -> None:
-    tx.run(_SAVE, **send._asdict())
+    is_pending = send.status == "pending"
+    tx.run(_SAVE, try_at=send.due_at if is_pending else None, **send._asdict())
+    if not is_pending:
+        tx.run(_RELEASE_NEXT, to=send.destination, after=send.id, now=tx.now)
     tx.topics.add(TOPIC)
 
 

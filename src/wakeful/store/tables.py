@@ -305,11 +305,18 @@ outbox = Table(
     _required("due_at", Double),
     _required("queued_at", Double),
     Column("error", _TEXT),
+    # `due_at`, unless the send has ended or is known to wait behind another: see `store.outbox`.
+    Column("try_at", Double),
     _statuses("outbox", "pending", "sent", "dead", "discarded"),
     _refers("outbox", "report", "reports.key"),
 )
 _index("outbox_by_status", outbox.c.status, outbox.c.destination, outbox.c.id)
 _index("outbox_by_report", outbox.c.report)
+_o = outbox.c
+_TO_TRY = _o.try_at.is_not(None)
+_index("outbox_to_try", _o.destination, _o.id, where=_TO_TRY)
+_index("outbox_first_tries", _o.try_at, _o.id, where=_TO_TRY & (_o.attempts == literal(0)))
+_index("outbox_retries", _o.try_at, _o.id, where=_TO_TRY & (_o.attempts > literal(0)))
 
 budgets = Table("budgets", metadata, _key("account"), _required("body"))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import NamedTuple
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.backoff import backoff
@@ -20,7 +21,7 @@ from wakeful.runtime.services import Services, repeat
 from wakeful.runtime.transactions import records
 from wakeful.runtime.views import SEND_TIMEOUT
 from wakeful.store import expiring_keys, outbox
-from wakeful.store.outbox import Report, Send
+from wakeful.store.outbox import DueSend, Report, Send
 from wakeful.store.query import ALL_ROWS, Tx
 
 Deliver = Callable[[str, Report], Awaitable[None]]  # given the address; raises NotSent or Refused
@@ -29,11 +30,18 @@ Deliver = Callable[[str, Report], Awaitable[None]]  # given the address; raises 
 _SEND_LEASE = 12.0
 _LONGEST_BACKOFF = 900.0
 _GIVE_UP_AFTER = 24 * 3600.0
-_AT_ONCE = 32
+_AT_ONCE = 200  # first tries; retries have as many, so failing destinations use none of these
+_HOLD_BACK_AT = 16  # fewer sends behind their heads cost less to read past than to mark
 
 
 class _Hanging(NotSent):
     """A callable has not returned."""
+
+
+class _Found(NamedTuple):
+    ready: list[tuple[DueSend, bool]]  # each with whether it is a retry
+    long_queues: set[int]  # their heads
+    next_at: float | None
 
 
 class Outbox:
@@ -41,7 +49,7 @@ class Outbox:
         self.frontends: dict[str, Deliver] = {}
         self.wanted = asyncio.Event()
         self._services = services
-        self._sending: set[str] = set()
+        self._sending: dict[str, bool] = {}  # by destination: whether it is a retry
 
     async def run(self) -> None:
         sender = Sender(self._services.settings.webhook_secret)
@@ -66,17 +74,41 @@ class Outbox:
         )
 
     async def _start_due(self, sends: asyncio.TaskGroup, sender: Sender) -> None:
-        clock = self._services.clock
-        later = []
-        for row, destination, due_at in await self._services.store.read(outbox.heads):
-            if destination in self._sending or not self.can_reach(destination):
-                continue
-            if due_at > clock.now():
-                later.append(due_at)
-            elif len(self._sending) < _AT_ONCE:
-                self._sending.add(destination)
-                sends.create_task(self._attempt(sender, row, destination))
-        await clock.wait(self.wanted, min(later, default=None))
+        store = self._services.store
+        found = await store.read(partial(self._look, dict(self._sending)))
+        for send, is_retry in found.ready:
+            if send.destination not in self._sending:
+                self._sending[send.destination] = is_retry
+                sends.create_task(self._attempt(sender, send.id, send.destination))
+        if found.long_queues:
+            await asyncio.gather(
+                *(
+                    store.write(partial(outbox.hold_back, head=head), only=outbox.part(head))
+                    for head in found.long_queues
+                )
+            )
+        else:
+            await self._services.clock.wait(self.wanted, found.next_at)
+
+    def _look(self, sending: dict[str, bool], tx: Tx) -> _Found:
+        """Return the sends that there is room to start, reading few rows besides those."""
+        outbox.expect_due(tx)
+        ready: list[tuple[DueSend, bool]] = []
+        long_queues: set[int] = set()
+        for retries in (False, True):
+            room, behind = _AT_ONCE - list(sending.values()).count(retries), list[int]()
+            for send in outbox.due(tx, retries=retries) if room > 0 else ():
+                if send.id != send.head:
+                    behind.append(send.head)
+                elif send.destination not in sending and self.can_reach(send.destination):
+                    ready.append((send, retries))
+                    room -= 1
+                if not room or len(behind) == _HOLD_BACK_AT:
+                    break
+            if len(behind) == _HOLD_BACK_AT:
+                long_queues.update(behind)
+        times = (outbox.next_try(tx, retries=retries) for retries in (False, True))
+        return _Found(ready, long_queues, min(filter(None, times), default=None))
 
     async def _attempt(self, sender: Sender, row: int, destination: str) -> None:
         def expect(tx: Tx) -> None:
@@ -91,7 +123,7 @@ class Outbox:
             log.error("Sending to %s failed: %s", mask(destination), describe_error(error))
             await self._services.clock.sleep(1)
         finally:
-            self._sending.discard(destination)
+            del self._sending[destination]
             self.wanted.set()
 
     async def deliver(

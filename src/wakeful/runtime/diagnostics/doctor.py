@@ -267,8 +267,7 @@ def _outbox(tx: Tx) -> Finding:
     for send in outbox.find_sends(tx, 1, status="dead"):
         text = f"Dead letters: {counts['dead']}. The newest is {send.report.id}. {send.error}"
         return Finding("dead_letters", "problem", text, "wakeful resend")
-    heads = (outbox.get(tx, row) for row, _, _ in outbox.heads(tx))
-    if failing := next((send for send in heads if send and send.error), None):
+    if failing := outbox.failing(tx):
         text = f"No dead letters, but sends are being retried: {counts['pending']}. {failing.error}"
         return Finding("dead_letters", "warning", text)
     unsent = f" Reports waiting to be sent: {counts['pending']}." if counts["pending"] else ""

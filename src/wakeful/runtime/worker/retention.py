@@ -15,6 +15,7 @@ from wakeful.store import (
     early_results,
     expiring_keys,
     memory,
+    outbox,
     pruning,
     routines,
     scopes,
@@ -121,6 +122,7 @@ def remove_scope(tx: Tx, scope: str) -> int:
             commands.interrupt(tx, name, "removed")
             conversations.remove(tx, name)
     scopes.forget_reports(tx, scope)  # what the endings above had to say
+    outbox.release_heads(tx)
     early_results.forget_scope(tx, scope)
     memory.forget(tx, MemoryOwner("scope", scope))
     return len(doomed)

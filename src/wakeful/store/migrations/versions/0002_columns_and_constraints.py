@@ -67,6 +67,7 @@ def upgrade() -> None:
     _outside_events()
     _subagents()
     _triggers()
+    _sends_to_try()
     op.create_index("inbox_by_conversation", "inbox", ["conversation"])
     op.create_index("approvals_by_conversation", "approvals", ["conversation"])
     scoped = text("scope IS NOT NULL")
@@ -353,6 +354,18 @@ def _triggers() -> None:
         _move_payloads(turn.get("routine"), turn.get("payloads", []), turn.get("tick"))
     for name, body in _rows("routines", "name", "state", """state LIKE '%"payloads":%'"""):
         _move_payloads(name, _object(body).get("payloads", []), 0)
+
+
+def _sends_to_try() -> None:
+    op.add_column("outbox", Column("try_at", Double))
+    _run("UPDATE outbox SET try_at = due_at WHERE status = 'pending'")
+    for name, columns, rule in (
+        ("outbox_to_try", ["destination", "id"], "try_at IS NOT NULL"),
+        ("outbox_first_tries", ["try_at", "id"], "try_at IS NOT NULL AND attempts = 0"),
+        ("outbox_retries", ["try_at", "id"], "try_at IS NOT NULL AND attempts > 0"),
+    ):
+        where = text(rule)
+        op.create_index(name, "outbox", columns, sqlite_where=where, postgresql_where=where)
 
 
 def _object(body: str) -> dict[str, Any]:
