@@ -192,7 +192,9 @@ def test_a_person_types_steers_approves_and_comes_back_while_a_loop_fires(
     terminal.wait_for("1 waiting")
     terminal.type("y")  # begun before the question, so it is no answer to it
     provider.release()
-    terminal.wait_for(r"asks to call write_file.*\n.*a\.txt\n.*hi\n\n> y$")
+    terminal.wait_for(
+        r"asks to call write_file.*\n(.*\n){0,2}.*a\.txt\n(.*\n)+.*\+hi\n(.+\n)?\n> y$"
+    )
     terminal.tmux("send-keys", "BSpace")
     terminal.wait_for(r"^Allow write_file\? y/n >")
     terminal.type("y", "Enter")

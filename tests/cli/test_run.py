@@ -104,7 +104,7 @@ def test_a_limit_exits_3_and_a_stop_that_was_wanted_exits_0():
     listing = [Say(calls=[("list_files", {})])]
     ran, _ = run(listing, "Go", "--stop", "max_rounds=1")
     assert ran.code == 3
-    assert "max_rounds_reached" in ran.err
+    assert "out of steps" in ran.err
     assert run(listing, "Go", "--stop", "stop_on_tool=list_files")[0].code == 0
 
 

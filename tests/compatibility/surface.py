@@ -37,7 +37,7 @@ _OPENING = f"""\
 # Members that the package's own layers use on each other. The manual describes none of them.
 _INTERNAL = {
     "Agent": "account aclose begin begin_compaction judge_model model observe outside"
-    " runtime_tools",
+    " runtime_tools working_in",
     "AssistantMessage": "id input_tokens opaque",
     "Price": "cost",
     "ScriptedModel": "aclose cost max_output price stream",

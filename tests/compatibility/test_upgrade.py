@@ -278,7 +278,8 @@ def known_keys(old, new):
 def exported():
     ran = wakeful("export")
     assert ran.code == 0, ran.err
-    return tomllib.loads(ran.out)
+    # The release loaded no project files, so its routines are exported with them turned off.
+    return tomllib.loads(ran.out.replace("project_files = false\n", ""))
 
 
 def test_a_store_that_a_killed_release_left_opens_whole_and_its_work_is_finished(

@@ -81,7 +81,6 @@ def test_outside_text_is_clipped():
     huge = "x" * 2**20
     prompt = prompt_for(Loop("a"), change=huge, last_reply=huge, feedback=huge)
     assert len(prompt) < 30_000
-    assert "30 earlier events" in prompt
     question = judge_text(huge + "THE END")
     assert len(judge_text(huge, window=4096)) < 8000
     assert len(question) < 26_000

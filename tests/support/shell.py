@@ -14,6 +14,7 @@ that still runs when its block ends is killed. `eventually(look)` polls for what
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -83,6 +84,8 @@ class Child:
             env=env,
             cwd=cwd,
             start_new_session=True,
+            # Under nohup the child would inherit an ignored SIGHUP.
+            preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
         )
 
     def __enter__(self):
