@@ -156,6 +156,28 @@ async def test_a_worker_runs_no_more_turns_at_once_than_its_concurrency(fleet):
     assert max(most) == 2
 
 
+async def test_a_full_worker_takes_a_person_first_and_then_scopes_in_turn(fleet):
+    started, go = [], asyncio.Event()
+
+    async def script(request):
+        started.append(request.messages[-1].text.partition("<<")[2].partition(">>")[0])
+        await go.wait()
+        return "done"
+
+    agent = scripted(script)
+    async with worker(agent, fleet, concurrency=1) as runtime:
+        jobs = [await runtime.enqueue("<<large>>", scope="large") for _ in range(5)]
+        await eventually(lambda: asyncio.sleep(0, started))
+        jobs.append(await runtime.enqueue("<<small>>", scope="small"))
+        async with Runtime(agent, **fleet) as elsewhere:
+            await elsewhere.conversation("me").send("<<person>>")
+        go.set()
+        for job in jobs:
+            await ended(runtime, job.name)
+    assert started[1] == "person"
+    assert started.index("small") <= 3
+
+
 async def test_a_drain_lets_a_short_turn_finish_and_hands_a_long_one_back(fleet):
     began, leaving = asyncio.Queue(), asyncio.Event()
 

@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import socket
 import sys
 from hashlib import sha256
 from pathlib import Path
@@ -188,6 +189,21 @@ async def test_a_namespace_that_does_not_exist_is_refused(fleet):
     async with Runtime(**fleet, temporal_namespace="absent") as runtime:
         with pytest.raises(UsageError, match="absent is not found"):
             await runtime.serve()
+
+
+async def test_doctor_asks_temporal(fleet):
+    async def finding(**settings):
+        async with Runtime(**fleet | settings) as runtime:
+            (found,) = [each for each in await runtime.doctor() if each.check == "temporal"]
+        return found
+
+    assert (await finding()).level == "ok"
+    refused = await finding(temporal_namespace="absent")
+    assert (refused.level, "absent is not found" in refused.text) == ("problem", True)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        away = await finding(temporal=f"127.0.0.1:{closed.getsockname()[1]}")
+    assert (away.level, "does not answer" in away.text) == ("problem", True)
 
 
 async def test_an_address_that_cannot_be_used_is_refused():

@@ -34,6 +34,7 @@ from wakeful.agents.tool_calls import ToolCalls
 from wakeful.agents.toolbox import Toolbox
 from wakeful.core.background import process_scope
 from wakeful.core.errors import (
+    BudgetReservedError,
     BudgetSpentError,
     Failure,
     LeaseLostError,
@@ -299,6 +300,8 @@ class Turn(BaseTurn):
             return await self._work()
         except Interrupt as interrupt:
             return Ending(interrupt.outcome, interrupt.reason)
+        except BudgetReservedError as error:
+            return _failed(Failure("transient", str(error), cause="budget"))
         except BudgetSpentError as error:
             return Ending("stopped", "budget", Failure("error", str(error)))
         except ModelError as error:

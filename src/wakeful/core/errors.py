@@ -38,6 +38,10 @@ class BudgetSpentError(WakefulError):
     """A budget has no room for the next model call."""
 
 
+class BudgetReservedError(WakefulError):
+    """A budget will have room for the next model call only when other calls have ended."""
+
+
 FailureKind = Literal[
     "transient",  # worth another attempt soon: overload, throttling, a broken stream
     "unreachable",  # no connection could be made
@@ -50,6 +54,7 @@ FailureKind = Literal[
 
 # What a provider named as the cause, where that decides who else could serve the call.
 FailureCause = Literal[
+    "budget",  # other calls have reserved what a budget has left
     "rate_limit",  # the account sends too fast
     "key",  # the key is missing, is refused, or may not use the model
     "credit",  # the account's credit is used up

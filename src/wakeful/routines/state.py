@@ -65,6 +65,7 @@ class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
     wait_pid: int | None = None  # a goal sleeps while this process lives
     last_slot: float = 0  # the next slot is later, whatever the clock does
     last_at: float | None = None
+    missed_since: float | None = None  # the first of the slots that it has just missed in a row
     scheduled_at: float | None = None  # what the clock read when a tick last ended or was skipped
 
     number: int = 0  # of the newest tick, skipped ones included

@@ -406,7 +406,8 @@ def _miss(routine: Routine, tick: Tick) -> Change:
     late = format_duration(now - tick.due_at, parts=2)
     detail = f"The tick due at {local_time(tick.due_at, spec.schedule.tz)} was {late} late."
     skipped = skip(routine, tick, "too_late", now, detail=detail)
-    state, reports = missed(routine, skipped.state, tick, detail)
+    state = replace(skipped.state, missed_since=routine.state.missed_since or tick.due_at)
+    state, reports = missed(routine, state, tick, detail)
     return Change(state, replace(skipped.tick, outcome="missed"), tuple(reports))
 
 
@@ -452,7 +453,7 @@ def _take_slot(state: State, tick: Tick) -> State:
         return state
     if tick.fired:
         return replace(state, number=tick.number, fired_at=None)
-    return replace(state, number=tick.number, last_slot=tick.due_at)
+    return replace(state, number=tick.number, last_slot=tick.due_at, missed_since=None)
 
 
 def _later(state: State, due: float | None) -> float | None:

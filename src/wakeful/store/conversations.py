@@ -14,6 +14,7 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
 from wakeful.core.errors import ConflictError, LeaseLostError
 from wakeful.models.base import ModelSpec
+from wakeful.routines.fairness import Lane
 from wakeful.routines.requirements import Capabilities, Requirements
 from wakeful.store.parts import Part, row_query
 from wakeful.store.query import Query, Tx, insert_into, update_of
@@ -22,7 +23,7 @@ from wakeful.store.tables import conversations, literal
 WAKES = "wakes"  # the topic for drivers
 STEERING = "steering"  # the topic for lease holders
 _RENEWED_AT_ONCE = 4096
-_DECLINED = 2  # in `poked`: a remote driver gave it to a worker that lacks its code
+_DECLINED = 2  # in `poked`: a remote driver gave it to a worker that lacks its code, or room
 
 Only = Literal["declined", "lapsed"] | None
 
@@ -56,6 +57,8 @@ class Conversation(NamedTuple):
     working_on: str | None
     cancel: str | None
     revision: int
+    lane: Lane | None = None
+    waiting_since: float | None = None
 
     @property
     def settings(self) -> ConversationSettings:
@@ -83,7 +86,7 @@ _GET = row_query("conversation")
 _RECENT = Query(lambda: select(conversations).order_by(_c.used_at.desc()).limit(bindparam("limit")))
 _SET_SCOPE = update_of(conversations, "scope")
 _SET_SETTINGS = update_of(conversations, "settings", "used_at")
-_SET_WAKE = update_of(conversations, "wake_at", *_NEEDS, "poked")
+_SET_WAKE = update_of(conversations, "wake_at", *_NEEDS, "poked", "lane", "waiting_since")
 _SET_CANCEL = update_of(conversations, "cancel")
 _CLAIM = update_of(conversations, "owner", "epoch", "lease_until", "wake_at", *_NEEDS, "working_on")
 _FREE = update_of(conversations, "owner", "lease_until", "working_on", "cancel")
@@ -165,9 +168,17 @@ def remove(tx: Tx, conversation: str) -> None:
 
 
 def set_wake(
-    tx: Tx, conversation: str, wake_at: float | None, needs: Requirements, *, poke: bool
+    tx: Tx,
+    conversation: str,
+    wake_at: float | None,
+    needs: Requirements,
+    *,
+    poke: bool,
+    lane: Lane | None,
+    since: float | None,
 ) -> None:
-    tx.run(_SET_WAKE, id=conversation, wake_at=wake_at, poked=int(poke), **_columns(needs))
+    place = {"wake_at": wake_at, "lane": lane, "waiting_since": since}
+    tx.run(_SET_WAKE, id=conversation, poked=int(poke), **place, **_columns(needs))
     tx.topics |= {WAKES, topic_of(conversation)}
 
 
@@ -192,13 +203,18 @@ def _due_query(can: Capabilities, only: Only) -> Query:
             select(_c.id)
             .where(
                 _c.wake_at <= bindparam("by"),
-                *(_c[name].in_(sorted(offered)) for name, offered in zip(_NEEDS, can, strict=True)),
+                *within_reach(can),
                 *kinds[only],
             )
             .order_by(_c.wake_at)
             .limit(bindparam("limit"))
         )
     )
+
+
+def within_reach(can: Capabilities) -> list[ColumnElement[bool]]:
+    """Return the conditions under which a worker can run a conversation's next work."""
+    return [_c[name].in_(sorted(offered)) for name, offered in zip(_NEEDS, can, strict=True)]
 
 
 def next_wake(tx: Tx) -> float | None:
@@ -222,7 +238,7 @@ def mark_untold(tx: Tx, conversation: str) -> None:
 
 
 def mark_declined(tx: Tx, conversation: str) -> None:
-    """Leave it to whichever worker has the code for it."""
+    """Leave it to whichever worker has the code and the room for it."""
     tx.run(_SET_POKED, id=conversation, poked=_DECLINED)
     tx.topics.add(WAKES)
 

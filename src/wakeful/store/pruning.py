@@ -244,6 +244,10 @@ LAPSED = (
     _deleting(t.tallies, _lapsed_tally),
     _deleting(t.expiring_keys, lambda: _old(t.expiring_keys.c.until, "now")),
     _deleting(t.early_results, lambda: _old(t.early_results.c.until, "now")),
+    _deleting(
+        t.notice_groups,
+        lambda: _old(t.notice_groups.c.until, "now") & t.notice_groups.c.due_at.is_(None),
+    ),
     _deleting(t.quotas, lambda: _old(t.quotas.c.until, "now")),
     _deleting(t.spent_budgets, lambda: _old(t.spent_budgets.c.ends_at, "now")),
     _deleting(t.workers, lambda: _old(t.workers.c.checked_in_at, "workers")),

@@ -85,10 +85,21 @@ conversations = Table(
     Column("working_on", _TEXT),
     Column("cancel", _TEXT),
     _required("revision", BigInteger),
+    # Its place among the work that is due: see `routines.fairness`.
+    Column("lane", _TEXT),
+    Column("waiting_since", Double),
     CheckConstraint("(owner IS NULL) = (lease_until IS NULL)", name="a_lease_has_an_end"),
 )
 _c = conversations.c
 _index("conversations_by_wake", _c.wake_at, where=_c.wake_at.is_not(None))
+_index("conversations_by_lane", _c.lane, _c.wake_at, where=_c.wake_at.is_not(None))
+_index(
+    "conversations_in_turn",
+    _c.lane,
+    _c.scope,
+    _c.waiting_since,
+    where=_c.waiting_since.is_not(None),
+)
 _index("conversations_by_owner", _c.owner, where=_c.owner.is_not(None))
 _index("conversations_by_scope", _c.scope, where=_c.scope.is_not(None))
 _index("conversations_poked", _c.id, where=_c.poked == literal(1))
@@ -317,6 +328,17 @@ _TO_TRY = _o.try_at.is_not(None)
 _index("outbox_to_try", _o.destination, _o.id, where=_TO_TRY)
 _index("outbox_first_tries", _o.try_at, _o.id, where=_TO_TRY & (_o.attempts == literal(0)))
 _index("outbox_retries", _o.try_at, _o.id, where=_TO_TRY & (_o.attempts > literal(0)))
+
+notice_groups = Table(
+    "notice_groups",
+    metadata,
+    _key("key"),
+    Column("scope", _TEXT),
+    _required("until", Double),
+    Column("due_at", Double),  # `until`, if it has counted a notice
+    _required("body"),
+)
+_index("notice_groups_by_due", notice_groups.c.due_at, where=notice_groups.c.due_at.is_not(None))
 
 budgets = Table("budgets", metadata, _key("account"), _required("body"))
 

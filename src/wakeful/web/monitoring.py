@@ -60,6 +60,13 @@ def _gauges(found: Metrics) -> Iterator[Metric]:
     yield _one("routines_overdue", "Routines that should have succeeded by now.", found.overdue)
     yield _one("workers", "Workers that are alive.", found.workers)
     yield _one("turns_running", "Turns that they are running.", found.turns_running)
+    yield _by("queue_depth", "Due work that no worker has started.", "lane", found.queue_depth)
+    yield _by(
+        "queue_lateness_seconds", "How long the first has been due.", "lane", found.queue_lateness
+    )
+    yield _one(
+        "outbox_lateness_seconds", "The age of the oldest pending send.", found.outbox_lateness
+    )
     yield _one("approvals_waiting", "Calls that wait for an answer.", found.approvals_waiting)
     yield _by(
         "reports_unsent", "Reports yet to reach a destination.", "status", found.reports_unsent

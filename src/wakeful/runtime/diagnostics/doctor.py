@@ -1,4 +1,4 @@
-"""Check the store and this process's settings. Only `live_checks.py` contacts anything."""
+"""Check the store and this process's settings. Models and destinations are in `live_checks.py`."""
 
 from __future__ import annotations
 
@@ -66,6 +66,7 @@ async def doctor(services: Services) -> tuple[list[Finding], Survey | None]:
     except StoreError as error:
         return [*findings, Finding("store", "problem", str(error))], None
     findings += _workers(survey)
+    findings += await _temporal(services, survey)
     findings += _keys(services, survey)
     findings += _retired_models(services, survey)
     findings += _proxies()
@@ -155,6 +156,23 @@ def _workers(survey: Survey) -> Iterator[Finding]:
         yield Finding("workers", "problem", f"{lack} {some(unattended)}.", "wakeful worker")
     elif not survey.workers:
         yield Finding("workers", "ok", "No worker is running, and no routine needs one.")
+
+
+async def _temporal(services: Services, survey: Survey) -> list[Finding]:
+    settings = services.settings
+    if not settings.temporal:
+        if not any(worker.driver == "temporal" for worker in survey.workers):
+            return []
+        text = "Workers use Temporal, which was not asked, since WAKEFUL_TEMPORAL is not set here."
+        return [Finding("temporal", "warning", text)]
+    try:
+        from wakeful.runtime.worker.temporal.driver import check_temporal
+
+        await check_temporal(services)
+    except UsageError as error:
+        return [Finding("temporal", "problem", str(error))]
+    where = f"Temporal at {settings.temporal}"
+    return [Finding("temporal", "ok", f"{where} answers, in {settings.temporal_namespace}.")]
 
 
 def _keys(services: Services, survey: Survey) -> Iterator[Finding]:

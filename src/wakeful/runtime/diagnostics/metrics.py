@@ -6,11 +6,12 @@ from typing import NamedTuple, get_args
 
 from wakeful.core.clock import machine_zone
 from wakeful.routines.budgets import GLOBAL, Balance
+from wakeful.routines.fairness import LANES
 from wakeful.routines.spec import Budget
 from wakeful.routines.state import Status
 from wakeful.runtime.peers import live_workers
 from wakeful.runtime.transactions.overdue import overdue
-from wakeful.store import approvals, ledger, outbox, routines
+from wakeful.store import approvals, ledger, outbox, queues, routines
 from wakeful.store.query import Tx
 
 
@@ -19,6 +20,9 @@ class Metrics(NamedTuple):
     overdue: int
     workers: int
     turns_running: int
+    queue_depth: dict[str, int]  # by lane
+    queue_lateness: dict[str, float]
+    outbox_lateness: float
     approvals_waiting: int
     reports_unsent: dict[str, int]  # by status
     spent_today: dict[str, float]  # by unit
@@ -34,11 +38,15 @@ def problems(tx: Tx, lease: float) -> list[str]:
 
 def collect(tx: Tx, lease: float) -> Metrics:
     workers = live_workers(tx, lease)
+    depths = {lane: queues.depth(tx, lane) for lane in LANES}
     return Metrics(
         routines=dict.fromkeys(get_args(Status), 0) | routines.count_by_status(tx),
         overdue=len(overdue(tx)),
         workers=len(workers),
         turns_running=sum(each.running for each in workers),
+        queue_depth={lane: each.waiting for lane, each in depths.items()},
+        queue_lateness={lane: each.lateness for lane, each in depths.items()},
+        outbox_lateness=max(tx.now - (outbox.oldest_queued_at(tx) or tx.now), 0.0),
         approvals_waiting=len(approvals.pending(tx)),
         reports_unsent=outbox.unsent_counts(tx),
         spent_today={

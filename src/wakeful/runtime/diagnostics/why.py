@@ -33,7 +33,7 @@ _BUDGET_FLAGS = {
     "ticks": ("--tick-budget", "--ticks"),
 }
 
-_RETRIED = ("unreachable", "provider_trouble", "key_refused")
+_RETRIED = ("budget_reserved", "unreachable", "provider_trouble", "key_refused")
 
 # For a tick's reason or outcome: the cause, its sentence, and the command that gets past it.
 _AFTER_A_TICK = {
@@ -238,6 +238,8 @@ class _Diagnosis:
             yield _Cause("unreachable", f"The model is unreachable. {detail}")
         elif state.reason == "provider_trouble" and state.retry_at:
             yield _Cause("provider_trouble", f"It waits for the provider to recover. {detail}")
+        elif state.reason == "budget_reserved" and state.retry_at:
+            yield _Cause("budget_reserved", f"It waits for room in a budget. {detail}")
         elif state.reason == "key_refused" and state.retry_at:
             yield _Cause("key_refused", f"It waits for a worker whose key is accepted. {detail}")
         elif state.streak:

@@ -74,7 +74,15 @@ def claim(services: Services, tx: Tx, name: str) -> Claimed | Declined | float |
 def _wait_for_lease(tx: Tx, found: Conversation) -> float:
     lapses_at = tx.now + (found.lease_until or 0) - tx.lease_now
     if (found.wake_at or 0) <= tx.now:  # this machine's clock is ahead of the holder's
-        conversations.set_wake(tx, found.id, lapses_at, found.requirements, poke=False)
+        conversations.set_wake(
+            tx,
+            found.id,
+            lapses_at,
+            found.requirements,
+            poke=False,
+            lane=found.lane,
+            since=found.waiting_since,
+        )
     return lapses_at
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from wakeful.core.errors import BudgetSpentError, ModelError
+from wakeful.core.errors import BudgetReservedError, BudgetSpentError, ModelError
 from wakeful.core.messages import Usage
 from wakeful.models.base import Chunk, Model, Price, Reply, Request
 from wakeful.models.tokens import estimate_request, estimate_tokens, upper_estimate
@@ -34,22 +34,24 @@ class MeteredModel(Model):
         turn: str,
         *,
         is_bound: Callable[[], bool],
+        may_park: Callable[[], bool],
     ) -> None:
         """Wrap a model.
 
-        `is_bound` says whether a budget in dollars or tokens applies at present.
+        `is_bound` says whether a budget in dollars or tokens applies at present. `may_park` is
+        asked once for each attempt, and says whether the turn is parked rather than wait here.
         """
         self.name, self.account = model.name, model.account
         self._model, self._lease, self._context, self._turn = model, lease, context, turn
-        self._is_bound = is_bound
+        self._is_bound, self._may_park = is_bound, may_park
 
     def cost(self, usage: Usage) -> float | None:
         return self._model.cost(usage)
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        reservation = None
+        reservation, may_park = None, self._may_park()
         if self._is_bound():
-            reservation, cap = await self._reserve(request)
+            reservation, cap = await self._reserve(request, may_park)
             request, self._lease.has_reserved = replace(request, max_output=cap), True
         charge = None  # unless the provider says, a reservation is charged in full
         try:
@@ -85,10 +87,11 @@ class MeteredModel(Model):
         usd = self.cost(usage) if billed_usd is None else billed_usd
         return Charge("settled", usd, usage.input_tokens, usage.output_tokens)
 
-    async def _reserve(self, request: Request) -> tuple[int, int]:
+    async def _reserve(self, request: Request, may_park: bool) -> tuple[int, int]:
         """Reserve a call, waiting while others' reservations are in the way.
 
-        Returns its id and output cap.
+        Returns its id and output cap. With `may_park`, raises `BudgetReservedError` instead of
+        waiting. So a turn that has begun, and waits here, gets the next room that there is.
         """
         size = upper_estimate(request)
         wanted = request.max_output or _DEFAULT_CAP
@@ -114,6 +117,10 @@ class MeteredModel(Model):
         services = self._lease.services
         with services.store.listen(ledger.TOPIC) as settled:
             while (answer := await self._lease.write(reserve, expect=expect)) is None:
+                if may_park:
+                    raise BudgetReservedError(
+                        "Calls under way have reserved what its budget has left."
+                    )
                 await services.clock.wait(settled, services.clock.now() + services.settings.lease)
         if isinstance(answer, str):
             raise BudgetSpentError(answer)

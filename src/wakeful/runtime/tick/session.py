@@ -59,6 +59,9 @@ class Session:
             self.history = turns.transcript(tx, turn.id)
         elif agent:
             self.history = turns.context(tx, turn.conversation)
+        # Parking ends a turn's background processes, so a budget parks only one that has not begun.
+        is_prompted = bool(self.history) and isinstance(self.history[-1], UserMessage)
+        self._is_new_tick = turn.kind == "tick" and is_prompted and turn.unchecked is None
         self._remembered = ""
         if agent and "memory" in agent.runtime_tools:
             self._remembered = for_prompt(memory.get(tx, context.memory_owner))
@@ -110,7 +113,13 @@ class Session:
         def is_bound() -> bool:
             return any(budget.unit != "ticks" for budget in self._budgets)
 
-        return MeteredModel(model, self.lease, self.context, self.turn.id, is_bound=is_bound)
+        def may_park() -> bool:
+            is_first_call, self._is_new_tick = self._is_new_tick, False
+            return is_first_call
+
+        return MeteredModel(
+            model, self.lease, self.context, self.turn.id, is_bound=is_bound, may_park=may_park
+        )
 
     def charge_outside_agent(self, tx: Tx, result: TurnResult) -> Failure | None:
         """Charge what an outside agent reports. Returns a failure if its cost is missing."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from wakeful.routines.fairness import Lane
 from wakeful.routines.requirements import Requirements, agent_requirements, routine_requirements
 from wakeful.routines.state import Routine
 from wakeful.store import conversations, inbox, routines, turns
@@ -24,6 +25,22 @@ class Work(NamedTuple):
     routine: Routine | None = None
     unfinished: OpenTurn | None = None
     item: inbox.Item | None = None
+
+    @property
+    def lane(self) -> Lane:
+        if self.kind in ("skip", "expiry"):
+            return "no_model"
+        if self.routine is None:
+            return "person"
+        return "no_model" if self.routine.spec.say or not self.needs.agent else "tick"
+
+    @property
+    def since(self) -> float:
+        """When it began to wait. Slots that were missed count, as does a turn that is under way."""
+        if self.unfinished and self.unfinished.turn.parked != "waiting" and self.kind == "turn":
+            return min(self.unfinished.turn.started_at, self.at)
+        missed = self.routine.state.missed_since if self.routine and self.kind == "tick" else None
+        return min(missed or self.at, self.at)
 
 
 def expect_next_work(tx: Tx, conversation: str) -> None:
@@ -69,7 +86,8 @@ def reschedule(tx: Tx, conversation: str, *, poke: bool = False) -> float | None
     """Store and return the next wake time of a conversation that has no lease."""
     work = next_work(tx, conversation)
     wake_at, needs = (work.at, work.needs) if work else (None, Requirements())
-    conversations.set_wake(tx, conversation, wake_at, needs, poke=poke)
+    lane, since = (work.lane, work.since) if work else (None, None)
+    conversations.set_wake(tx, conversation, wake_at, needs, poke=poke, lane=lane, since=since)
     return wake_at
 
 

@@ -27,7 +27,7 @@ def notify_page(tx: Tx, place: Place) -> tuple[float | None, Place | None]:
             next_at = min(next_at or until, until)
             continue
         state, notice = transitions.overdue(routine, tx.now)
-        records.issue(tx, TurnContext.of(routine.spec), notice.kind, notice.text)
+        records.issue_or_count(tx, TurnContext.of(routine.spec), notice.text)
         routines.save_state(tx, Routine(routine.spec, state))
     return next_at, following
 

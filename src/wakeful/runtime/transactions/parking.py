@@ -1,7 +1,8 @@
 """Parking a turn: it stays stored and holds no worker, until a write or a time wakes it.
 
-A turn is parked for held calls (its own or its sub-agents'), for a provider in trouble, or for a
-worker whose key is accepted. A held call waits for approval, a person's answer or an outside event.
+A turn is parked for held calls (its own or its sub-agents'), for a provider in trouble, for a
+worker whose key is accepted, or for others' reservations of its budget to end. A held call waits
+for approval, a person's answer or an outside event.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from wakeful.agents.base import HeldCall, TurnResult
+from wakeful.core.backoff import backoff
 from wakeful.core.codec import new_id
 from wakeful.core.errors import Failure
 from wakeful.core.messages import UserMessage
@@ -35,6 +37,7 @@ from wakeful.store.turns import StoredTurn
 
 _DEFAULT_WAIT = 900.0
 _TELL_AFTER = 3600.0
+_LONGEST_BUDGET_WAIT = 60.0
 _DAY = 86400.0
 
 
@@ -76,7 +79,12 @@ def await_provider(
     ):
         trouble = Trouble(tx.now, result.steps)
     whose = None if evidence.judge_failure else account
-    plan = _plan_retry(services, tx, routine, tick, trouble, failure, account=whose)
+    plan: tuple[Trouble | None, Outcome, float] | None
+    if failure.cause == "budget":  # this is no trouble, so it uses up no grace
+        delay = backoff(turn.attempts + 1, first=1, longest=_LONGEST_BUDGET_WAIT, jitter=0.5)
+        plan = turn.trouble, Outcome("waiting", "budget_reserved", failure.message), tx.now + delay
+    else:
+        plan = _plan_retry(services, tx, routine, tick, trouble, failure, account=whose)
     if plan is None:
         return False
     trouble, outcome, until = plan

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from hashlib import blake2b
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from wakeful.agents.spec import AgentSpec
 from wakeful.core.clock import to_datetime
-from wakeful.core.codec import new_id
+from wakeful.core.codec import encode, new_id
 from wakeful.core.events import Event, ReportIssued, RoutineChanged, TickEnded
 from wakeful.core.messages import Usage
 from wakeful.core.text import mask
-from wakeful.routines import endings, transitions
+from wakeful.routines import endings, merging, transitions
 from wakeful.routines.state import Change, Routine
 from wakeful.routines.turn_context import TurnContext
-from wakeful.store import outbox, routines, ticks
+from wakeful.store import notice_groups, outbox, routines, ticks
 from wakeful.store.outbox import Report, WaitingCall
 from wakeful.store.query import Tx
 
@@ -54,6 +56,41 @@ def issue(
     )
     outbox.add(tx, report, context.notify)
     tx.events.append(labelled(ReportIssued(report.id, kind, report.text), context))
+
+
+def issue_or_count(tx: Tx, context: TurnContext, text: str, *, outcome: str | None = None) -> None:
+    """Issue a routine's notice, or count it if its audience has just had several like it."""
+    name, text = context.routine or context.conversation, mask(text)
+    alike = encode((context.scope, context.origin, context.notify, merging.likeness(name, text)))
+    key = blake2b(alike.encode(), digest_size=16).hexdigest()
+    before = notice_groups.get(tx, key) or merging.NoticeGroup(
+        conversation=context.conversation,
+        source=context.source,
+        scope=context.scope,
+        notify=context.notify,
+        until=merging.first_window_ends(tx.now),
+    )
+    group, is_apart = merging.add(before, name, context.conversation, text)
+    notice_groups.put(tx, key, group)
+    if is_apart:
+        issue(tx, context, "notice", text, outcome=outcome)
+
+
+def issue_merged(tx: Tx) -> None:
+    """Issue one notice for each group whose time to count is over."""
+    for key, counted in notice_groups.due(tx):
+        group, text = merging.merge(counted, tx.now)
+        notice_groups.put(tx, key, group)
+        context = TurnContext(
+            conversation=group.conversation,
+            agent=AgentSpec(),
+            tz="UTC",
+            source=group.source,
+            routine=counted.names[0] if counted.count == 1 else None,
+            scope=group.scope,
+            notify=group.notify,
+        )
+        issue(tx, context, "notice", text)
 
 
 def save_state(tx: Tx, routine: Routine) -> None:
@@ -100,6 +137,11 @@ def commit(tx: Tx, routine: Routine, change: Change) -> None:
     usage = Usage(tick.input_tokens, tick.output_tokens)
     ended = TickEnded(tick.outcome, tick.reason, tick.detail, tick.text, usage, tick.cost_usd)
     tx.events.append(labelled(ended, context, tick.turn))
+    # How a job has ended is news of its own, however many end alike.
+    may_merge = state.status != "done" or tick.outcome in ("failed", "missed")
     for draft in change.reports:
-        issue(tx, context, draft.kind, draft.text, outcome=tick.outcome)
+        if draft.kind == "notice" and may_merge:
+            issue_or_count(tx, context, draft.text, outcome=tick.outcome)
+        else:
+            issue(tx, context, draft.kind, draft.text, outcome=tick.outcome)
     save_state(tx, Routine(routine.spec, state))

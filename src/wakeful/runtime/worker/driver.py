@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import Protocol
 
+from wakeful.routines.fairness import Lane, Scope, Slots
 from wakeful.runtime.services import Services
 from wakeful.runtime.tick.admission import Admission
 
@@ -14,12 +15,15 @@ class Advancer(Protocol):
 
     services: Services
     admission: Admission
+    slots: Slots
     finished: asyncio.Event  # set whenever an advance ends, or the store has room for more
 
     @property
     def running(self) -> frozenset[str]: ...
 
-    def start(self, conversation: str) -> asyncio.Task[float | None]:
+    def start(
+        self, conversation: str, lane: Lane = "person", scope: Scope = None
+    ) -> asyncio.Task[float | None]:
         """Call `advance()` in a task that the worker owns, unless it is doing so already."""
 
 

@@ -1,12 +1,13 @@
-"""The local driver: one query and one timer, however many routines sleep."""
+"""The local driver: one read and one timer, however many routines sleep."""
 
 from __future__ import annotations
 
-from wakeful.routines.requirements import Capabilities
+from functools import partial
+
 from wakeful.runtime.services import repeat
+from wakeful.runtime.worker.dispatch import Dispatcher
 from wakeful.runtime.worker.driver import Advancer
 from wakeful.store import conversations
-from wakeful.store.query import Tx
 
 
 class LocalDriver:
@@ -14,29 +15,26 @@ class LocalDriver:
 
     def __init__(self, worker: Advancer, only: str | None = None) -> None:
         self._worker, self._services, self._only = worker, worker.services, only
+        self._dispatcher = Dispatcher(worker, worker.start)
 
     async def run(self) -> None:
         with self._services.store.listen(conversations.WAKES, self._worker.finished):
-            await repeat(self._start_due)
+            await repeat(self._step)
 
-    async def _start_due(self) -> None:
-        worker, limit = self._worker, self._services.settings.concurrency
-        next_at = None
-        if len(worker.running) < limit and worker.admission.has_room:
-            can = self._services.registry.capabilities
-            due, next_at = await self._services.store.read(lambda tx: self._look(tx, can, limit))
-            running = worker.running
-            waiting = [each for each in due if each not in running]
-            for conversation in worker.admission.choose(waiting, limit - len(running)):
-                worker.start(conversation)
-        await self._services.clock.wait(worker.finished, next_at)
-
-    def _look(self, tx: Tx, can: Capabilities, limit: int) -> tuple[list[str], float | None]:
-        """Return what is due now, and when to look again."""
+    async def _step(self) -> None:
         if self._only is None:
-            tx.expect(conversations.next_wake)
-            return conversations.due(tx, can, limit, by=tx.now), conversations.next_wake(tx)
-        found = conversations.get(tx, self._only)
-        if found is None or found.wake_at is None or not can.meet(found.requirements):
-            return [], None
-        return ([found.id], None) if found.wake_at <= tx.now else ([], found.wake_at)
+            next_at = await self._dispatcher.start_due()
+        else:
+            next_at = await self._start_if_due(self._only)
+        await self._services.clock.wait(self._worker.finished, next_at)
+
+    async def _start_if_due(self, conversation: str) -> float | None:
+        """Start the one conversation of a foreground command, or return when it is due."""
+        services = self._services
+        found = await services.store.read(partial(conversations.get, conversation=conversation))
+        if found is None or found.wake_at is None or not services.registry.can(found.requirements):
+            return None
+        if found.wake_at > services.clock.now():
+            return found.wake_at
+        self._worker.start(conversation)
+        return None

@@ -18,10 +18,10 @@ from wakeful.routines.state import Routine
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.control import replicas
 from wakeful.runtime.services import Services, repeat
-from wakeful.runtime.transactions import limits
+from wakeful.runtime.transactions import limits, records
 from wakeful.runtime.transactions.overdue import notify_page
 from wakeful.runtime.worker import retention
-from wakeful.store import conversations, feed, ledger, routines, workers
+from wakeful.store import conversations, feed, ledger, notice_groups, routines, workers
 from wakeful.store.query import Tx
 from wakeful.store.routines import FIRST_PAGE, Place
 from wakeful.store.workers import WorkerInfo
@@ -94,6 +94,7 @@ class Maintenance:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(repeat(self._keep_checking_in))
             tasks.create_task(self._prune_on_time())
+            tasks.create_task(self._merge_on_time())
             if self._info.conversation is None:
                 tasks.create_task(self._sweep_on_time())
 
@@ -121,6 +122,20 @@ class Maintenance:
 
         with store.listen(conversations.WAKES) as changed:
             await repeat(sweep)
+
+    async def _merge_on_time(self) -> None:
+        """Issue each merged notice when it is due."""
+        clock, store = self._services.clock, self._services.store
+
+        async def merge() -> None:
+            due_at = await store.read(notice_groups.next_due)
+            if due_at is not None and due_at <= clock.now():
+                await store.write(records.issue_merged)
+            else:
+                await clock.wait(counted, due_at)
+
+        with store.listen(notice_groups.TOPIC) as counted:
+            await repeat(merge)
 
     async def _prune_on_time(self) -> None:
         """Prune daily. A jump of the clock ends the wait early, and so does its correction."""

@@ -15,6 +15,7 @@ from wakeful.store import (
     early_results,
     expiring_keys,
     memory,
+    notice_groups,
     outbox,
     pruning,
     routines,
@@ -123,6 +124,7 @@ def remove_scope(tx: Tx, scope: str) -> int:
             conversations.remove(tx, name)
     scopes.forget_reports(tx, scope)  # what the endings above had to say
     outbox.release_heads(tx)
+    notice_groups.forget_scope(tx, scope)
     early_results.forget_scope(tx, scope)
     memory.forget(tx, MemoryOwner("scope", scope))
     return len(doomed)

@@ -12,6 +12,7 @@ from wakeful.core.clock import PendingIO
 from wakeful.core.errors import ConflictError, StoreError, describe_error
 from wakeful.core.logs import log
 from wakeful.core.tasks import end_tasks
+from wakeful.routines.fairness import Lane, Scope, Slots
 from wakeful.runtime.delivery.outbox import Outbox
 from wakeful.runtime.services import Services
 from wakeful.runtime.tick.advance import advance
@@ -36,6 +37,7 @@ class Worker:
         self._leases = Leases(services)
         self.admission = self._leases.admission
         self.admission.on_room = self.finished.set
+        self.slots = Slots(services.settings.concurrency)
         self._advancing: dict[str, asyncio.Task[float | None]] = {}
         self._keeper = asyncio.create_task(self._leases.keep())
         self._stopping = asyncio.Event()
@@ -46,9 +48,12 @@ class Worker:
     def running(self) -> frozenset[str]:
         return frozenset(self._advancing)
 
-    def start(self, conversation: str) -> asyncio.Task[float | None]:
+    def start(
+        self, conversation: str, lane: Lane = "person", scope: Scope = None
+    ) -> asyncio.Task[float | None]:
         if conversation not in self._advancing:
             self.admission.started(conversation)
+            self.slots.take(conversation, lane, scope, self.services.clock.monotonic())
             task = self._advancing[conversation] = asyncio.create_task(self._advance(conversation))
             task.add_done_callback(lambda _: self._forget(conversation, task))
         return self._advancing[conversation]
@@ -169,6 +174,7 @@ class Worker:
 
     def _forget(self, conversation: str, task: asyncio.Task[float | None]) -> None:
         del self._advancing[conversation]
+        self.slots.free(conversation)
         self.admission.ended(conversation)
         self.finished.set()
         if not task.cancelled():

@@ -33,30 +33,57 @@ _REFUSALS = (
 )
 
 
+class UnreachableError(UsageError):
+    """Temporal does not answer."""
+
+
+async def connect(services: Services) -> Client:
+    """Connect once. Raises `UnreachableError` for no answer, and `UsageError` for a refusal."""
+    settings = services.settings
+    where = settings.temporal
+    assert where
+    try:
+        client = await Client.connect(
+            where,
+            namespace=settings.temporal_namespace,
+            api_key=settings.temporal_api_key,
+            # A key never travels in the clear.
+            tls=settings.temporal_tls or bool(settings.temporal_api_key),
+            identity=services.worker,
+            connect_timeout=_CALL_TIMEOUT,
+            runtime=_runtime(),
+        )
+        request = DescribeNamespaceRequest(namespace=settings.temporal_namespace)
+        await client.workflow_service.describe_namespace(request, timeout=_CALL_TIMEOUT)
+    except ValueError as error:
+        raise UsageError(f"Temporal at {where} cannot be used: {error}.") from None
+    except (RuntimeError, RPCError) as error:
+        if isinstance(error, RPCError) and error.status in _REFUSALS:
+            raise UsageError(
+                f"Temporal at {where} refuses this worker: {error} "
+                "Check temporal_namespace and temporal_api_key."
+            ) from None
+        raise UnreachableError(describe_error(error)) from None
+    return client
+
+
 class TemporalClient:
-    """An outage is reported once, and waited for."""
+    """A worker's connection. It logs an outage once, and waits for its end."""
 
     def __init__(self, services: Services, mask: Mask) -> None:
-        self._worker, self._settings, self._mask = services.worker, services.settings, mask
+        self._services, self._settings, self._mask = services, services.settings, mask
         # Another store's workers, in the same namespace, must not be given this one's tasks.
         self._queue = f"{services.settings.temporal_task_queue}-{mask.store}"
         self._client: Client
         self._away = False
 
     async def connect(self) -> None:
-        """Wait until Temporal answers. An answer of no is a UsageError."""
+        """Wait until Temporal answers. Raises `UsageError` if it refuses."""
         while True:
             try:
-                return await self._connect()
-            except ValueError as error:
-                where = self._settings.temporal
-                raise UsageError(f"Temporal at {where} cannot be used: {error}.") from None
-            except (RuntimeError, RPCError) as error:
-                if isinstance(error, RPCError) and error.status in _REFUSALS:
-                    raise UsageError(
-                        f"Temporal at {self._settings.temporal} refuses this worker: {error} "
-                        "Check temporal_namespace and temporal_api_key."
-                    ) from None
+                self._client = await connect(self._services)
+                return self._reached()
+            except UnreachableError as error:
                 await self._wait_after(error)
 
     async def work(self, activity: Activity) -> None:
@@ -101,23 +128,6 @@ class TemporalClient:
         except RPCError as error:
             return error
         return None
-
-    async def _connect(self) -> None:
-        settings = self._settings
-        assert settings.temporal
-        self._client = await Client.connect(
-            settings.temporal,
-            namespace=settings.temporal_namespace,
-            api_key=settings.temporal_api_key,
-            # A key never travels in the clear.
-            tls=settings.temporal_tls or bool(settings.temporal_api_key),
-            identity=self._worker,
-            connect_timeout=_CALL_TIMEOUT,
-            runtime=_runtime(),
-        )
-        request = DescribeNamespaceRequest(namespace=settings.temporal_namespace)
-        await self._client.workflow_service.describe_namespace(request, timeout=_CALL_TIMEOUT)
-        self._reached()
 
     def _new_worker(self, activity: Activity) -> Worker:
         return Worker(

@@ -1,10 +1,14 @@
 """The Temporal driver: Temporal keeps the timers and picks the worker, and the store keeps the
 state.
 
-A workflow can only be early or late, never wrong, since all that it does is call `advance()`.
-It hears of a change from outside by a poke, which is committed with the change and sent from here.
-If it is late all the same, the sweep pokes it. A worker goes ahead without Temporal, and adopts a
-conversation, only if another has declined it or has died in the middle of its turn.
+All that a workflow does is call `advance()`, so calling early or late does no harm. It hears of a
+change from outside by a poke, which is committed with the change and sent from here. If it is late
+all the same, the sweep pokes it.
+
+Temporal's queue is first come, first served. So a worker *adopts* a conversation, which is to
+advance it without Temporal and then poke its workflow, in these cases: a person waits; the worker
+is full or work is queueing, until the store's queue is empty; another worker has declined it; or
+its lease has lapsed.
 """
 
 from __future__ import annotations
@@ -14,9 +18,12 @@ import random
 import time
 from functools import partial
 
+from wakeful.core.clock import PendingIO
 from wakeful.core.errors import StoreError, UsageError
 from wakeful.core.logs import log
-from wakeful.runtime.services import repeat
+from wakeful.routines.fairness import LANES, Lane, Scope
+from wakeful.runtime.services import Services, repeat
+from wakeful.runtime.worker.dispatch import Dispatcher
 from wakeful.runtime.worker.driver import Advancer
 from wakeful.runtime.worker.temporal.mask import Mask
 from wakeful.store import conversations
@@ -26,7 +33,7 @@ try:
     from temporalio import activity
     from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-    from wakeful.runtime.worker.temporal.client import TemporalClient
+    from wakeful.runtime.worker.temporal.client import TemporalClient, UnreachableError, connect
     from wakeful.runtime.worker.temporal.workflow import ADVANCE
 except ImportError as error:
     raise UsageError(
@@ -40,6 +47,19 @@ _SWEEP_EVERY = 1.0
 _OVERDUE_AFTER = 3.0  # Temporal's own timers can be a second late
 _POKE_AGAIN = 30.0
 _BACKLOG_FADES = 5.0
+_CHECK_TIME = 5.0
+
+
+async def check_temporal(services: Services) -> None:
+    """Raise `UsageError`, with the cause, unless Temporal answers and accepts the settings."""
+    silent = f"Temporal at {services.settings.temporal} does not answer"
+    try:
+        with PendingIO():
+            await asyncio.wait_for(connect(services), _CHECK_TIME)
+    except TimeoutError:
+        raise UsageError(f"{silent} within {_CHECK_TIME:g} s.") from None
+    except UnreachableError as error:
+        raise UsageError(f"{silent}. {error}") from None
 
 
 class TemporalDriver:
@@ -47,8 +67,7 @@ class TemporalDriver:
 
     def __init__(self, worker: Advancer) -> None:
         self._worker, self._services = worker, worker.services
-        self._room = asyncio.Semaphore(self._services.settings.concurrency)
-        self._adopted: set[str] = set()
+        self._is_queueing = False  # so all work starts from the store's queue, in its fair order
         self._swept: dict[str, float] = {}
         self._backlog_until = 0.0
         self._changed = asyncio.Event()
@@ -60,10 +79,15 @@ class TemporalDriver:
         self._mask = Mask(await store.identity())
         link = TemporalClient(self._services, self._mask)
         await link.connect()
-        with store.listen(conversations.WAKES, self._changed):
+        with (
+            store.listen(conversations.WAKES, self._changed),
+            store.listen(conversations.WAKES, self._worker.finished),
+        ):
             async with asyncio.TaskGroup() as tasks:
+                dispatcher = Dispatcher(self._worker, partial(self._adopt, tasks))
+                tasks.create_task(repeat(lambda: self._dispatch(dispatcher)))
                 tasks.create_task(link.work(self._activity))
-                tasks.create_task(repeat(lambda: self._relay(link, tasks)))
+                tasks.create_task(repeat(lambda: self._relay(link)))
                 tasks.create_task(repeat(lambda: self._sweep(link)))
                 tasks.create_task(repeat(lambda: self._rescue(tasks)))
                 try:
@@ -83,7 +107,7 @@ class TemporalDriver:
             self._backlog_until = time.monotonic() + _BACKLOG_FADES
         beating = asyncio.create_task(_beat())
         try:
-            return await self._next_delay(conversation, await self._advance(conversation))
+            return await self._advance_or_decline(conversation)
         except asyncio.CancelledError:
             return 0.0  # to be asked again, of whichever worker is there
         except Exception as error:
@@ -93,71 +117,90 @@ class TemporalDriver:
         # Raised out here, so that no cause is attached: its text could quote a prompt.
         raise ApplicationError("See the worker's log.", category=ApplicationErrorCategory.BENIGN)
 
-    async def _advance(self, conversation: str) -> float | None:
-        async with self._room:
-            if self._leaving:
-                raise asyncio.CancelledError
-            advancing = self._worker.start(conversation)
-            try:
-                return await asyncio.shield(advancing)
-            finally:
-                # Hand the turn back; but at shutdown that is for the worker, after its drain.
-                if not advancing.done() and not self._leaving:
-                    advancing.cancel()
-                    await asyncio.wait([advancing])
-
-    async def _next_delay(self, conversation: str, wake_at: float | None) -> float | None:
+    async def _advance_or_decline(self, conversation: str) -> float | None:
+        """Return the seconds until the next wake, or None if the workflow is to end."""
+        services = self._services
+        found = await services.store.read(lambda tx: conversations.get(tx, conversation))
+        if self._leaving:
+            raise asyncio.CancelledError
+        wake_at = found.wake_at if found else None
+        if conversation in self._worker.running:
+            wake_at = await self._join(self._worker.start(conversation))
+        elif found and wake_at is not None and wake_at <= services.clock.now():
+            lane = found.lane or "tick"
+            if self._is_queueing or not self._has_room(lane):
+                await services.store.write(
+                    lambda tx: conversations.mark_declined(tx, conversation),
+                    only=conversations.part(conversation),
+                )
+                return None
+            wake_at = await self._join(self._worker.start(conversation, lane, found.scope))
         if wake_at is None:
             return None
-        if (delay := wake_at - self._services.clock.now()) > 0:
+        if (delay := wake_at - services.clock.now()) > 0:
             return delay
-        declined = await self._services.store.write(partial(self._decline, conversation))
+        declined = await services.store.write(
+            partial(self._decline_if_unable, conversation), only=conversations.part(conversation)
+        )
         return None if declined else 0.0
 
-    def _decline(self, conversation: str, tx: Tx) -> bool:
-        """Leave work that this worker cannot do for another to adopt, since Temporal would offer it
-        again.
-        """
+    def _has_room(self, lane: Lane) -> bool:
+        room = self._worker.slots.room(lane, self._services.clock.monotonic())
+        return room.slots > 0 and not room.is_spare
+
+    async def _join(self, advancing: asyncio.Task[float | None]) -> float | None:
+        self._worker.finished.set()  # it may have taken the last slot
+        try:
+            return await asyncio.shield(advancing)
+        finally:
+            # Hand the turn back; but at shutdown that is for the worker, after its drain.
+            if not advancing.done() and not self._leaving:
+                advancing.cancel()
+                await asyncio.wait([advancing])
+
+    def _decline_if_unable(self, conversation: str, tx: Tx) -> bool:
+        """Leave work that this worker cannot do to another, since Temporal would offer it again."""
         found = conversations.get(tx, conversation)
         if found is None or self._services.registry.can(found.requirements):
             return False
         conversations.mark_declined(tx, conversation)
         return True
 
-    def _adopt(self, waiting: list[str], tasks: asyncio.TaskGroup) -> None:
-        for conversation in waiting:
-            has_room = len(self._adopted) < self._services.settings.concurrency
-            if has_room and conversation not in self._adopted:
-                self._adopted.add(conversation)
-                tasks.create_task(self._advance_and_poke(conversation))
+    async def _dispatch(self, dispatcher: Dispatcher) -> None:
+        """Adopt people's turns, and while work is queueing all that is due."""
+        services, can = self._services, self._services.registry.capabilities
+        is_late = time.monotonic() < self._backlog_until
+        self._is_queueing |= is_late or not all(map(self._has_room, LANES))
+        is_declined = not self._is_queueing and await services.store.read(
+            lambda tx: bool(conversations.due(tx, can, 1, by=tx.now, only="declined"))
+        )
+        if self._is_queueing or is_declined:
+            next_at = await dispatcher.start_due()
+            self._is_queueing = dispatcher.is_behind
+        else:
+            next_at = await dispatcher.start_due(["person"])
+        await services.clock.wait(self._worker.finished, next_at)
 
-    async def _advance_and_poke(self, conversation: str) -> None:
+    def _adopt(self, tasks: asyncio.TaskGroup, conversation: str, lane: Lane, scope: Scope) -> None:
+        advancing = self._worker.start(conversation, lane, scope)
+        tasks.create_task(self._poke_after(conversation, advancing))
+
+    async def _poke_after(self, conversation: str, advancing: asyncio.Task[float | None]) -> None:
+        await asyncio.wait([advancing])
+        if advancing.cancelled() or advancing.exception():  # the worker has logged that
+            return
         try:
-            advancing = asyncio.create_task(self._advance(conversation))
-            try:
-                await asyncio.wait([advancing])
-            finally:
-                advancing.cancel()
-            if not advancing.cancelled() and advancing.exception() is None:  # else it is logged
-                await self._services.store.write(
-                    lambda tx: conversations.mark_untold(tx, conversation)
-                )
+            await self._services.store.write(
+                lambda tx: conversations.mark_untold(tx, conversation),
+                only=conversations.part(conversation),
+            )
         except StoreError as error:  # the sweep makes up for the poke
             log.error("%s", error)
-        finally:
-            self._adopted.discard(conversation)
-            self._changed.set()
 
-    async def _relay(self, link: TemporalClient, tasks: asyncio.TaskGroup) -> None:
-        """Send the pokes that the store holds, and adopt what other workers have declined."""
-        services, can = self._services, self._services.registry.capabilities
-        poked, declined = await services.store.read(
-            lambda tx: (
-                conversations.poked(tx, _PAGE),
-                conversations.due(tx, can, _PAGE, by=tx.now, only="declined"),
-            )
-        )
-        self._adopt(declined, tasks)
+    async def _relay(self, link: TemporalClient) -> None:
+        """Send the pokes that the store holds."""
+        services = self._services
+        poked = await services.store.read(lambda tx: conversations.poked(tx, _PAGE))
         if not poked:
             return await services.clock.wait(self._changed, None)
         random.shuffle(poked)  # every worker sends them, so each had better begin with others
@@ -172,8 +215,11 @@ class TemporalDriver:
         in a queue.
         """
         await asyncio.sleep(_SWEEP_EVERY)
-        if not self._room.locked():
-            self._adopt(await self._overdue("lapsed"), tasks)
+        if self._is_queueing:
+            return  # the dispatcher finds them
+        for conversation in await self._overdue("lapsed"):
+            if self._has_room("tick") and conversation not in self._worker.running:
+                self._adopt(tasks, conversation, "tick", None)
 
     async def _overdue(self, only: conversations.Only = None) -> list[str]:
         can = self._services.registry.capabilities
@@ -185,7 +231,7 @@ class TemporalDriver:
         """Poke what is overdue: its workflow was lost, or a turn that ran outside it moved it."""
         await asyncio.sleep(_SWEEP_EVERY)
         now = time.monotonic()
-        if self._room.locked() or now < self._backlog_until:
+        if self._is_queueing or now < self._backlog_until:
             return  # work is late because there is too much of it, and pokes would add more
         overdue, swept = await self._overdue(), self._swept
         recent = {c: swept[c] for c in overdue if c in swept and now - swept[c] < _POKE_AGAIN}

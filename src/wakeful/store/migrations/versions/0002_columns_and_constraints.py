@@ -68,6 +68,7 @@ def upgrade() -> None:
     _subagents()
     _triggers()
     _sends_to_try()
+    _fairness()
     op.create_index("inbox_by_conversation", "inbox", ["conversation"])
     op.create_index("approvals_by_conversation", "approvals", ["conversation"])
     scoped = text("scope IS NOT NULL")
@@ -366,6 +367,32 @@ def _sends_to_try() -> None:
     ):
         where = text(rule)
         op.create_index(name, "outbox", columns, sqlite_where=where, postgresql_where=where)
+
+
+def _fairness() -> None:
+    """Add the lanes, and the table that counts notices. A lane is exact from the next wake on."""
+    op.add_column("conversations", Column("lane", _TEXT))
+    op.add_column("conversations", Column("waiting_since", Double))
+    _run(
+        "UPDATE conversations SET waiting_since = wake_at, lane = CASE "
+        "WHEN id IN (SELECT conversation FROM inbox WHERE turn IS NULL) THEN 'person' "
+        "WHEN needs_agent = '' THEN 'no_model' ELSE 'tick' END WHERE wake_at IS NOT NULL"
+    )
+    op.create_table(
+        "notice_groups",
+        Column("key", _TEXT, primary_key=True),
+        Column("scope", _TEXT),
+        Column("until", Double, nullable=False),
+        Column("due_at", Double),
+        Column("body", _TEXT, nullable=False),
+    )
+    for name, table, columns in (
+        ("conversations_by_lane", "conversations", ["lane", "wake_at"]),
+        ("conversations_in_turn", "conversations", ["lane", "scope", "waiting_since"]),
+        ("notice_groups_by_due", "notice_groups", ["due_at"]),
+    ):
+        where = text(f"{columns[-1]} IS NOT NULL")
+        op.create_index(name, table, columns, sqlite_where=where, postgresql_where=where)
 
 
 def _object(body: str) -> dict[str, Any]:
