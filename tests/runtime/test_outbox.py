@@ -1,8 +1,11 @@
 import asyncio
 
 from tests.support.runtimes import scripted, serving
+from tests.support.sinks import WebhookSink
 from wakeful import At, Heartbeat
+from wakeful.core.tasks import end_tasks
 from wakeful.routines.spec import FRONTEND_PREFIX
+from wakeful.runtime.delivery.destinations import Sender
 
 
 class Flaky:
@@ -86,6 +89,27 @@ async def test_a_hundred_destinations_that_hang_do_not_delay_a_healthy_one(clock
                 await tell("healthy")
             await clock.advance()
             assert (len(hung), arrived) == (100, [1, 2])
+
+
+async def test_a_hundred_webhooks_that_hang_leave_a_connection_for_a_healthy_one():
+    hung, all_hung = [], asyncio.Event()
+
+    def hang(_, writer):
+        hung.append(writer)
+        if len(hung) == 100:
+            all_hung.set()
+
+    async with await asyncio.start_server(hang, "127.0.0.1", 0, backlog=128) as server:
+        url, sender = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", Sender(None)
+        sends = [asyncio.create_task(sender.send(f"{url}/{n}", {"id": n})) for n in range(100)]
+        await all_hung.wait()
+        with WebhookSink() as sink:
+            await sender.send(sink.url, {"id": "healthy"})
+        assert not any(each.done() for each in sends)
+        await end_tasks(*sends)
+        await sender.aclose()
+        for writer in hung:
+            writer.close()
 
 
 async def test_deleting_the_scope_at_the_head_of_a_long_queue_lets_the_rest_go_out(clock):

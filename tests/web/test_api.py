@@ -3,9 +3,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.runtimes import outcomes, scripted, serving
 from tests.support.web import TOKEN, all_pages, api_of, client_of
-from wakeful import Loop, Policy, Price, Runtime, create_app
+from wakeful import At, Loop, Policy, Price, Runtime, create_app
 from wakeful.core.codec import plain
-from wakeful.testing import Call
+from wakeful.testing import Call, Say
 
 LOOP = {"kind": "loop", "name": "x", "prompt": "look", "every": "5m"}
 
@@ -204,6 +204,23 @@ async def test_a_budget_binds_and_shows_in_usage_and_metrics(clock):
         assert values["wakeful_spent_today", "ticks"] == 2
         await api.delete("/budgets")
         assert (await api.get("/budgets")).json() == []
+
+
+async def test_metrics_give_the_depth_and_lateness_of_each_queue(clock):
+    def down(report):
+        raise OSError("the sink is down")
+
+    async with serving(scripted(lambda _: Say("", hang=True)), clock, concurrency=1) as runtime:
+        await runtime.add(At("1s", say="Tea.", notify=down))
+        for number in range(3):
+            await runtime.enqueue(f"job {number}")
+        await clock.advance(20)
+        page = await api_of(runtime).get("http://localhost/metrics")
+    families = text_string_to_metric_families(page.text)
+    values = {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+    assert [values["wakeful_queue_depth", lane] for lane in ("tick", "person")] == [2, 0]
+    assert values["wakeful_queue_lateness_seconds", "tick"] == 20
+    assert values["wakeful_outbox_lateness_seconds",] == 19
 
 
 async def test_memory_is_read_and_changed_by_scope(clock):
