@@ -1,51 +1,71 @@
-"""A shop in which each customer can have an agent keep an eye on their orders.
+"""A shop in which each customer can have an agent keep an eye on their orders, on their own key.
 
 uvicorn app:app
-curl -X PUT 'localhost:8000/watch?tz=Europe/Oslo' -H 'Authorization: Bearer ada-token'
+curl -X PUT localhost:8000/watch -H 'Authorization: Bearer ada-token' --json '{"key": "sk-..."}'
 """
 
 import asyncio
 import os
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated
 
-from fastapi import Depends, FastAPI, HTTPException
+from fastapi import Body, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel
 
-from wakeful import Agent, Heartbeat, NotFoundError, Runtime, ToolContext, UsageError, tool
+from wakeful import (
+    Agent,
+    Heartbeat,
+    NotFoundError,
+    PerScope,
+    Runtime,
+    ToolContext,
+    UsageError,
+    tool,
+)
 
-# In place of your own accounts and database.
+# In place of your own accounts, secret store and database.
 CUSTOMERS = {"ada-token": "ada", "bo-token": "bo"}
-ORDERS = {
-    "ada": [{"item": "Teapot", "status": "held at customs", "days_late": 4}],
-    "bo": [{"item": "Bicycle pump", "status": "on its way", "days_late": 0}],
+KEYS: dict[str | None, str] = {}
+ORDERS: dict[str | None, list[str]] = {
+    "ada": ["Teapot: held at customs, 4 days late"],
+    "bo": ["Bicycle pump: on its way"],
 }
 
 
+class Delay(BaseModel):
+    item: str
+    days_late: int
+    customer_wants: str
+
+
 @tool(effect="read")
-async def open_orders(ctx: ToolContext) -> list[dict]:
+async def open_orders(ctx: ToolContext) -> list[str]:
     """List the customer's orders that have not arrived."""
     return ORDERS[ctx.scope]  # the scope comes from the routine, so no model can name another
 
 
-agent = Agent(
-    os.environ.get("WAKEFUL_MODEL", "openai"),
-    instructions="You look after one customer's orders. Speak up only if one is late or stuck.",
-    tools=[open_orders, "memory"],
-)
-runtime = Runtime(agent, db="order-watch.db")
+def agent_for(ctx: ToolContext) -> Agent[Delay]:
+    return Agent(
+        os.environ.get("WAKEFUL_MODEL", "openai"),
+        api_key=KEYS[ctx.scope],
+        instructions="If an order is late, ask the customer once whether to wait or be refunded.",
+        tools=[open_orders, "ask", "memory"],
+        output=Delay,
+    )
+
+
+runtime = Runtime(PerScope(agent_for), db="order-watch.db")
 
 
 @asynccontextmanager
-async def lifespan(app: FastAPI):
+async def lifespan(app: FastAPI) -> AsyncIterator[None]:
     async with runtime, asyncio.TaskGroup() as tasks:
         tasks.create_task(runtime.serve())
         yield
         runtime.shutdown()
-
-
-app = FastAPI(lifespan=lifespan)
 
 
 def signed_in(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> str:
@@ -54,42 +74,34 @@ def signed_in(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer
     return CUSTOMERS[bearer.credentials]
 
 
+app = FastAPI(lifespan=lifespan)
 Customer = Annotated[str, Depends(signed_in)]
+Text = Annotated[str, Body(embed=True)]
 
 
-@app.put("/watch")
-async def start_watching(customer: Customer, tz: str = "UTC"):
-    """Asking twice changes nothing. Between its ticks a heartbeat is only a row in the store."""
-    heartbeat = Heartbeat(
-        name=f"orders-{customer}",
-        scope=customer,
-        every="1h",
-        active="08:00-20:00",
-        tz=tz,
-        token_budget="50k/day",
-    )
-    return {"next_check": (await runtime.add(heartbeat)).next_at}
+@app.put("/watch", status_code=204)
+async def sign_up(customer: Customer, key: Text) -> None:
+    KEYS[customer], name = key, f"orders-{customer}"
+    await runtime.add(Heartbeat(name=name, scope=customer, every="1h", token_budget="50k/day"))
+    await runtime.resume(name, scope=customer)  # looks now, even if a bad key had paused it
 
 
-@app.post("/watch/check")
-async def check_now(customer: Customer):
-    tick = await runtime.fire(f"orders-{customer}", wait=True)
-    return {"outcome": tick and tick.outcome}
+@app.get("/questions")
+async def questions(customer: Customer) -> dict[str, str | None]:
+    return {each.id: each.question for each in await runtime.approvals(scope=customer)}
 
 
-@app.delete("/watch", status_code=204)
-async def stop_watching(customer: Customer):
-    await runtime.remove(f"orders-{customer}")
+@app.post("/questions/{id}", status_code=204)
+async def answer(customer: Customer, id: str, text: Text) -> None:
+    await runtime.answer(id, text, scope=customer)
 
 
-@app.get("/inbox")
-async def inbox(customer: Customer):
+@app.get("/delays")
+async def delays(customer: Customer) -> list[Delay]:
     reports = await runtime.reports(scope=customer)
-    return [report.text for report in reports if report.kind == "result"]
+    return [Delay.model_validate(each.output) for each in reports if each.output]
 
 
 @app.exception_handler(UsageError)
-async def refuse(request, error: UsageError):
-    if isinstance(error, NotFoundError):  # its message may suggest another customer's routine
-        return JSONResponse({"detail": "Your orders are not being watched."}, 404)
-    return JSONResponse({"detail": str(error)}, 400)
+async def refuse(request: Request, error: UsageError) -> JSONResponse:
+    return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotFoundError) else 400)

@@ -13,13 +13,40 @@ if TYPE_CHECKING:
     from wakeful.agents.agent import Agent as Agent
     from wakeful.agents.base import TurnResult as TurnResult
     from wakeful.agents.external.function import Response as Response
+    from wakeful.agents.per_scope import PerScope as PerScope
     from wakeful.core.errors import ConflictError as ConflictError
     from wakeful.core.errors import ModelError as ModelError
     from wakeful.core.errors import NotFoundError as NotFoundError
     from wakeful.core.errors import StoreError as StoreError
     from wakeful.core.errors import UsageError as UsageError
     from wakeful.core.errors import WakefulError as WakefulError
+    from wakeful.core.events import ApprovalAnswered as ApprovalAnswered
+    from wakeful.core.events import ApprovalRequested as ApprovalRequested
+    from wakeful.core.events import AutoContinued as AutoContinued
+    from wakeful.core.events import CompactionEnded as CompactionEnded
+    from wakeful.core.events import CompactionStarted as CompactionStarted
+    from wakeful.core.events import ContextCleared as ContextCleared
     from wakeful.core.events import Event as Event
+    from wakeful.core.events import ModelCallEnded as ModelCallEnded
+    from wakeful.core.events import ModelCallStarted as ModelCallStarted
+    from wakeful.core.events import ModelSwitched as ModelSwitched
+    from wakeful.core.events import ReasoningDelta as ReasoningDelta
+    from wakeful.core.events import ReportIssued as ReportIssued
+    from wakeful.core.events import RetryScheduled as RetryScheduled
+    from wakeful.core.events import RoutineChanged as RoutineChanged
+    from wakeful.core.events import TextDelta as TextDelta
+    from wakeful.core.events import TickEnded as TickEnded
+    from wakeful.core.events import TickStarted as TickStarted
+    from wakeful.core.events import ToolArgumentsDelta as ToolArgumentsDelta
+    from wakeful.core.events import ToolCalled as ToolCalled
+    from wakeful.core.events import ToolFailed as ToolFailed
+    from wakeful.core.events import ToolProgress as ToolProgress
+    from wakeful.core.events import ToolsChanged as ToolsChanged
+    from wakeful.core.events import ToolStarted as ToolStarted
+    from wakeful.core.events import ToolSucceeded as ToolSucceeded
+    from wakeful.core.events import TurnEnded as TurnEnded
+    from wakeful.core.events import TurnStarted as TurnStarted
+    from wakeful.core.events import UsageUpdated as UsageUpdated
     from wakeful.core.messages import AssistantMessage as AssistantMessage
     from wakeful.core.messages import Image as Image
     from wakeful.core.messages import ToolCall as ToolCall
@@ -34,6 +61,7 @@ if TYPE_CHECKING:
     from wakeful.routines.presets import Heartbeat as Heartbeat
     from wakeful.routines.presets import Loop as Loop
     from wakeful.routines.presets import On as On
+    from wakeful.runtime.client import Client as Client
     from wakeful.runtime.conversation import Conversation as Conversation
     from wakeful.runtime.runtime import Runtime as Runtime
     from wakeful.runtime.views import Approval as Approval
@@ -52,12 +80,20 @@ _MODULES = {
     "agents.agent": "Agent",
     "agents.base": "TurnResult",
     "agents.external.function": "Response",
+    "agents.per_scope": "PerScope",
     "core.errors": "ConflictError ModelError NotFoundError StoreError UsageError WakefulError",
-    "core.events": "Event",
+    "core.events": (
+        "ApprovalAnswered ApprovalRequested AutoContinued CompactionEnded CompactionStarted "
+        "ContextCleared Event ModelCallEnded ModelCallStarted ModelSwitched ReasoningDelta "
+        "ReportIssued RetryScheduled RoutineChanged TextDelta TickEnded TickStarted "
+        "ToolArgumentsDelta ToolCalled ToolFailed ToolProgress ToolStarted ToolSucceeded "
+        "ToolsChanged TurnEnded TurnStarted UsageUpdated "
+    ),
     "core.messages": "AssistantMessage Image ToolCall ToolResult Usage UserMessage",
     "core.workspace": "Workspace",
     "models.base": "Price",
     "routines.presets": "At Cron Goal Heartbeat Loop On",
+    "runtime.client": "Client",
     "runtime.conversation": "Conversation",
     "runtime.runtime": "Runtime",
     "runtime.views": "Approval RoutineInfo TickInfo",

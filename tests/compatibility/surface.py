@@ -37,7 +37,9 @@ _OPENING = f"""\
 # Members that the package's own layers use on each other. The manual describes none of them.
 _INTERNAL = {
     "Agent": "account aclose begin begin_compaction judge_model model observe outside"
-    " runtime_tools working_in",
+    " runtime_tools working_in keep_open own_model sharing",
+    "PerScope": "account aclose begin fallback judge_model model models observe outside own_model"
+    " runtime_tools working_in workspace",
     "AssistantMessage": "id input_tokens opaque",
     "Price": "cost",
     "ScriptedModel": "aclose cost max_output price stream",
@@ -74,6 +76,9 @@ def python():
 
 def _class(name, kind):
     hidden = _INTERNAL.get(name, "").split()
+    if kind in wakeful.Event.__subclasses__():  # its fields are pinned with the JSON
+        yield f"{name} is", [kind.__struct_config__.tag]
+        return
     if issubclass(kind, Exception):
         yield f"{name} is a", [each.__name__ for each in kind.__mro__[1:-2]]
         if inspect.isfunction(kind.__init__):

@@ -70,6 +70,7 @@ SAMPLES = {
         "instructions": "Be brief.",
         "skills": ["HERE/sub"],
         "project_files": False,
+        "output_schema": '{"type":"object"}',
         "effort": "low",
         "context_window": 50_000,
         "stop": [{"type": "max_rounds", "rounds": 7}],

@@ -1,5 +1,6 @@
 """Each example as it stands in examples/, against a scripted provider on a loopback port."""
 
+import json
 import os
 import runpy
 import shutil
@@ -102,30 +103,44 @@ async def test_the_tests_are_fixed_at_night_in_the_code_and_not_in_the_tests(
     assert (tmp_path / "shop.py").read_text() == BUG
 
 
-async def test_each_customer_hears_only_of_their_own_orders(provider, tmp_path, monkeypatch):
+async def test_each_customer_is_asked_and_told_of_their_own_orders_on_their_own_key(
+    provider, tmp_path, monkeypatch
+):
+    delay = {"item": "Teapot", "days_late": 4, "customer_wants": "A refund"}
+
     def reply(request):
-        if request["messages"][-1]["role"] == "tool":
-            return "Your teapot is stuck." if "Teapot" in last_said(request) else "HEARTBEAT_OK"
-        return Say(calls=[("open_orders", {})])
+        if request["messages"][-1]["role"] != "tool":
+            return Say(calls=[("open_orders", {})])
+        if "Teapot" in last_said(request):
+            return Say(calls=[("ask", {"question": "Wait, or a refund?"})])
+        return json.dumps(delay) if "A refund" in last_said(request) else "HEARTBEAT_OK"
 
     provider.script = reply
     monkeypatch.chdir(tmp_path)
-    app = runpy.run_path(str(EXAMPLES / "order-watch/app.py"))["app"]
+    example = runpy.run_path(str(EXAMPLES / "order-watch/app.py"))
+    app, runtime = example["app"], example["runtime"]
     client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://shop")
 
-    async def ask(who, method, path):
-        return await client.request(method, path, headers={"Authorization": f"Bearer {who}-token"})
+    async def ask(who, method, path, **body):
+        headers = {"Authorization": f"Bearer {who}-token"}
+        return await client.request(method, path, headers=headers, json=body or None)
 
-    async with app.router.lifespan_context(app), client:
-        for who, outcome in (("ada", "reported"), ("bo", "quiet")):
-            first = (await ask(who, "PUT", "/watch?tz=Europe/Oslo")).json()
-            assert (await ask(who, "PUT", "/watch?tz=Europe/Oslo")).json() == first
-            assert (await ask(who, "POST", "/watch/check")).json() == {"outcome": outcome}
-        assert (await ask("ada", "GET", "/inbox")).json() == ["Your teapot is stuck."]
-        assert (await ask("bo", "GET", "/inbox")).json() == []
-        assert (await ask("eve", "GET", "/inbox")).status_code == 401
-        assert (await ask("bo", "PUT", "/watch?tz=Mars")).status_code == 400
-        assert (await ask("bo", "DELETE", "/watch")).status_code == 204
-        gone = await ask("bo", "POST", "/watch/check")
-    assert gone.status_code == 404 and "ada" not in gone.text
-    assert not any("Teapot" in str(request) for request in provider.requests[2:])
+    async def tick_ends(events):
+        return await anext(each.outcome async for each in events if each.type == "tick_ended")
+
+    async with app.router.lifespan_context(app), client, runtime.events() as events:
+        for who, outcome in (("ada", "awaiting_approval"), ("bo", "quiet")):
+            assert (await ask(who, "PUT", "/watch", key=f"key-of-{who}")).status_code == 204
+            assert await tick_ends(events) == outcome
+        ((id, question),) = (await ask("ada", "GET", "/questions")).json().items()
+        assert question == "Wait, or a refund?"
+        assert (await ask("bo", "GET", "/questions")).json() == {}
+        assert (await ask("bo", "POST", f"/questions/{id}", text="Wait")).status_code == 404
+        assert (await ask("ada", "POST", f"/questions/{id}", text="A refund")).status_code == 204
+        assert await tick_ends(events) == "reported"
+        assert (await ask("ada", "GET", "/delays")).json() == [delay]
+        assert (await ask("bo", "GET", "/delays")).json() == []
+        assert (await ask("eve", "GET", "/delays")).status_code == 401
+    keys = [each["authorization"].removeprefix("Bearer key-of-") for each in provider.headers]
+    assert keys == ["ada", "ada", "bo", "bo", "ada"]
+    assert not any("Teapot" in str(request) for request in provider.requests[2:4])

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Any, Self
+from types import UnionType
+from typing import Any, Generic, Self
 
-from wakeful.agents.base import BaseAgent, TurnResult, TurnSetup
+from wakeful.agents.base import BaseAgent, OutputT, TurnResult, TurnSetup
 from wakeful.agents.config import AgentConfig, Observer
-from wakeful.agents.connections import ConnectionUse
+from wakeful.agents.connections import ConnectionPool, ConnectionUse
 from wakeful.agents.inputs import (
     McpSource,
     ToolSpec,
@@ -23,6 +24,7 @@ from wakeful.agents.inputs import (
 from wakeful.agents.journal import NoJournal
 from wakeful.agents.model_calls import RETRIES
 from wakeful.agents.observers import show
+from wakeful.agents.output import to_output_type
 from wakeful.agents.parent import current_call
 from wakeful.agents.project_files import Folders, ProjectFiles
 from wakeful.agents.stop_policies import StopRules, StopSpec
@@ -36,16 +38,22 @@ from wakeful.core.durations import Duration
 from wakeful.core.events import Emit, Event
 from wakeful.core.messages import Image, Message
 from wakeful.core.workspace import Workspace
-from wakeful.models.base import Model, Price
+from wakeful.models.base import Model, ModelSpec, Price
+from wakeful.models.resolve import Login
 from wakeful.tools.base import Tool, ToolContext, Toolset
 from wakeful.tools.policy import Policy
 
 
-class Agent(BaseAgent):
+class Agent(BaseAgent, Generic[OutputT]):
     """A model with instructions, tools and policies. One agent serves any number of turns at once.
 
     Args:
         model: `PROVIDER:MODEL`, a provider such as `openai` for its default model, or a `Model`.
+        api_key: The key for `model`, and for fallbacks and a judge of the same provider, instead
+            of the provider's variable. It is never stored.
+        base_url: The address of those same models. The key in the environment is not sent there.
+        output: A type, such as a pydantic model or a dataclass, or a JSON schema. The answer is
+            validated against it, retried with the error, and given as the result's `output`.
         fallback: Models to try, in order, when `model` is overloaded, down, out of quota or
             credit, or retired.
         instructions: The system prompt.
@@ -74,6 +82,9 @@ class Agent(BaseAgent):
         self,
         model: str | Model,
         *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        output: type[OutputT] | UnionType | Mapping[str, Any] | None = None,
         fallback: str | Model | Iterable[str | Model] = (),
         instructions: str = "",
         skills: Folders = (),
@@ -94,12 +105,14 @@ class Agent(BaseAgent):
         auto_continue: int = 3,
         compact_at: float = 0.85,
     ) -> None:
-        self.model = to_model(model, price, model_timeout)
+        self._login = login = Login.of(model, api_key, base_url)
+        self._switched_to: dict[ModelSpec, Model] = {}
+        self.model = to_model(model, price, model_timeout, login)
         self.fallback = tuple(
-            to_model(each, timeout=model_timeout if isinstance(each, str) else None)
+            to_model(each, timeout=model_timeout if isinstance(each, str) else None, login=login)
             for each in ([fallback] if isinstance(fallback, str | Model) else fallback or ())
         )
-        self.judge_model = None if judge_model is None else to_model(judge_model)
+        self.judge_model = None if judge_model is None else to_model(judge_model, login=login)
         policies = (policy,) if isinstance(policy, Policy) else tuple(policy or ())
         self.workspace = to_workspace(workspace)
         # Kept for `working_in`, so an iterator must not be used up.
@@ -126,6 +139,7 @@ class Agent(BaseAgent):
             retries=retries,
             auto_continue=auto_continue,
             compact_at=compact_at,
+            output=to_output_type(output),
         )
         self._traffic = Traffic(Clock())  # for turns outside a runtime
         self._blocks: list[ConnectionUse] = []  # one for each `async with` that is open
@@ -141,7 +155,7 @@ class Agent(BaseAgent):
         scope: str | None = None,
         data: Mapping[str, Any] | None = None,
         clock: Clock | None = None,
-    ) -> TurnResult:
+    ) -> TurnResult[OutputT]:
         """Run one turn, storing nothing. A failure is an `outcome` of the result, not raised.
 
         Inside a tool, its model calls count against the budgets of the turn that called the tool.
@@ -163,12 +177,13 @@ class Agent(BaseAgent):
         scope: str | None = None,
         data: Mapping[str, Any] | None = None,
         clock: Clock | None = None,
-    ) -> TurnStream:
+    ) -> TurnStream[OutputT]:
         """Run a turn as `run` does, and return a stream of its events that can also steer it."""
         messages = [*to_history(history), to_message(prompt, images)]
         return TurnStream(
             lambda emit: self._unstored_turn(messages, emit, scope, data, clock),
             self._connections(),
+            self._login,
         )
 
     def as_tool(self, name: str, description: str) -> Tool:
@@ -187,9 +202,9 @@ class Agent(BaseAgent):
     async def __aexit__(self, *_: object) -> None:
         await self._blocks.pop().release()
 
-    def working_in(self, workspace: Workspace) -> Agent:
-        moved = copy(self)
-        moved.workspace, moved._blocks, moved._runtime_hold = workspace, [], None
+    def working_in(self, workspace: Workspace) -> Self:
+        moved = self._copy()
+        moved.workspace = workspace
         tools, _ = to_tools(self._tools, self.config.policies, workspace)
         moved.config = replace(
             self.config,
@@ -199,13 +214,41 @@ class Agent(BaseAgent):
         )
         return moved
 
+    def sharing(self, pool: ConnectionPool) -> Self:
+        """Return a copy that takes its models and MCP servers from the pool, where equal."""
+        shared, config = self._copy(), self.config
+        shared.model = pool.share(self.model)
+        shared.fallback = tuple(map(pool.share, self.fallback))
+        shared.judge_model = pool.share(self.judge_model) if self.judge_model else None
+        shared.config = replace(
+            config,
+            model=shared.model,
+            fallback=shared.fallback,
+            tools=tuple(t.sharing(pool) if isinstance(t, AgentTool) else t for t in config.tools),
+            toolsets=tuple(map(pool.share, config.toolsets)),
+        )
+        return shared
+
+    def _copy(self) -> Self:
+        copied = copy(self)
+        copied._blocks, copied._runtime_hold, copied._switched_to = [], None, {}
+        return copied
+
+    def own_model(self, spec: ModelSpec) -> Model | None:
+        if not (self._login and self._login.covers(spec.name)):
+            return None
+        if spec not in self._switched_to:
+            self._switched_to[spec] = self._login.open(spec.name, spec.price, None)
+            self.keep_open().add(self._switched_to[spec])
+        return self._switched_to[spec]
+
     def begin(self, setup: TurnSetup) -> Turn:
-        self._hold_for_runtime()
+        self.keep_open()
         return Turn(self.config, setup)
 
     def begin_compaction(self, setup: TurnSetup) -> Turn:
         """Return a turn that compacts the history and ends."""
-        self._hold_for_runtime()
+        self.keep_open()
         return CompactionTurn(self.config, setup)
 
     def observe(self, event: Event) -> None:
@@ -217,11 +260,13 @@ class Agent(BaseAgent):
     async def aclose(self) -> None:
         """Close connections and servers, but for those that a run elsewhere still uses."""
         hold, self._runtime_hold = self._runtime_hold or ConnectionUse(*self._connections()), None
+        self._switched_to = {}
         await hold.release()
 
-    def _hold_for_runtime(self) -> None:
+    def keep_open(self) -> ConnectionUse:
         """Keep the connections open until `aclose`, even after a `run` ends."""
         self._runtime_hold = self._runtime_hold or ConnectionUse(*self._connections())
+        return self._runtime_hold
 
     def _connections(self) -> list[Model | Toolset]:
         subagents = [each.agent for each in self.config.tools if isinstance(each, AgentTool)]
@@ -248,6 +293,7 @@ class Agent(BaseAgent):
             routing=Routing(traffic),
             context=ToolContext(scope=scope, data=data or {}),
             children=children,
+            typed=True,
             tools=children.tools(self.runtime_tools),
         )
         if call := current_call():

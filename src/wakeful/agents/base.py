@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Generic, Literal, NamedTuple, Protocol, cast
 
 from msgspec import Struct
+from typing_extensions import TypeVar
 
 from wakeful.agents.traffic import Routing
 from wakeful.core.clock import Clock
@@ -16,8 +17,10 @@ from wakeful.core.errors import Failure
 from wakeful.core.events import Emit, Event, TurnOutcome
 from wakeful.core.messages import Message, Usage, UserMessage
 from wakeful.core.workspace import Workspace
-from wakeful.models.base import Model
+from wakeful.models.base import Model, ModelSpec
 from wakeful.tools.base import Tool, ToolContext, Wait
+
+OutputT = TypeVar("OutputT", default=Any, covariant=True)
 
 
 class Journal(Protocol):
@@ -83,12 +86,14 @@ class Answer(Struct, frozen=True):
     result: str = ""  # a question's answer, or an event's result
 
 
-class TurnResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class TurnResult(Struct, Generic[OutputT], frozen=True, kw_only=True, omit_defaults=True):
     """How a turn ended. Counts cover the whole turn, across recoveries and approvals."""
 
     outcome: TurnOutcome
     reason: str | None = None
     text: str = ""
+    # None unless the agent has an `output` and the turn completed. A stored turn's is JSON data.
+    output: OutputT = cast(Any, None)
     usage: Usage = Usage()
     cost_usd: float | None = None
     error: Failure | None = None
@@ -142,6 +147,9 @@ class TurnSetup:
     routing: Routing | None = None  # by default the turn shares nothing with others
     children: Children | None = None  # without it, the turn can have no sub-agents
     depth: int = 0  # 1 for a sub-agent, 2 for a sub-agent's, and so on
+    typed: bool = False  # the result's `output` is an instance of its type, and cannot be stored
+    # Set if the answer may be a marker, or have one beside its output. Returns (the rest, marker).
+    split_marker: Callable[[str], tuple[str, str]] | None = None
     on_spend: Callable[[Usage, float | None], None] = lambda usage, cost_usd: None
 
 
@@ -190,6 +198,10 @@ class BaseAgent(ABC):
     def models(self) -> list[Model]:
         """Every model that the agent may call."""
         return [each for each in (self.model, *self.fallback, self.judge_model) if each]
+
+    def own_model(self, spec: ModelSpec) -> Model | None:
+        """Return that model under the agent's own key and address, if it has any for it."""
+        return None
 
     @abstractmethod
     def begin(self, setup: TurnSetup) -> BaseTurn: ...

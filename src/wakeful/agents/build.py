@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -17,11 +18,13 @@ from wakeful.agents.spec import RUNTIME_TOOLS, AgentSpec
 from wakeful.agents.stop_policies import StopRules
 from wakeful.agents.toolbox import served_tools
 from wakeful.core.errors import UsageError
+from wakeful.core.text import some
 from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model
 from wakeful.models.resolve import open_model
 from wakeful.tools.base import Tool, Toolset
 from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
+from wakeful.tools.function import FunctionTool
 from wakeful.tools.mcp.names import safe_name
 from wakeful.tools.policy import Policy, Verdict, command_line_policy, usual_verdict
 from wakeful.tools.rules import check_rules
@@ -77,6 +80,27 @@ async def tool_verdicts(agent: BaseAgent, *, may_act: bool) -> dict[str, Verdict
     return dict(sorted(verdicts.items()))
 
 
+def unmarked_tools_note(agent: BaseAgent) -> str | None:
+    """Return a warning of the functions that a read-only turn lacks for want of an `effect`."""
+    if not isinstance(agent, Agent):
+        return None
+    policies = agent.config.policies
+    names = [
+        tool.name
+        for tool in agent.config.tools
+        if isinstance(tool, FunctionTool)
+        and tool.stated_effect is None
+        and usual_verdict(policies, tool, may_act=False) == "deny"
+        and usual_verdict(policies, tool, may_act=True) != "deny"
+    ]
+    if not names:
+        return None
+    return (
+        f"It may only read, so it is not offered {some(names)}: a function is taken to write. "
+        'Mark one that only reads with @tool(effect="read"), or give allow_actions=True.'
+    )
+
+
 def _model_agent(
     spec: AgentSpec, chain: list[Model], judge: Model | None, workspace: Workspace, home: Path
 ) -> Agent:
@@ -97,6 +121,7 @@ def _model_agent(
         chain[0],
         fallback=chain[1:],
         instructions=spec.instructions or _INSTRUCTIONS,
+        output=json.loads(spec.output_schema) if spec.output_schema else None,
         skills=spec.skills,
         project_files=bool(spec.project_files),
         tools=[
@@ -163,6 +188,7 @@ def _refuse(spec: AgentSpec, kind: str, **also: object) -> None:
         "tools": spec.tools is not None,
         "mcp": spec.mcp,
         "instructions": spec.instructions,
+        "output_schema": spec.output_schema,
         "skills": spec.skills,
         "no_project_files": spec.project_files is False,
         "effort": spec.effort,

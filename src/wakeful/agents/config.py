@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import iscoroutinefunction
 
+from wakeful.agents.output import Output
 from wakeful.agents.project_files import ProjectFiles
 from wakeful.agents.stop_policies import StopRules, check_count
 from wakeful.core.errors import UsageError, suggest
@@ -39,6 +40,7 @@ class AgentConfig:
     retries: int
     auto_continue: int
     compact_at: float
+    output: Output | None = None
 
     def __post_init__(self) -> None:
         check_effort(self.effort)

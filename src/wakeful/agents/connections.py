@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from contextlib import AsyncExitStack
+from typing import TypeVar, cast
 from weakref import WeakValueDictionary
 
 from wakeful.models.base import Model
 from wakeful.tools.base import Toolset
+
+Held = TypeVar("Held", bound=Model | Toolset)
+
+_KEPT_MODELS, _KEPT_TOOLSETS = 64, 16
 
 
 class _Shared:
@@ -39,3 +45,33 @@ class ConnectionUse:
 
     async def release(self) -> None:
         await self._stack.aclose()
+
+
+class ConnectionPool:
+    """Gives agents that are built anew for each turn the models and toolsets of earlier ones.
+
+    Besides those in use, only the most recently used stay open.
+    """
+
+    def __init__(self) -> None:
+        self._known: WeakValueDictionary[Hashable, Model | Toolset] = WeakValueDictionary()
+        # In both, the most recently used comes last.
+        self._models: dict[Hashable, ConnectionUse] = {}
+        self._toolsets: dict[Hashable, ConnectionUse] = {}
+
+    def share(self, held: Held) -> Held:
+        """Return an equal model or toolset that is known already, or else this one."""
+        key = held.identity or id(held)
+        found = self._known.setdefault(key, held)
+        kept = self._models if isinstance(held, Model) else self._toolsets
+        kept[key] = kept.pop(key) if key in kept else ConnectionUse(found)
+        return cast(Held, found)
+
+    async def trim(self, models: int = _KEPT_MODELS, toolsets: int = _KEPT_TOOLSETS) -> None:
+        """Release all but that many. One that a turn still uses closes when that turn ends."""
+        for kept, limit in ((self._models, models), (self._toolsets, toolsets)):
+            while len(kept) > limit:
+                await kept.pop(next(iter(kept))).release()
+
+    async def aclose(self) -> None:
+        await self.trim(0, 0)

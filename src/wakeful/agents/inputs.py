@@ -16,7 +16,7 @@ from wakeful.core.sandbox import reserved
 from wakeful.core.settings import home_folder
 from wakeful.core.workspace import Workspace
 from wakeful.models.base import Model, Price
-from wakeful.models.resolve import open_model, pin_model
+from wakeful.models.resolve import Login, open_model, pin_model
 from wakeful.tools.base import Tool, Toolset
 from wakeful.tools.builtin import BUILTIN_TOOLS, builtin_tools
 from wakeful.tools.function import as_tool
@@ -29,12 +29,18 @@ _LONGEST_PROMPT = 1_000_000  # bytes
 
 
 def to_model(
-    model: str | Model, price: Price | None = None, timeout: Duration | None = None
+    model: str | Model,
+    price: Price | None = None,
+    timeout: Duration | None = None,
+    login: Login | None = None,
 ) -> Model:
+    """Return the model. One that is named, and is of the login's provider, uses that login."""
     if price is not None and not isinstance(price, Price):
         raise UsageError(f"The price must be a Price(input, output), not {price!r}.")
     if isinstance(model, str):
         read_timeout = None if timeout is None else to_seconds(timeout, "model_timeout")
+        if login and login.covers(model):
+            return login.open(model, price, read_timeout)
         return open_model(pin_model(model, price=price), read_timeout=read_timeout)
     if not isinstance(model, Model):
         raise UsageError(f"{model!r} is not a model. Name one, like 'openai'.")
@@ -72,7 +78,7 @@ def to_tools(
 
 
 def with_companions(runtime_tools: Iterable[str]) -> frozenset[str]:
-    """An agent that can book follow-ups can also see and cancel them."""
+    """Return the names, with the tools that list and cancel follow-ups if one books them."""
     names = frozenset(runtime_tools)
     return names | {"list_followups", "cancel_followup"} if "schedule_followup" in names else names
 

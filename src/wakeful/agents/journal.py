@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from hashlib import blake2b
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -141,6 +142,8 @@ class Progress(Struct, omit_defaults=True):
     unfinished: bool = False  # the next response continues `text`
     continued: int = 0  # replies in a row that the output limit cut off
     mending: Mending = field(default_factory=Mending)
+    output: Any = None  # the validated answer, as JSON data
+    invalid_outputs: int = 0
 
     step_open: bool = False  # the last response's calls are not all answered and counted
     started: tuple[str, ...] = ()  # those of its calls that may have run

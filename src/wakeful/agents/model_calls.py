@@ -90,6 +90,9 @@ class ModelClient:
         self._chain = [self._setup.meter(each) for each in (model, *self._config.fallback)]
         self._gauge = Gauge(self._config.compact_at)
         self._real_window: int | None = None  # as far as an overflow has shown it
+        # A reply that is constrained to the schema could never be a marker.
+        output = None if self._setup.split_marker else self._config.output
+        self._output_schema = output.schema if output else None
 
     @property
     def window(self) -> int:
@@ -187,6 +190,14 @@ class ModelClient:
         request = Request(
             toolbox.system, messages, toolbox.schemas, self._config.max_output, self.effort
         )
+        if self._output_schema is not None:
+            try:
+                return await self._call(replace(request, output_schema=self._output_schema), early)
+            except ModelError as error:
+                if error.failure.kind != "error" or not error.refused:
+                    raise
+                log.info("The model is asked again, without an output schema: %s", error)
+                self._output_schema = None
         return await self._call(request, early)
 
     async def _call(self, request: Request, early: EarlyStart | None = None) -> Reply:

@@ -83,6 +83,10 @@ class AgentSpec(
         ),
     ] = None
     instructions: Annotated[str, _agent(TEXT, "TEXT", "The system prompt.")] = ""
+    output_schema: Annotated[
+        str | None,
+        _agent(values.OUTPUT_SCHEMA, "FILE", "Answer with JSON that fits this JSON schema."),
+    ] = None
     skills: Annotated[
         tuple[str, ...],
         _agent(list_of(PATH), "FOLDER", "Offer the skill in this folder, or those in its folders."),

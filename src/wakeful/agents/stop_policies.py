@@ -15,7 +15,7 @@ from msgspec import Struct
 from wakeful.agents.journal import Round
 from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import UsageError, suggest
-from wakeful.core.messages import Message, ToolCall, Usage
+from wakeful.core.messages import Message, ToolCall, ToolResult, Usage
 
 
 class Statistics(Struct, frozen=True, kw_only=True):
@@ -30,6 +30,7 @@ class Statistics(Struct, frozen=True, kw_only=True):
     elapsed: float  # seconds, without downtime and waits for approval
     last_text: str
     last_calls: tuple[ToolCall, ...]
+    last_results: tuple[ToolResult, ...] = ()
     rounds: tuple[Round, ...]  # the latest steps that called tools, oldest first
     conversation: str | None
     messages: Sequence[Message]  # the live history: read it, and do not keep or change it
@@ -108,7 +109,7 @@ class ConsecutiveErrors(StopPolicy):
 
 @dataclass(frozen=True)
 class StopOnTool(StopPolicy):
-    """Stops after a step that called this tool."""
+    """Stops after a step in which a call of this tool succeeded."""
 
     tool_name: str
 
@@ -116,7 +117,7 @@ class StopOnTool(StopPolicy):
         _check_text(self.tool_name, "The tool_name of stop_on_tool")
 
     def check(self, stats: Statistics) -> str | None:
-        called = any(call.name == self.tool_name for call in stats.last_calls)
+        called = any(r.name == self.tool_name and not r.is_error for r in stats.last_results)
         return "tool_called" if called else None
 
 

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import Self
+from typing import Generic, Self, cast
 
 from msgspec.structs import replace
 
-from wakeful.agents.base import TurnResult
+from wakeful.agents.base import OutputT, TurnResult
 from wakeful.agents.connections import ConnectionUse
 from wakeful.agents.inputs import ToolSpec, to_history, to_message, to_model, to_tools
 from wakeful.agents.turn import Turn
 from wakeful.core.errors import ConflictError
-from wakeful.core.events import Emit, Event
+from wakeful.core.events import AnyEvent, Emit, Event
 from wakeful.core.messages import Image, Message, UserMessage
 from wakeful.models.base import Model
+from wakeful.models.resolve import Login
 from wakeful.tools.base import Toolset
 
 
-class TurnStream:
+class TurnStream(Generic[OutputT]):
     """Iterate over it to run the turn and see its events. Leaving the loop cancels the turn.
 
     Python winds up an abandoned loop a moment later. Inside `async with`, the turn has ended
@@ -27,8 +28,12 @@ class TurnStream:
     """
 
     def __init__(
-        self, begin: Callable[[Emit], Turn], connections: Sequence[Model | Toolset]
+        self,
+        begin: Callable[[Emit], Turn],
+        connections: Sequence[Model | Toolset],
+        login: Login | None = None,
     ) -> None:
+        self._login = login
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._turn = begin(self._events.put_nowait)
         self._connections = list(connections)
@@ -40,7 +45,7 @@ class TurnStream:
         self._replacement: list[Message] | None = None
 
     @property
-    def result(self) -> TurnResult:
+    def result(self) -> TurnResult[OutputT]:
         if self._result is None:
             raise ConflictError("The turn has no result yet: iterate over its events first.")
         return replace(self._result, unanswered=(*self._result.unanswered, *self._late))
@@ -72,7 +77,7 @@ class TurnStream:
 
     def switch_model(self, model: str | Model) -> None:
         """Use another model from the next call, which may be a retry."""
-        opened = to_model(model)
+        opened = to_model(model, login=self._login)
         self._connections.append(opened)
         if self._hold:
             self._hold.add(opened)
@@ -90,14 +95,14 @@ class TurnStream:
         """Replace an MCP server's instructions from the next step. Empty text removes them."""
         self._turn.update_instructions(server, text)
 
-    async def __aiter__(self) -> AsyncIterator[Event]:
+    async def __aiter__(self) -> AsyncIterator[AnyEvent]:
         if self._task:
             raise ConflictError("A turn's events can be iterated over only once.")
         self._task = asyncio.create_task(self._run())
         self._task.add_done_callback(lambda _: self._events.put_nowait(None))
         try:
             while event := await self._events.get():
-                yield event
+                yield cast(AnyEvent, event)
         finally:
             await self.aclose()
 

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from wakeful.agents.base import Child, SuspendedError, TurnResult, TurnSetup
 from wakeful.agents.config import AgentConfig
-from wakeful.agents.connections import ConnectionUse
+from wakeful.agents.connections import ConnectionPool, ConnectionUse
 from wakeful.agents.journal import NoJournal
 from wakeful.agents.parent import Parent, current_call
 from wakeful.agents.spec import RUNTIME_TOOLS
@@ -120,6 +120,12 @@ class AgentTool(_Subagent):
         moved.agent = self.agent.working_in(workspace)
         return moved
 
+    def sharing(self, pool: ConnectionPool) -> AgentTool:
+        """Return a copy whose agent takes its models and MCP servers from the pool."""
+        shared = AgentTool(self.agent, self.name, self.description)
+        shared.agent = self.agent.sharing(pool)
+        return shared
+
     def _prepare(self, parent: Parent, setup: TurnSetup) -> tuple[AgentConfig, TurnSetup]:
         assert setup.children
         config = self.agent.config
@@ -143,7 +149,7 @@ class Delegate(_Subagent):
         )
 
     def _prepare(self, parent: Parent, setup: TurnSetup) -> tuple[AgentConfig, TurnSetup]:
-        config = dataclasses.replace(parent.config, tools=tuple(parent.toolbox.own))
+        config = dataclasses.replace(parent.config, tools=tuple(parent.toolbox.own), output=None)
         tools = [each for each in setup.tools if each.name not in RUNTIME_TOOLS]
         return config, dataclasses.replace(setup, tools=tools, instructions=_AS_A_HELPER)
 
@@ -189,6 +195,7 @@ def _inherited(parent: Parent, child: Child, context: ToolContext) -> TurnSetup:
         on_spend=parent.spend,
         routing=routing and Routing(routing.traffic, routing.parks, routing.queues),
         depth=parent.setup.depth + 1,
+        split_marker=None,
     )
 
 

@@ -23,7 +23,6 @@ from wakeful.core.errors import (
     LeaseLostError,
     ModelError,
     StoreError,
-    describe_error,
     suggest,
 )
 from wakeful.core.events import (
@@ -38,6 +37,7 @@ from wakeful.core.interrupts import Interruptible
 from wakeful.core.logs import log
 from wakeful.core.messages import ToolCall
 from wakeful.tools.base import Reach, Tool, ToolContext, ToolOutput
+from wakeful.tools.function import error_for_model
 
 _UNKNOWN = (
     "The outcome of this call is unknown: it was started, and then the worker was interrupted. "
@@ -294,7 +294,7 @@ class ToolRun:
             log.debug("The tool %s raised.", self.call.name, exc_info=True)
             if isinstance(error, StoreError | LeaseLostError):
                 self._store_error = error
-            text = describe_error(error)
+            text = error_for_model(self.tool, error)
             if deadline and deadline.expired():
                 text = f"This call timed out after {format_duration(self.tool.timeout)}."
             output = ToolOutput(text, is_error=True)

@@ -22,6 +22,7 @@ from wakeful.models.base import Model, Request, ToolSchema
 from wakeful.models.profiles import profile_named
 from wakeful.models.tokens import estimate_request
 from wakeful.tools.base import Decision, Reach, Tool, ToolOutput, Toolset
+from wakeful.tools.function import error_for_model
 from wakeful.tools.policy import decide, reach, usual_verdict
 from wakeful.tools.rules import narrowest_rule
 from wakeful.tools.shell import PROCESS_TOOL, Shell
@@ -48,7 +49,7 @@ class Toolbox:
         self.tokens = 0  # an estimate, of the schemas and the system prompt
 
     async def refresh(self, read_result: ReadResult) -> None:
-        config = self._config
+        config, output = self._config, self._config.output
         files = self._files = self._files or await read_project_files(config, self._setup.model)
         tools = [*await served_tools(config.toolsets), *self._setup.tools, *self.own]
         has_skills = files.tool is not None and self._is_offered(files.tool)
@@ -66,6 +67,7 @@ class Toolbox:
             files.skill_list if has_skills else "",
             *(f"About the {name} tools:\n{text}" for name, text in servers.items() if text),
             self._setup.instructions,
+            output.instructions(markers=bool(self._setup.split_marker)) if output else "",
         ]
         if (tools, sections) != self._sources:
             self._rebuild(tools, sections)
@@ -87,7 +89,7 @@ class Toolbox:
         except (StoreError, LeaseLostError):
             raise
         except Exception as error:
-            return ToolOutput(describe_error(error), is_error=True)
+            return ToolOutput(error_for_model(tool, error), is_error=True)
         rule = narrowest_rule(tool, call.arguments)
         allowing = str(rule) if rule else None
         return replace(call, diff=diff, rule=allowing, parameters=tool.parameters)

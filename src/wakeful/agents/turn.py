@@ -27,6 +27,7 @@ from wakeful.agents.journal import History, Progress, Stopwatch
 from wakeful.agents.mending import CALL_AS_TEXT, CORRECTIONS, Mending, Slip, stuck_on_memory
 from wakeful.agents.model_calls import ModelClient
 from wakeful.agents.observers import emitter
+from wakeful.agents.output import OUTPUT_RETRIES, InvalidOutputError, Output, correction
 from wakeful.agents.parent import Parent
 from wakeful.agents.results import ReadResult
 from wakeful.agents.stop_policies import Statistics, Timeout
@@ -62,6 +63,7 @@ _CONTINUE = (
     "Continue exactly where it stopped, without repeating anything."
 )
 _ANSWER_REASONS = {"length": "output_limit", "refusal": "refusal"}
+_UNFINISHED_OUTPUT = {"length": "It was cut off by the output limit.", "refusal": "It refused."}
 
 
 class Ending(Struct, frozen=True):
@@ -103,6 +105,8 @@ class Turn(BaseTurn):
         self._waiting: list[UserMessage] = []
         self._replacement: Sequence[Message] | None = None
         self._over = False
+        self._output = config.output
+        self._value: object = None  # the validated answer, as an instance of its type
 
     @property
     def messages(self) -> list[Message]:
@@ -180,7 +184,13 @@ class Turn(BaseTurn):
 
             stats = self._close_step()
             answered = not stats.last_calls and not progress.unfinished
-            if answered and finish not in _ANSWER_REASONS and (slip := self._mend_answer()):
+            if answered and self._output:
+                if problem := self._read_output(self._output, finish):
+                    if stop.check(stats) or not self._correct_output(problem, finish):
+                        message = f"The model gave no valid output. {problem}"
+                        return await self._fail_finally(message, "invalid_output")
+                    answered = False
+            elif answered and finish not in _ANSWER_REASONS and (slip := self._mend_answer()):
                 answered = bool(stop.check(stats)) or not self._correct(slip)
                 if answered and slip == "call_as_text":
                     return await self._fail_finally(CALL_AS_TEXT)
@@ -193,7 +203,7 @@ class Turn(BaseTurn):
             reason = stop.check(stats)
             if reason and stuck_on_memory(reason, stats.last_calls):
                 # The answer matters more than the note that could not be saved.
-                if progress.mending.early_answer:
+                if progress.mending.early_answer and not self._output:
                     progress.text = progress.mending.early_answer
                     return Ending("completed")
                 if self._correct("memory_errors"):
@@ -204,7 +214,8 @@ class Turn(BaseTurn):
                 return Ending("stopped", reason)
 
             if answered:
-                progress.mending = Mending()
+                progress.mending, progress.invalid_outputs = Mending(), 0
+                progress.output = self._value = None
                 self._admit_waiting()  # saved with the answer, so a resumed turn has a task
             elif finish == "length":
                 self._emit(AutoContinued(progress.continued))
@@ -253,11 +264,34 @@ class Turn(BaseTurn):
         self._history.add(UserMessage(CORRECTIONS[slip]))
         return True
 
-    async def _fail_finally(self, message: str) -> Ending:
+    def _read_output(self, output: Output, finish: str) -> str | None:
+        """Validate the answer, and keep its output. If it is not valid, return why."""
+        progress, split = self._progress, self._setup.split_marker
+        if finish in _UNFINISHED_OUTPUT:
+            return _UNFINISHED_OUTPUT[finish]
+        reply = progress.text.strip() or progress.mending.early_answer
+        text, marker = split(reply) if split else (reply, "")
+        if text or not marker:
+            try:
+                text, self._value, progress.output = output.read(text)
+            except InvalidOutputError as error:
+                return str(error)
+        progress.text = f"{text}\n{marker}".strip()
+        return None
+
+    def _correct_output(self, problem: str, finish: str) -> bool:
+        """Tell the model why its output is not valid. Return False if it gets no more tries."""
+        self._progress.invalid_outputs += 1
+        if finish in _UNFINISHED_OUTPUT or self._progress.invalid_outputs > OUTPUT_RETRIES:
+            return False
+        self._history.add(UserMessage(correction(problem)))
+        return True
+
+    async def _fail_finally(self, message: str, reason: str = "error") -> Ending:
         """Fail, and record that there is no model call to try again if the turn is resumed."""
-        self._progress.ended, self._progress.ended_by = ("failed", "error"), message
+        self._progress.ended, self._progress.ended_by = ("failed", reason), message
         await self._history.save_checkpoint()
-        return _failed(Failure("error", message))
+        return Ending("failed", reason, Failure("error", message))
 
     def _admit_waiting(self) -> None:
         if self._waiting:
@@ -278,6 +312,7 @@ class Turn(BaseTurn):
             elapsed=self._stopwatch.read(),
             last_text=progress.text,
             last_calls=calls,
+            last_results=tuple(results),
             rounds=progress.rounds,
             conversation=self._setup.context.conversation,
             messages=self._history.messages,
@@ -343,11 +378,14 @@ class Turn(BaseTurn):
     def _announce(self, ending: Ending) -> TurnResult:
         done = self._progress
         outcome, reason, error = ending.outcome, ending.reason, ending.error
-        self._emit(TurnEnded(outcome, reason, done.text, done.usage, done.cost_usd, error))
+        self._emit(
+            TurnEnded(outcome, reason, done.text, done.usage, done.cost_usd, error, done.output)
+        )
         return TurnResult(
             outcome=outcome,
             reason=reason,
             text=done.text,
+            output=self._value if self._setup.typed else done.output,
             usage=done.usage,
             cost_usd=done.cost_usd,
             error=error,

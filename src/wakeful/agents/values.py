@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import json
+import os
 import re
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
+from wakeful.agents.output import to_output_type
 from wakeful.agents.stop_policies import from_flat, parse_stop
-from wakeful.core.codec import plain
+from wakeful.core.codec import encode, plain
 from wakeful.core.errors import UsageError, suggest
-from wakeful.core.options import WORD, ValueType, as_list, check_text, expect, list_of
+from wakeful.core.files import read_text
+from wakeful.core.options import (
+    PATH,
+    WORD,
+    Surroundings,
+    ValueType,
+    absolute,
+    as_list,
+    check_text,
+    expect,
+    list_of,
+)
 from wakeful.models.base import ModelSpec, Price
 
 _PRICE_WANTED = "dollars per million tokens, such as 1.25,10 or { input = 1.25, output = 10 }"
@@ -61,6 +75,23 @@ def _read_stop(value: Any) -> dict[str, Any]:
     return dict(flat)
 
 
+def _pin_schema(value: Any, where: Surroundings) -> str:
+    """Return a JSON schema as text, from a table, from such text or from a file."""
+    source = "The output schema"
+    if not isinstance(value, dict):
+        if not (text := os.fspath(value)).lstrip().startswith("{"):
+            source = absolute(text, where.folder)
+            text = read_text(source, what="output schema", limit=1_000_000)
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{source} is not JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise UsageError(f"{source} must hold a JSON schema, which is an object.")
+    to_output_type(value)
+    return encode(value)
+
+
 def _tool_names(value: Any) -> list[str]:
     names = re.split(r"[\s,]+", " ".join(as_list(value)))
     return [name for name in names if name not in ("", "none")]
@@ -74,6 +105,12 @@ OPTIONAL_MODEL = replace(
     MODEL,
     check=lambda value: value is False or read_model(value),
     json_types=("string", "object", "boolean"),
+)
+# The schema itself is stored, as text because TOML has no null.
+OUTPUT_SCHEMA = ValueType(
+    check=lambda value: isinstance(value, dict) or PATH.check(value),
+    pin=_pin_schema,
+    json_types=("string", "object"),
 )
 STOP_POLICIES = list_of(ValueType(check=_read_stop, pin=lambda value, _: _read_stop(value)))
 TOOL_NAMES = replace(list_of(WORD), pin=lambda value, _: _tool_names(value))

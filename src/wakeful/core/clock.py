@@ -9,7 +9,8 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import ClassVar, Protocol, overload
 
@@ -103,6 +104,24 @@ class PendingIO:
 
     def __exit__(self, *_: object) -> None:
         self.in_flight.discard(self)
+
+
+class ApplicationCall:
+    """Wraps a wait for an application's coroutine, whose own I/O is not marked as `PendingIO`."""
+
+    in_flight: ClassVar[set[ApplicationCall]] = set()
+    current: ClassVar[ContextVar[ApplicationCall]] = ContextVar("application_call")
+
+    def __enter__(self) -> None:
+        self.task, self.started = asyncio.current_task(), time.monotonic()
+        self._token = self.current.set(self)
+        self.in_flight.add(self)
+
+    def __exit__(self, *_: object) -> None:
+        self.in_flight.discard(self)
+        # A coroutine that is left behind by its loop is closed from another context.
+        with suppress(ValueError):
+            self.current.reset(self._token)
 
 
 @overload

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -36,29 +36,35 @@ Emit = Callable[[Event], None]
 
 
 class TurnStarted(Event):
+    type: ClassVar[Literal["turn_started"]]
     resumed: bool = False
 
 
 class TurnEnded(Event):
+    type: ClassVar[Literal["turn_ended"]]
     outcome: TurnOutcome
     reason: str | None
     text: str
     usage: Usage
     cost_usd: float | None = None
     error: Failure | None = None
+    output: Any = None
 
 
 class TextDelta(Event):
+    type: ClassVar[Literal["text_delta"]]
     message_id: str
     text: str
 
 
 class ReasoningDelta(Event):
+    type: ClassVar[Literal["reasoning_delta"]]
     message_id: str
     text: str
 
 
 class ToolArgumentsDelta(Event):
+    type: ClassVar[Literal["tool_arguments_delta"]]
     message_id: str
     call_id: str
     name: str
@@ -66,17 +72,20 @@ class ToolArgumentsDelta(Event):
 
 
 class ToolCalled(Event):
+    type: ClassVar[Literal["tool_called"]]
     call_id: str
     name: str
     arguments: dict[str, Any]
 
 
 class ToolStarted(Event):
+    type: ClassVar[Literal["tool_started"]]
     call_id: str
     name: str
 
 
 class ToolProgress(Event):
+    type: ClassVar[Literal["tool_progress"]]
     call_id: str
     name: str
     message: str
@@ -84,6 +93,7 @@ class ToolProgress(Event):
 
 
 class ToolSucceeded(Event, tag="tool_result"):
+    type: ClassVar[Literal["tool_result"]]
     call_id: str
     name: str
     text: str
@@ -91,16 +101,19 @@ class ToolSucceeded(Event, tag="tool_result"):
 
 
 class ToolFailed(Event, tag="tool_error"):
+    type: ClassVar[Literal["tool_error"]]
     call_id: str
     name: str
     text: str
 
 
 class ToolsChanged(Event):
+    type: ClassVar[Literal["tools_changed"]]
     names: tuple[str, ...]
 
 
 class ModelCallStarted(Event):
+    type: ClassVar[Literal["model_call_started"]]
     message_id: str
     purpose: Purpose
     attempt: int
@@ -110,6 +123,7 @@ class ModelCallStarted(Event):
 class ModelCallEnded(Event):
     """With an `error`, the deltas of `message_id` are withdrawn."""
 
+    type: ClassVar[Literal["model_call_ended"]]
     message_id: str
     purpose: Purpose
     attempt: int
@@ -120,16 +134,19 @@ class ModelCallEnded(Event):
 
 
 class RetryScheduled(Event):
+    type: ClassVar[Literal["retry_scheduled"]]
     attempt: int
     delay: float
     error: str
 
 
 class AutoContinued(Event, tag="auto_continue"):
+    type: ClassVar[Literal["auto_continue"]]
     count: int
 
 
 class UsageUpdated(Event, tag="usage"):
+    type: ClassVar[Literal["usage"]]
     last: Usage
     total: Usage
     cost_usd: float | None
@@ -137,25 +154,28 @@ class UsageUpdated(Event, tag="usage"):
 
 
 class CompactionStarted(Event):
-    pass
+    type: ClassVar[Literal["compaction_started"]]
 
 
 class CompactionEnded(Event):
+    type: ClassVar[Literal["compaction_ended"]]
     summary: str = ""
     replaced: int = 0
     error: str | None = None
 
 
 class ContextCleared(Event):
-    pass
+    type: ClassVar[Literal["context_cleared"]]
 
 
 class ModelSwitched(Event):
+    type: ClassVar[Literal["model_switched"]]
     model: str
     context_window: int
 
 
 class TickStarted(Event):
+    type: ClassVar[Literal["tick_started"]]
     due_at: datetime
     resumed: bool = False
 
@@ -163,15 +183,18 @@ class TickStarted(Event):
 class TickEnded(Event):
     """Also sent for a provisional outcome: `awaiting_approval` or `waiting`."""
 
+    type: ClassVar[Literal["tick_ended"]]
     outcome: str
     reason: str | None
     detail: str
     text: str
     usage: Usage
     cost_usd: float | None
+    output: Any = None
 
 
 class RoutineChanged(Event):
+    type: ClassVar[Literal["routine_changed"]]
     status: str  # `removed` once the routine is gone
     reason: str | None
     next_at: datetime | None
@@ -185,12 +208,15 @@ class RoutineChanged(Event):
 
 
 class ReportIssued(Event, tag="report"):
+    type: ClassVar[Literal["report"]]
     id: str
     kind: str
     text: str
+    output: Any = None
 
 
 class ApprovalRequested(Event):
+    type: ClassVar[Literal["approval_requested"]]
     id: str
     tool: str
     arguments: dict[str, Any]
@@ -198,5 +224,37 @@ class ApprovalRequested(Event):
 
 
 class ApprovalAnswered(Event):
+    type: ClassVar[Literal["approval_answered"]]
     id: str
     status: str
+
+
+# What streams yield, so that comparing `type` narrows an event as `isinstance` does.
+AnyEvent = (
+    TurnStarted
+    | TurnEnded
+    | TextDelta
+    | ReasoningDelta
+    | ToolArgumentsDelta
+    | ToolCalled
+    | ToolStarted
+    | ToolProgress
+    | ToolSucceeded
+    | ToolFailed
+    | ToolsChanged
+    | ModelCallStarted
+    | ModelCallEnded
+    | RetryScheduled
+    | AutoContinued
+    | UsageUpdated
+    | CompactionStarted
+    | CompactionEnded
+    | ContextCleared
+    | ModelSwitched
+    | TickStarted
+    | TickEnded
+    | RoutineChanged
+    | ReportIssued
+    | ApprovalRequested
+    | ApprovalAnswered
+)

@@ -28,6 +28,10 @@ _LOGIN = re.compile(r"([^/:?]*):(?![0-9]+/)(.*)@|([^/?]*)@")
 _HOST = re.compile(r"(localhost|[0-9.]{7,15}|\[[0-9a-f:]+\]|[a-z0-9.-]+\.[a-z]{2,12})(:[0-9]+)?")
 _ORDINARY_SCHEME = re.compile(r"https?|wss?|file|(sqlite|postgres|postgresql)(\+\w+)?", re.I)
 _SECRET_PARAMETER = re.compile(r"key|token|secret|pass|pwd|sig|auth|code|credential", re.I)
+# As libpq and ODBC write one in a connection string, and Python in a dict.
+_PASSWORD = re.compile(
+    r"""((?:password|passwd|pwd)(?: ?= ?|["']: ?))(?:'[^']*'|"[^"]*"|\{[^}]*\}|[^\s;]+)""", re.I
+)
 _LONG_WORD = re.compile(r"[A-Za-z0-9_-]{16,}")
 
 
@@ -86,6 +90,11 @@ def expand_variables(text: str, env: Mapping[str, str]) -> str:
 def mask(text: str) -> str:
     """Return the text with passwords and tokens hidden in every URL that it holds."""
     return _URL.sub(_mask_url, text) if "://" in text else text
+
+
+def mask_passwords(text: str) -> str:
+    """Return the text masked as by `mask`, and with the value after each `password=` hidden."""
+    return _PASSWORD.sub(rf"\1{_HIDDEN}", mask(text))
 
 
 def _mask_url(url: re.Match[str]) -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from wakeful.core.proxies import httpx_options
 from wakeful.models.messages_request import MessagesBuilder
 from wakeful.models.messages_stream import MessagesDecoder
-from wakeful.models.remote import RemoteModel
+from wakeful.models.remote import RemoteModel, header_names
 
 if TYPE_CHECKING:
     import httpx2
@@ -21,10 +21,15 @@ class MessagesModel(RemoteModel):
 
     def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncAnthropic:
         import httpx2
-        from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient
+        from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient, omit
 
         url = httpx2.URL(self._endpoint.base_url)
         bearer = self._endpoint.vendor.key_variable() == "ANTHROPIC_AUTH_TOKEN"
+        # The SDK adds headers from a variable, which must not go with a key that was given in code.
+        withheld: dict[str, Any] = {}
+        if not self._endpoint.vendor.key_variables:
+            withheld = dict.fromkeys(header_names("ANTHROPIC_CUSTOM_HEADERS"), omit)
+            withheld["X-Api-Key"] = key
         return AsyncAnthropic(
             api_key=None if bearer else key,
             auth_token=key if bearer else None,
@@ -32,6 +37,7 @@ class MessagesModel(RemoteModel):
             default_query=dict(url.params),
             timeout=timeout,
             max_retries=0,
+            default_headers=withheld,
             http_client=DefaultAsyncHttpxClient(**httpx_options(self._proxy())),
             open_telemetry=False,  # the turn's own events make the spans
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Hashable, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -101,6 +101,7 @@ class Model(ABC):
     context_window: int
     max_output: int | None = None
     price: Price | None = None  # None is unknown, not free
+    identity: Hashable = None  # if set, models with the same one are interchangeable
 
     @abstractmethod
     def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:

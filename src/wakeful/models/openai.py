@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from wakeful.models.base import Chunk, Request
 from wakeful.models.chat_request import ChatBuilder
 from wakeful.models.chat_stream import ChatDecoder
 from wakeful.models.profiles import profile_of
-from wakeful.models.remote import RemoteModel
+from wakeful.models.remote import RemoteModel, header_names
 from wakeful.models.responses_request import ResponsesBuilder
 from wakeful.models.responses_stream import ResponsesDecoder
 from wakeful.models.vendors import same_host
@@ -36,8 +35,7 @@ class _OpenAiModel(RemoteModel):
         # The SDK adds headers from OpenAI's variables, which must not reach another vendor.
         withheld: dict[str, Any] = {}
         if "OPENAI_API_KEY" not in self._endpoint.vendor.key_variables:
-            custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-            names = [line.partition(":")[0].strip() for line in custom if ":" in line]
+            names = header_names("OPENAI_CUSTOM_HEADERS")
             withheld = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], omit)
             withheld["Authorization"] = f"Bearer {key}"
         # aiohttp refuses a login in the URL beside a key, so the login takes the key's place.

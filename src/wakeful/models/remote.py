@@ -8,6 +8,7 @@ import time
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing
+from hashlib import blake2b
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlsplit
@@ -67,6 +68,11 @@ class RemoteModel(ListedModel):
         )
         self.name = endpoint.name
         self.account = urlsplit(endpoint.base_url).netloc.rpartition("@")[2]
+        if key or not vendor.key_variables:
+            # Limits belong to a key. The account's name is stored, so it holds only a digest.
+            login = f"{key} {endpoint.base_url}".encode()
+            self.account += f"#{blake2b(login, digest_size=8).hexdigest()}"
+        self.identity = (type(self), endpoint, key, context_window, max_output, price, read_timeout)
         self.max_output = max_output or vendor.max_output
         self._endpoint = endpoint
         self._given_key = key
@@ -242,6 +248,12 @@ class RemoteModel(ListedModel):
         if len(key) >= 8 and key in str(error):  # a shorter one is a placeholder, such as "ollama"
             error.failure = replace(error.failure, message=str(error).replace(key, "***"))
             error.args, error.__cause__ = (error.failure.message,), None
+
+
+def header_names(variable: str) -> list[str]:
+    """Return the names of the headers that an SDK would add from this variable."""
+    lines = os.environ.get(variable, "").splitlines()
+    return [line.partition(":")[0].strip() for line in lines if ":" in line]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import os
 import re
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.text import expand_variables
@@ -82,10 +83,63 @@ def pin_model(name: str, *, price: Price | None = None, base_url: str | None = N
     return ModelSpec(name, protocol, url, price)
 
 
+@dataclass(frozen=True)
+class Login:
+    """A key or an address that is given in code for one provider, and is never stored.
+
+    The models that it covers take no key from the environment, so the operator's key does not
+    reach an address that a customer chose.
+    """
+
+    provider: str
+    api_key: str | None = field(repr=False)
+    base_url: str | None = field(repr=False)
+
+    @classmethod
+    def of(cls, model: object, api_key: str | None, base_url: str | None) -> Login | None:
+        """Return the checked login for a model's provider, or None if neither part is given."""
+        if api_key is None and base_url is None:
+            return None
+        if not isinstance(model, str):
+            raise UsageError("api_key and base_url go with a model's name, not a Model object.")
+        provider, _, name = full_name(model).partition(":")
+        if provider in (_LOCAL, _PYDANTIC_AI):
+            raise UsageError(f"A {provider} model takes no api_key or base_url.")
+        _check_name(full_name(model), provider, name)
+        if api_key is not None:
+            if not isinstance(api_key, str):
+                raise UsageError(f"The api_key must be text, not {type(api_key).__name__}.")
+            if not (api_key := api_key.strip()):
+                raise UsageError("The api_key is blank.")
+            if not (api_key.isascii() and api_key.isprintable()):
+                raise UsageError("The api_key holds characters that no key has. Copy it again.")
+        url = None if base_url is None else _base_url(str(base_url), "base_url")
+        return cls(provider, api_key, url)
+
+    def covers(self, name: str) -> bool:
+        """Return whether the named model is one of this provider's."""
+        row = VENDORS.get(full_name(name).partition(":")[0])
+        return row is not None and row.key_variables == VENDORS[self.provider].key_variables
+
+    def open(self, name: str, price: Price | None, read_timeout: float | None) -> Model:
+        """Return one of the provider's models, with this key and at this address."""
+        if self.base_url is None:
+            spec = pin_model(name, price=price)
+        else:
+            # Pinned without its login and query, which only a stored address may not have.
+            parts = urlsplit(self.base_url)
+            origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+            spec = replace(pin_model(name, price=price, base_url=origin), base_url=self.base_url)
+        endpoint = _endpoint(spec)
+        unused = ("url_variables", "key_variables") if self.base_url else ("key_variables",)
+        vendor = replace(endpoint.vendor, **dict.fromkeys(unused, ()))
+        return _remote(spec, replace(endpoint, vendor=vendor), read_timeout, self.api_key)
+
+
 def open_model(spec: ModelSpec | str, *, read_timeout: float | None = None) -> Model:
     """Return the model for a name or a pinned spec. It connects when it is first used.
 
-    `silence` is how many seconds it may send nothing. The default depends on the vendor.
+    `read_timeout` is how many seconds it may send nothing. The default depends on the vendor.
     """
     spec = _pinned(spec)
     if spec.protocol == _LOCAL:
@@ -97,13 +151,19 @@ def open_model(spec: ModelSpec | str, *, read_timeout: float | None = None) -> M
         from wakeful.models.pydantic_ai import PydanticAiModel
 
         return PydanticAiModel(spec.name, price=spec.price, read_timeout=read_timeout)
+    return _remote(spec, _endpoint(spec), read_timeout)
+
+
+def _remote(
+    spec: ModelSpec, endpoint: Endpoint, read_timeout: float | None, key: str | None = None
+) -> Model:
     from wakeful.models.anthropic import MessagesModel
     from wakeful.models.openai import ChatModel, ResponsesModel
 
     kinds = {CHAT: ChatModel, RESPONSES: ResponsesModel, MESSAGES: MessagesModel}
     if spec.protocol not in kinds:
         raise UsageError(f"{spec.name} is pinned to the unknown protocol {spec.protocol!r}.")
-    return kinds[spec.protocol](_endpoint(spec), price=spec.price, read_timeout=read_timeout)
+    return kinds[spec.protocol](endpoint, key=key, price=spec.price, read_timeout=read_timeout)
 
 
 def default_model() -> str:

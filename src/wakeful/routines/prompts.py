@@ -127,6 +127,11 @@ def _aim(spec: RoutineSpec, task: str) -> str:
     return "\n".join(lines)
 
 
+def offers_marker(spec: RoutineSpec) -> bool:
+    """Return whether a tick's prompt lets the agent answer with a marker."""
+    return any(marker in _guidance(spec) for marker in (COMPLETE, ALL_CLEAR))
+
+
 def _guidance(spec: RoutineSpec) -> str:
     if spec.traits.pursues_goal:
         return "Look at how things stand now, take the next steps, and say what is done and left."

@@ -145,6 +145,13 @@ def without_markers(text: str) -> str:
     return text.strip()
 
 
+def split_marker(text: str) -> tuple[str, str]:
+    """Return a reply without its markers, and the marker that ends the routine or is all of it."""
+    is_quiet = read_silence(text) == "quiet"
+    marker = COMPLETE if says_complete(text) else ALL_CLEAR if is_quiet else ""
+    return "" if is_quiet else without_markers(text), marker
+
+
 def fingerprint(text: str) -> str:
     """Return a hash that ignores case, spacing, times and the tick number."""
     words = _INCIDENTAL.sub(" ", " ".join(text.casefold().split())).split()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -182,6 +182,7 @@ class Tick(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str | None = None
     detail: str = ""
     text: str = ""
+    output: Any = None  # the validated answer of an agent that has an output schema
     reports: tuple[str, ...] = ()  # the results that it sent
     nothing_checked: bool = False  # it was quiet without looking, and `detail` says why
 

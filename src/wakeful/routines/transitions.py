@@ -335,8 +335,8 @@ def finish(routine: Routine, tick: Tick, evidence: Evidence, now: float) -> Chan
     if kind == "quiet" and evidence.nothing_checked:
         detail = f"{evidence.nothing_checked} {detail}".strip()
         tick = replace(tick, nothing_checked=True)
-    text = evidence.result.text
-    done = replace(tick, outcome=kind, reason=reason, detail=detail, text=text, ended_at=now)
+    tick = replace(tick, text=evidence.result.text, output=evidence.result.output)
+    done = replace(tick, outcome=kind, reason=reason, detail=detail, ended_at=now)
     return Change(state, done, tuple(reports))
 
 

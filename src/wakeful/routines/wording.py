@@ -66,6 +66,7 @@ Reason = Literal[
     "check_failed",
     "protected_changed",
     "empty_reply",
+    "invalid_output",
     "tools_failed",
     # Why a turn ends early
     "timeout_reached",
@@ -155,6 +156,7 @@ REASONS: Mapping[Reason, str] = {
     "check_failed": "the check failed",
     "protected_changed": "a protected path was changed",
     "empty_reply": "empty reply",
+    "invalid_output": "invalid output",
     "tools_failed": "every tool call failed",
     "timeout_reached": "out of time",
     "max_rounds_reached": "out of steps",

@@ -15,7 +15,7 @@ from wakeful.agents.inputs import to_history, to_message, unknown_tool
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import new_id
 from wakeful.core.errors import UsageError
-from wakeful.core.events import Event, ModelSwitched, ToolsChanged, TurnEnded
+from wakeful.core.events import AnyEvent, Event, ModelSwitched, ToolsChanged, TurnEnded
 from wakeful.core.messages import Image, Message
 from wakeful.core.tasks import end_tasks
 from wakeful.routines.presets import check_option
@@ -27,6 +27,7 @@ from wakeful.runtime.transactions.agenda import poke
 from wakeful.store import conversations, inbox, turns
 from wakeful.store.conversations import ConversationSettings
 from wakeful.store.query import Tx
+from wakeful.tools.base import ToolContext
 from wakeful.tools.function import as_tool
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class Conversation:
         """Send a message, and wait for the turn that answers it."""
         return await self._queue_and_wait(await self._message(text, images))
 
-    async def stream(self, text: str, *, images: Iterable[Image] = ()) -> AsyncIterator[Event]:
+    async def stream(self, text: str, *, images: Iterable[Image] = ()) -> AsyncIterator[AnyEvent]:
         """Run a turn and yield its events, ending with `turn_ended`.
 
         Leaving early does not end the turn.
@@ -91,31 +92,39 @@ class Conversation:
                         if not waiting.done():
                             await subscription.arrived.wait()
                     elif _is_for_a_person(event):
-                        yield event
+                        yield cast(AnyEvent, event)
                 turn, result = waiting.result()
                 subscription.stale.set()
                 while event := await subscription.poll():
                     if _is_for_a_person(event) and event.turn in (turn, None):
-                        yield event
+                        yield cast(AnyEvent, event)
             finally:
                 if not waiting.done():
                     await end_tasks(waiting)
         fields = (result.outcome, result.reason, result.text, result.usage, result.cost_usd)
-        yield TurnEnded(*fields, result.error, conversation=self.id, turn=turn or None)
+        yield TurnEnded(
+            *fields, result.error, result.output, conversation=self.id, turn=turn or None
+        )
 
     async def cancel(self) -> None:
         """End the turn that is running or waits, and drop the messages that wait."""
-        await self._services.store.write(lambda tx: cancel_in(tx, self.id))
+        await self._services.store.write(
+            lambda tx: cancel_in(tx, self.id) if self._is_in_scope(tx) else None
+        )
 
     # The history
 
     async def messages(self) -> list[Message]:
         """Return what the model would be shown now."""
-        return await self._services.store.read(lambda tx: turns.context(tx, self.id))
+        return await self._services.store.read(
+            lambda tx: turns.context(tx, self.id) if self._is_in_scope(tx) else []
+        )
 
     async def history(self, limit: int = 1000) -> list[Message]:
         """Return the newest of all that was said, including what was compacted or cleared."""
-        return await self._services.store.read(lambda tx: turns.history(tx, self.id, limit))
+        return await self._services.store.read(
+            lambda tx: turns.history(tx, self.id, limit) if self._is_in_scope(tx) else []
+        )
 
     async def clear(self) -> None:
         """Cancel, and start again with an empty context."""
@@ -190,6 +199,11 @@ class Conversation:
 
         await self._services.store.write(write)
 
+    def _is_in_scope(self, tx: Tx) -> bool:
+        """Return False if it was opened for one scope and belongs to another."""
+        found = None if self._scope is None else conversations.get(tx, self.id)
+        return found is None or found.scope in (None, self._scope)
+
     def _open(self, tx: Tx, **changes: Any) -> ConversationSettings:
         found = conversations.ensure(tx, self.id, self._scope)
         settings = replace(found.settings, **(self._settings | changes))
@@ -197,7 +211,11 @@ class Conversation:
         return settings
 
     async def _config(self, setting: str) -> AgentConfig:
-        async with self._services.registry.agent(await self._answering()) as agent:
+        found = await self._services.store.read(lambda tx: conversations.get(tx, self.id))
+        context = ToolContext(
+            scope=self._scope or (found.scope if found else None), conversation=self.id
+        )
+        async with self._services.registry.agent(await self._answering(), context) as agent:
             if agent is None or agent.outside:
                 raise UsageError(
                     f"A program or callable answers here, and picks its own {setting}."
@@ -256,6 +274,10 @@ class Conversation:
 
 
 # For slash commands. They are no part of the public surface.
+
+
+def scope_of(conversation: Conversation) -> str | None:
+    return conversation._scope
 
 
 def services_of(conversation: Conversation) -> Services:

@@ -129,11 +129,11 @@ class Operations(ABC):
             lambda tx: read_status(tx, Within(scope), lease=lease, limit=limit)
         )
 
-    async def why(self, name: str) -> Why:
+    async def why(self, name: str, *, scope: str | None = None) -> Why:
         """Return what happened last, why nothing was heard, what comes next, and how to fix it."""
         from wakeful.runtime.diagnostics.why import why
 
-        return await why(self._services, name)
+        return await why(self._services, name, scope)
 
     async def doctor(
         self, *, live: bool = False, announce: Callable[[str], object] | None = None

@@ -8,7 +8,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 from wakeful.agents.base import BaseAgent
 from wakeful.agents.traffic import Traffic
@@ -16,7 +16,7 @@ from wakeful.core.clock import Clock
 from wakeful.core.codec import new_id
 from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import NotFoundError, UsageError
-from wakeful.core.events import Event
+from wakeful.core.events import AnyEvent, Event
 from wakeful.core.logs import log
 from wakeful.core.messages import Message
 from wakeful.core.sandbox import reserved
@@ -29,6 +29,7 @@ from wakeful.runtime.control import alerts, answers, commands
 from wakeful.runtime.control.always import approve_always
 from wakeful.runtime.event_bus import EventBus
 from wakeful.runtime.internal.api import Internal
+from wakeful.runtime.keywords import EditKeywords, JobKeywords, SettingKeywords
 from wakeful.runtime.operations import Operations, prune_if_untended
 from wakeful.runtime.registry import DEFAULT, Registry
 from wakeful.runtime.services import Services, Write
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
     from wakeful.routines.presets import Preset, When
     from wakeful.runtime.conversation import Conversation
 
+T = TypeVar("T")
 Destination = str | Callable[..., Any]
 AnyAgent = BaseAgent | Callable[..., Awaitable[Any]]
 
@@ -62,9 +64,11 @@ _LETTING_GO = 2.0  # how long `remove` waits for a running tick to end in good o
 class Runtime(Operations):
     """Stores routines and conversations, and runs them while it serves. Use it with `async with`.
 
+    Given a `scope`, a method treats what belongs to any other scope, or to none, as not existing.
+
     Args:
-        agent: An `Agent`, an `async def (prompt: str) -> str`, or a mapping of names to those.
-            With none, it runs the routines that were made on the command line.
+        agent: An `Agent`, an `async def (prompt: str) -> str`, a `PerScope`, or a mapping of
+            names to those. With none, it runs the routines that were made on the command line.
         db: A path or a `postgresql://` URL. By default, the store in the home folder.
         notify: The default destinations: URLs, or callables that take a `Report`.
         name: This worker's name, which gives it a child of each per-replica routine.
@@ -82,7 +86,7 @@ class Runtime(Operations):
         name: str | None = None,
         judge_model: str | Model | None = None,
         clock: Clock | None = None,
-        **settings: Any,
+        **settings: Unpack[SettingKeywords],
     ) -> None:
         judge_name = judge_model if isinstance(judge_model, str) else None
         location = None if db is None else os.fspath(db)
@@ -99,7 +103,12 @@ class Runtime(Operations):
         worker = new_id("worker", 6)
         event_bus = self._event_bus = EventBus(worker)
         registry = Registry(
-            self._given, home=settings.home, replica=self._name, read_timeout=settings.model_timeout
+            self._given,
+            home=settings.home,
+            replica=self._name,
+            read_timeout=settings.model_timeout,
+            clock=clock,
+            elsewhere=internal.agents_elsewhere,
         )
         reserved.hide_store(settings.home, settings.db)
         store = Store(
@@ -169,9 +178,12 @@ class Runtime(Operations):
 
     def events(
         self, conversation: str | None = None
-    ) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
+    ) -> AbstractAsyncContextManager[AsyncIterator[AnyEvent]]:
         """Watch what happens from now on, in any process: `async with runtime.events() as e`."""
-        return self.internal.events(conversation)
+        return cast(
+            "AbstractAsyncContextManager[AsyncIterator[AnyEvent]]",
+            self.internal.events(conversation),
+        )
 
     # Routines
 
@@ -182,8 +194,15 @@ class Runtime(Operations):
             log.warning("%s: %s", drafted.spec.name, note)
         return routine_info((await self.internal.routines.store(drafted, restart=False)).routine)
 
-    async def edit(self, name: str, /, **changes: Any) -> RoutineInfo:
-        """Change only these options. None clears one, and `conversation` moves the routine."""
+    async def edit(self, name: str, /, **changes: Unpack[EditKeywords]) -> RoutineInfo:
+        """Change only these options. None clears one, and `conversation` moves the routine.
+
+        `scope` is also an option, so a routine that has no scope is given that one.
+        """
+        if (scope := changes.get("scope")) is not None:
+            found = await self.internal.routines.find(name) if name.isprintable() else None
+            if found is None or found.spec.scope:
+                await self.get(name, scope=scope)
         edited = await self.internal.routines.edit(name, changes)
         for note in edited.notes:
             log.warning("%s: %s", name, note)
@@ -196,17 +215,17 @@ class Runtime(Operations):
         when: When = "now",
         key: str | None = None,
         deliver: bool = True,
-        **options: Any,
+        **options: Unpack[JobKeywords],
     ) -> RoutineInfo:
         """Run one turn in the background, with any of a preset's options. See `result`.
 
         A `key` that has been used before gives the job that it was used for.
         """
         return routine_info(
-            await self.internal.routines.enqueue(prompt, when, key, deliver, options)
+            await self.internal.routines.enqueue(prompt, when, key, deliver, dict(options))
         )
 
-    async def result(self, name: str) -> TickInfo | None:
+    async def result(self, name: str, *, scope: str | None = None) -> TickInfo | None:
         """Wait until a job or routine is no longer active. Gives its last tick, if it had one."""
 
         def look(tx: Tx) -> builtins.list[Tick] | None:
@@ -214,10 +233,12 @@ class Runtime(Operations):
             is_over = state.status != "active" and state.open_tick is None
             return ticks.newest(tx, name, 1) if is_over else None
 
-        return await self._tick_found(name, look, drive=False)
+        return await self._tick_found(name, scope, look, drive=False)
 
-    async def get(self, name: str) -> RoutineInfo:
-        return routine_info(await self._services.store.read(lambda tx: routines.require(tx, name)))
+    async def get(self, name: str, *, scope: str | None = None) -> RoutineInfo:
+        return routine_info(
+            await self._services.store.read(lambda tx: routines.require(tx, name, scope))
+        )
 
     async def list(
         self,
@@ -240,48 +261,57 @@ class Runtime(Operations):
         return [routine_info(each) for each in found]
 
     async def log(
-        self, name: str, *, limit: int | None = None, before: int | None = None
+        self,
+        name: str,
+        *,
+        limit: int | None = None,
+        before: int | None = None,
+        scope: str | None = None,
     ) -> builtins.list[TickInfo]:
         """Return a routine's newest ticks, oldest first."""
 
         def read(tx: Tx) -> builtins.list[Tick]:
-            routines.require(tx, name)
+            routines.require(tx, name, scope)
             return ticks.newest(tx, name, limit, before=before)
 
         return [tick_info(each) for each in await self._services.store.read(read)]
 
-    async def transcript(self, name: str, tick: int) -> builtins.list[Message]:
+    async def transcript(
+        self, name: str, tick: int, *, scope: str | None = None
+    ) -> builtins.list[Message]:
         """Return all that was said and done in one tick."""
 
         def read(tx: Tx) -> builtins.list[Message]:
-            routines.require(tx, name)
+            routines.require(tx, name, scope)
             if not 0 < tick < 2**62 or (found := ticks.get(tx, name, tick)) is None:
                 raise NotFoundError(f"{name} has no tick {tick}.")
             return turns.transcript(tx, found.turn) if found.turn else []
 
         return await self._services.store.read(read)
 
-    async def pause(self, name: str, *, duration: Duration | None = None) -> RoutineInfo:
+    async def pause(
+        self, name: str, *, duration: Duration | None = None, scope: str | None = None
+    ) -> RoutineInfo:
         """Start no more ticks until `resume`, or for that long. A running tick finishes."""
 
         def end(tx: Tx) -> float | None:
             return None if duration is None else commands.time_after(tx, duration)
 
-        return await self._change(lambda tx: commands.pause(tx, name, until=end(tx)))
+        return await self._change(name, scope, lambda tx: commands.pause(tx, name, until=end(tx)))
 
-    async def resume(self, name: str) -> RoutineInfo:
+    async def resume(self, name: str, *, scope: str | None = None) -> RoutineInfo:
         """Renew the tick allowance and the failure count, and fire once."""
-        return await self._change(lambda tx: commands.resume(tx, name))
+        return await self._change(name, scope, lambda tx: commands.resume(tx, name))
 
-    async def stop(self, name: str) -> RoutineInfo:
+    async def stop(self, name: str, *, scope: str | None = None) -> RoutineInfo:
         """Interrupt it, and cancel its follow-ups. Its history stays."""
-        return await self._change(lambda tx: commands.stop(tx, name))
+        return await self._change(name, scope, lambda tx: commands.stop(tx, name))
 
     async def fire(
-        self, name: str, *, payload: str | None = None, wait: bool = False
+        self, name: str, *, payload: str | None = None, wait: bool = False, scope: str | None = None
     ) -> TickInfo | None:
         """Run a tick now, whatever its precheck and watch say. `wait` gives that tick."""
-        fired = await self._services.store.write(lambda tx: commands.fire(tx, name, payload))
+        fired = await self._write(name, scope, lambda tx: commands.fire(tx, name, payload))
         if not wait:
             return None
 
@@ -292,35 +322,43 @@ class Runtime(Operations):
             is_pending = mine[0].outcome == PROVISIONAL[0] if mine else state.fired_at is not None
             return None if is_pending else mine
 
-        return await self._tick_found(name, look, drive=True)
+        return await self._tick_found(name, scope, look, drive=True)
 
     async def wait(
-        self, name: str, *, delay: Duration | None = None, pid: int | None = None
+        self,
+        name: str,
+        *,
+        delay: Duration | None = None,
+        pid: int | None = None,
+        scope: str | None = None,
     ) -> RoutineInfo:
         """Have a goal sleep for a time, or until a process on its worker's machine exits."""
         if (delay is None) == (pid is None) or (pid is not None and pid <= 0):
             raise UsageError("Give either a delay or the id of a process to wait for.")
         seconds = None if delay is None else to_seconds(delay)
-        return await self._change(lambda tx: commands.wait(tx, name, seconds=seconds, pid=pid))
+        return await self._change(
+            name, scope, lambda tx: commands.wait(tx, name, seconds=seconds, pid=pid)
+        )
 
-    async def push(self, name: str, text: str) -> int:
+    async def push(self, name: str, text: str, *, scope: str | None = None) -> int:
         """Add to a routine's backlog, and give its length. Each tick takes the oldest item."""
-        return await self._services.store.write(lambda tx: commands.push(tx, name, text))
+        return await self._write(name, scope, lambda tx: commands.push(tx, name, text))
 
-    async def remove(self, name: str) -> None:
+    async def remove(self, name: str, *, scope: str | None = None) -> None:
         """Stop a routine and delete it, with its history and its follow-ups.
 
         Its worktree and branch go too, unless they hold unmerged work, which is logged.
         """
-        if (await self.get(name)).running:
-            await self.stop(name)
+        if (await self.get(name, scope=scope)).running:
+            await self.stop(name, scope=scope)
             with suppress(TimeoutError):  # its worker then loses the lease instead
                 async with asyncio.timeout(_LETTING_GO):
-                    await self.result(name)
-        await self.internal.routines.remove(name)
+                    await self.result(name, scope=scope)
+        await self.internal.routines.remove(name, scope)
 
-    async def diff(self, name: str) -> Diff:
+    async def diff(self, name: str, *, scope: str | None = None) -> Diff:
         """Return the work in a routine's worktree that is not merged yet, committed or not."""
+        await self.get(name, scope=scope)
         return await self.internal.routines.diff(name)
 
     # Approvals, questions, events and reports
@@ -341,7 +379,6 @@ class Runtime(Operations):
         """Let the call run, once. Edited `arguments` are checked against the policy again.
 
         With `always`, the narrowest rule that allows the call joins its routine and is returned.
-        Given a `scope`, this and `reject` and `answer` raise `NotFoundError` for another's call.
         """
         edited = None if arguments is None else dict(arguments)
         if always and edited is not None:
@@ -394,10 +431,10 @@ class Runtime(Operations):
 
         return [each.report for each in reversed(await self._services.store.read(read))]
 
-    async def mark_read(self, ids: str | Sequence[str]) -> int:
+    async def mark_read(self, ids: str | Sequence[str], *, scope: str | None = None) -> int:
         """Mark the reports with these ids as read. Returns how many were unread."""
         several = [ids] if isinstance(ids, str) else ids
-        return await self._services.store.write(lambda tx: reports.mark_read(tx, several))
+        return await self._services.store.write(lambda tx: reports.mark_read(tx, several, scope))
 
     # Alerts
 
@@ -408,29 +445,48 @@ class Runtime(Operations):
         find = partial(alerts.find, within=Within(scope), routine=routine)
         return await self._services.store.read(find)
 
-    async def ack(self, name: str, *, key: str | None = None) -> builtins.list[AlertInfo]:
+    async def ack(
+        self, name: str, *, key: str | None = None, scope: str | None = None
+    ) -> builtins.list[AlertInfo]:
         """Stop the reminders of a routine's alerts, or of one, until it gets worse."""
-        return await self._services.store.write(lambda tx: alerts.acknowledge(tx, name, key))
+        return await self._write(name, scope, lambda tx: alerts.acknowledge(tx, name, key))
 
     async def snooze(
-        self, name: str, duration: Duration, *, key: str | None = None
+        self, name: str, duration: Duration, *, key: str | None = None, scope: str | None = None
     ) -> builtins.list[AlertInfo]:
         """Put off the next reminder of a routine's alerts, or of one."""
-        return await self._services.store.write(lambda tx: alerts.snooze(tx, name, duration, key))
+        return await self._write(name, scope, lambda tx: alerts.snooze(tx, name, duration, key))
 
-    async def _change(self, work: Callable[[Tx], Routine]) -> RoutineInfo:
-        return routine_info(await self._services.store.write(work))
+    async def _write(self, name: str, scope: str | None, work: Callable[[Tx], T]) -> T:
+        """Run `work` in a transaction that first checks that the routine is the scope's."""
+
+        def write(tx: Tx) -> T:
+            if scope is not None:
+                routines.require(tx, name, scope)
+            return work(tx)
+
+        return await self._services.store.write(write)
+
+    async def _change(
+        self, name: str, scope: str | None, work: Callable[[Tx], Routine]
+    ) -> RoutineInfo:
+        return routine_info(await self._write(name, scope, work))
 
     async def _tick_found(
-        self, name: str, look: Callable[[Tx], builtins.list[Tick] | None], *, drive: bool
+        self,
+        name: str,
+        scope: str | None,
+        look: Callable[[Tx], builtins.list[Tick] | None],
+        *,
+        drive: bool,
     ) -> TickInfo | None:
         """Wait until `look` gives a list, following the routine if it is moved meanwhile."""
 
         def look_in(conversation: str, tx: Tx) -> builtins.list[Tick] | str | None:
-            moved_to = routines.require(tx, name).spec.conversation
+            moved_to = routines.require(tx, name, scope).spec.conversation
             return look(tx) if moved_to == conversation else moved_to
 
-        found: builtins.list[Tick] | str = (await self.get(name)).conversation
+        found: builtins.list[Tick] | str = (await self.get(name, scope=scope)).conversation
         while isinstance(found, str):
             found = await self.internal._worker.until(found, partial(look_in, found), drive=drive)
         return tick_info(found[0]) if found else None

@@ -82,6 +82,7 @@ class TickInfo(Struct, frozen=True, kw_only=True):
     reason: str | None
     detail: str
     text: str  # the agent's final reply
+    output: Any = None  # that reply as validated JSON data, if the agent has an output schema
     reports: tuple[str, ...] = ()  # the results that it sent
     model: str | None
     input_tokens: int
@@ -354,6 +355,7 @@ def tick_info(tick: Tick) -> TickInfo:
         reason=tick.reason,
         detail=mask(tick.detail),
         text=tick.text,
+        output=tick.output,
         reports=tick.reports,
         model=tick.model,
         input_tokens=tick.input_tokens,

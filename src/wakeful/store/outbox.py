@@ -43,6 +43,7 @@ class Report(Struct, frozen=True, kw_only=True):
     scope: str | None
     outcome: str | None
     text: str
+    output: Any = None  # of a result, if its agent has an output schema
     calls: tuple[WaitingCall, ...] = ()
     created_at: datetime
     how_to_ask: str | None = None  # the command that puts a question to the routine's agent

@@ -21,11 +21,6 @@ _decode = Decoder(Report).decode
 _r = reports.c
 _UNREAD = _r.read_at.is_(None)
 _NUMBER = Query(lambda: select(_r.id).where(_r.key == bindparam("id")))
-_MARK = Query(
-    lambda: (
-        update(reports).where(_UNREAD, _r.key == bindparam("id")).values(read_at=bindparam("now"))
-    )
-)
 
 
 class Filter(NamedTuple):
@@ -60,9 +55,14 @@ def number_of(tx: Tx, report: str) -> int:
     return number
 
 
-def mark_read(tx: Tx, ids: Iterable[str]) -> int:
-    """Mark these reports as read, and return how many were not."""
-    return sum(tx.count(_MARK, id=each, now=tx.now) for each in ids if each.isprintable())
+def mark_read(tx: Tx, ids: Iterable[str], scope: str | None = None) -> int:
+    """Mark these reports as read, or those of them in a scope, and return how many were not."""
+    if (given := _parameters(Filter(scope=scope))) is None:
+        return 0
+    mark = _mark_query((*given, "of_key"))
+    return sum(
+        tx.count(mark, now=tx.now, of_key=each, **given) for each in ids if each.isprintable()
+    )
 
 
 def mark_all_read(tx: Tx, wanted: Filter) -> int:

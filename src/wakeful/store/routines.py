@@ -106,10 +106,11 @@ def get(tx: Tx, name: str) -> Routine | None:
     return _load(row) if row else None
 
 
-def require(tx: Tx, name: str) -> Routine:
-    if name.isprintable() and (found := get(tx, name)):
+def require(tx: Tx, name: str, scope: str | None = None) -> Routine:
+    """Return the routine, or raise `NotFoundError`. Given a scope, no other's routine exists."""
+    if name.isprintable() and (found := get(tx, name)) and scope in (None, found.spec.scope):
         return found
-    hint = suggest(name[:100], (row[0] for row in tx.all(_NAMES)))
+    hint = suggest(name[:100], (row[0] for row in tx.all(_NAMES))) if scope is None else ""
     raise NotFoundError(f"There is no routine named {name[:100]!r}.{hint}")
 
 

@@ -6,18 +6,20 @@ import asyncio
 import heapq
 import itertools
 import math
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from wakeful.core.clock import Clock, PendingIO, Timer
+from wakeful.core.clock import ApplicationCall, Clock, PendingIO, Timer
 from wakeful.core.durations import to_seconds
 from wakeful.core.errors import UsageError
 
 T = TypeVar("T")
 
 _REAL_POLL = 0.0002
+_PATIENCE = 5.0  # real seconds, after which a call of the application's counts as hanging
 
 
 @dataclass(order=True)
@@ -26,6 +28,7 @@ class _Timer:
     order: int
     callback: Callable[[], object] | None = field(compare=False)
     on_wall: bool = field(compare=False)
+    set_by: ApplicationCall | None = field(compare=False)
 
     def cancel(self) -> None:
         self.callback = None
@@ -34,7 +37,8 @@ class _Timer:
 class VirtualClock(Clock):
     """Time that moves only when a test moves it.
 
-    It stands still while Wakeful waits for something real, such as the store or a child process.
+    It stands still while Wakeful waits for something real, such as the store or a child process,
+    and for up to five real seconds while an async tool does.
     """
 
     def __init__(self, start: datetime | str = "2026-01-05T09:00:00Z") -> None:
@@ -60,9 +64,9 @@ class VirtualClock(Clock):
     async def advance(self, span: float | str | timedelta = 0) -> None:
         """Let that much time pass, and return once all that was due in it has happened."""
         target = self._now + to_seconds(span)
-        await _until_idle()
+        await self._until_idle()
         while self._ring_next(target):
-            await _until_idle()
+            await self._until_idle()
         self._now = target
 
     async def run(self, work: Awaitable[T]) -> T:
@@ -70,7 +74,7 @@ class VirtualClock(Clock):
         task = asyncio.ensure_future(work)
         try:
             while True:
-                await _until_idle()
+                await self._until_idle()
                 if task.done():
                     return task.result()
                 if not self._ring_next(math.inf):
@@ -87,7 +91,7 @@ class VirtualClock(Clock):
         heapq.heapify(self._timers)
 
     def _add(self, at: float, callback: Callable[[], object], *, on_wall: bool) -> Timer:
-        timer = _Timer(at, next(self._order), callback, on_wall)
+        timer = _Timer(at, next(self._order), callback, on_wall, ApplicationCall.current.get(None))
         heapq.heappush(self._timers, timer)
         return timer
 
@@ -100,13 +104,43 @@ class VirtualClock(Clock):
                 return True
         return False
 
+    async def _until_idle(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            await asyncio.sleep(0)
+            if any(work.loop is loop for work in tuple(PendingIO.in_flight)):
+                await asyncio.sleep(_REAL_POLL)
+            # asyncio has no public way to ask whether any task can run.
+            elif not loop._ready:  # type: ignore[attr-defined]
+                if not self._application_is_busy(loop):
+                    return
+                await asyncio.sleep(_REAL_POLL)
 
-async def _until_idle() -> None:
-    loop = asyncio.get_running_loop()
-    while True:
-        await asyncio.sleep(0)
-        if any(work.loop is loop for work in tuple(PendingIO.in_flight)):
-            await asyncio.sleep(_REAL_POLL)
-        # asyncio has no public way to ask whether any task can run.
-        elif not loop._ready:  # type: ignore[attr-defined]
-            return
+    def _application_is_busy(self, loop: asyncio.AbstractEventLoop) -> bool:
+        """Return whether a call of the application's waits for something real, not this clock."""
+        busy = {
+            call
+            for call in tuple(ApplicationCall.in_flight)
+            if call.task
+            and call.task.get_loop() is loop
+            and time.monotonic() - call.started < _PATIENCE
+            and _may_wait_for_io(call.task)
+        }
+        return bool(busy and busy - {timer.set_by for timer in self._timers if timer.callback})
+
+
+def _may_wait_for_io(task: asyncio.Task[Any]) -> bool:
+    """Return False if the task waits for an event, a lock or a queue, or sleeps past patience."""
+    frames = []
+    awaited: object = task.get_coro()
+    while frame := getattr(awaited, "cr_frame", None):
+        frames.append(frame)
+        awaited = getattr(awaited, "cr_await", None)
+    if not frames:
+        return True
+    modules = [frame.f_globals.get("__name__", "") for frame in frames]
+    if any(name.startswith("anyio.") for name in modules):  # its sockets wait on events
+        return True
+    if frames[-1].f_code is asyncio.sleep.__code__:
+        return bool(frames[-1].f_locals["delay"] < _PATIENCE)
+    return modules[-1] not in ("asyncio.locks", "asyncio.queues")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -99,6 +99,7 @@ class Toolset(ABC):
 
     name: str
     confined: bool = False  # its server runs in a sandbox
+    identity: Hashable = None  # if set, toolsets with the same one are interchangeable
 
     @abstractmethod
     async def tools(self) -> Sequence[Tool]:

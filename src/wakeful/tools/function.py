@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, get_args, ov
 
 import msgspec
 
+from wakeful.core.clock import ApplicationCall
 from wakeful.core.durations import Duration, to_seconds
-from wakeful.core.errors import UsageError, suggest
+from wakeful.core.errors import UsageError, WakefulError, describe_error, suggest
 from wakeful.core.messages import Image
+from wakeful.core.text import mask_passwords
 from wakeful.core.threads import in_thread
 from wakeful.tools.base import Effect, Tool, ToolContext, ToolOutput, Wait
 from wakeful.tools.pending import Pending
@@ -33,7 +35,7 @@ class FunctionTool(Tool, Generic[P, R]):
     def __init__(
         self,
         function: Callable[P, R],
-        effect: Effect = Tool.effect,
+        effect: Effect | None = None,
         name: str | None = None,
         idempotent: bool = False,
         timeout: Duration = Tool.timeout,
@@ -44,10 +46,11 @@ class FunctionTool(Tool, Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self.name = name or str(getattr(inner, "__name__", type(inner).__name__))
-        self.effect, self.idempotent = effect, idempotent
+        self.stated_effect = effect
+        self.effect, self.idempotent = Tool.effect if effect is None else effect, idempotent
         self.timeout = to_seconds(timeout, "time-out")
         check_name(self.name, " with tool(function, name=...)")
-        if effect not in (effects := get_args(Effect)):
+        if self.effect not in (effects := get_args(Effect)):
             hint = suggest(str(effect), effects)
             raise UsageError(f"The effect {effect!r} is not one of {', '.join(effects)}.{hint}")
         if not self.timeout:
@@ -63,7 +66,7 @@ class FunctionTool(Tool, Generic[P, R]):
         if instance is None:
             return self
         method = self._function.__get__(instance, owner)
-        return FunctionTool(method, self.effect, self.name, self.idempotent, self.timeout)
+        return FunctionTool(method, self.stated_effect, self.name, self.idempotent, self.timeout)
 
     @functools.cached_property
     def signature(self) -> Signature:
@@ -92,7 +95,8 @@ class FunctionTool(Tool, Generic[P, R]):
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
         bound = self._bind(arguments, context)
         value = bound() if inspect.iscoroutinefunction(self._function) else await in_thread(bound)
-        return to_output(await value if inspect.isawaitable(value) else value)
+        with ApplicationCall():
+            return to_output(await value if inspect.isawaitable(value) else value)
 
 
 @overload
@@ -113,7 +117,7 @@ def tool(
     function: Callable[P, R] | None = None,
     /,
     *,
-    effect: Effect = Tool.effect,
+    effect: Effect | None = None,
     name: str | None = None,
     idempotent: bool = False,
     timeout: Duration = Tool.timeout,
@@ -121,7 +125,8 @@ def tool(
     """Make a function a tool. Its type hints and docstring tell the model how to call it.
 
     Args:
-        effect: The most that a call does: "read", "internal", "write" or "external".
+        effect: The most that a call does: "read", "internal", "write" or "external". Without
+            one it is taken to write, so a heartbeat is not offered it.
         name: What the model calls it, if not the function's name.
         idempotent: Whether a call may run again when a crash has hidden its result.
         timeout: How long a call may take, in seconds or as text such as "30s".
@@ -149,6 +154,16 @@ def as_tool(value: Tool | Callable[..., Any]) -> Tool:
     made = value if isinstance(value, Tool) else FunctionTool(value)
     _ = made.parameters
     return made
+
+
+def error_for_model(raised_by: Tool, error: BaseException) -> str:
+    """Return what the model is told of a tool's exception, with passwords and tokens masked.
+
+    The errors of Wakeful's own tools stay whole, since they quote what the model needs.
+    """
+    text = describe_error(error)
+    is_ours = isinstance(error, WakefulError) and not isinstance(raised_by, FunctionTool)
+    return text if is_ours else mask_passwords(text)
 
 
 def to_output(value: object) -> ToolOutput:

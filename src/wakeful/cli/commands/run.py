@@ -168,7 +168,7 @@ async def _ask_and_go_on(runtime: Runtime, end: TurnEnded, show: Emit) -> TurnEn
                 return None
         going_on = conversations.finish_turn(name, end.turn or "")
         result = await showing(events, show_this_turn, going_on)
-    kept = ("outcome", "reason", "text", "usage", "cost_usd", "error")
+    kept = ("outcome", "reason", "text", "usage", "cost_usd", "error", "output")
     return replace(end, **{field: getattr(result, field) for field in kept})
 
 

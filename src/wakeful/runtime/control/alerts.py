@@ -18,7 +18,7 @@ def find(
 ) -> list[AlertInfo]:
     """Return the open alerts by routine, each routine's oldest first."""
     names = [routine] if routine is not None else status.with_alerts(tx, within, limit)
-    found = (routines.require(tx, name) for name in names)
+    found = (routines.require(tx, name, within.scope) for name in names)
     return [
         alert_info(each, alert)
         for each in found

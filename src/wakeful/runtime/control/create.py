@@ -13,7 +13,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from wakeful.agents.base import BaseAgent
+from wakeful.agents.build import unmarked_tools_note
 from wakeful.agents.configure import configure_agent, describing
+from wakeful.agents.per_scope import PerScope
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.clock import machine_zone
 from wakeful.core.codec import encode, new_id
@@ -196,7 +198,7 @@ async def enqueue(
 
 def default_agent(services: Services, name: str | None = None) -> AgentSpec:
     """Return one of the runtime's agents; or, if it has none, the command line's default agent."""
-    if services.registry.given or name:
+    if services.registry.names or name:
         return AgentSpec(given=services.registry.given_name(name))
     return configure_agent(AgentSpec(), {}, services.settings)
 
@@ -281,7 +283,7 @@ def _agent_for(
     must_answer, named = "say" not in own, own.get("agent")
     describes_its_own = base is not None and describing(changes) and not named
     base = base or AgentSpec()
-    has_given = named or services.registry.given
+    has_given = named or services.registry.names
     if must_answer and has_given and not base.answers and not describes_its_own:
         base = replace(base, given=services.registry.given_name(named))
     if (given := services.registry.given.get(base.given or "")) and given.workspace:
@@ -331,6 +333,8 @@ async def _check_agent(
 ) -> list[str]:
     if agent is None and not spec.say:
         raise UsageError("Nothing would answer: name a model, a program, or a text to say.")
+    if isinstance(agent, PerScope):  # its agents exist only once turns start
+        return []
     judge = agent and (agent.judge_model or agent.model)
     if for_judge(spec) and not judge:
         raise UsageError(
@@ -352,4 +356,4 @@ async def _check_agent(
                 )
     if agent.outside and any(budget.unit != "ticks" for budget in budgets):
         return ["An outside agent is charged only what it reports, after each tick."]
-    return []
+    return [note] if not spec.allow_actions and (note := unmarked_tools_note(agent)) else []

@@ -90,9 +90,9 @@ class _Cause(NamedTuple):
     fix: str | None = None
 
 
-async def why(services: Services, name: str) -> Why:
+async def why(services: Services, name: str, scope: str | None = None) -> Why:
     return await services.store.read(
-        lambda tx: _Diagnosis(services, tx, routines.require(tx, name)).answer()
+        lambda tx: _Diagnosis(services, tx, routines.require(tx, name, scope)).answer()
     )
 
 

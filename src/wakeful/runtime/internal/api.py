@@ -27,6 +27,7 @@ class Internal:
 
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self.settings, self.clock = settings, clock
+        self.agents_elsewhere: tuple[str, ...] = ()  # a Client's: named here, and run by others
         self._open: Services | None = None
         self._started: Worker | None = None
 

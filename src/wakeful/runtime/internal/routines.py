@@ -87,11 +87,11 @@ class Routines:
         self._internal._look_again()
         return job
 
-    async def remove(self, name: str) -> None:
+    async def remove(self, name: str, scope: str | None = None) -> None:
         """Delete a routine, and its worktree unless that holds unmerged work."""
 
         def write(tx: Tx) -> RoutineSpec:
-            spec = routines.require(tx, name).spec
+            spec = routines.require(tx, name, scope).spec
             commands.remove(tx, name)
             return spec
 

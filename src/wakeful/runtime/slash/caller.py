@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from wakeful.agents.spec import AgentSpec
-from wakeful.runtime.conversation import Conversation, agent_of, services_of
+from wakeful.runtime.conversation import Conversation, agent_of, scope_of, services_of
 from wakeful.runtime.services import Services
 from wakeful.runtime.slash.status import read_status
 from wakeful.runtime.views import ConversationStatus
@@ -25,4 +25,5 @@ class Caller:
         return await agent_of(self.conversation)
 
     async def status(self) -> ConversationStatus:
-        return await read_status(self.services, self.conversation.id, await self.answering())
+        here = self.conversation
+        return await read_status(self.services, here.id, await self.answering(), scope_of(here))

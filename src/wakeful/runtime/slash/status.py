@@ -24,6 +24,7 @@ from wakeful.store import approvals, conversation_costs, conversations, inbox, r
 from wakeful.store.conversations import ConversationSettings
 from wakeful.store.query import Tx
 from wakeful.store.status import Within
+from wakeful.tools.base import ToolContext
 
 if TYPE_CHECKING:
     from wakeful.agents.agent import Agent
@@ -32,9 +33,13 @@ if TYPE_CHECKING:
 _SHOWN_NEEDS = ("alert", "paused", "failing", "overdue", "budget")
 
 
-async def read_status(services: Services, conversation: str, spec: AgentSpec) -> ConversationStatus:
+async def read_status(
+    services: Services, conversation: str, spec: AgentSpec, scope: str | None = None
+) -> ConversationStatus:
     found, chosen = await services.store.read(lambda tx: _read(tx, conversation))
-    async with services.registry.agent(spec) as agent:
+    stored = await services.store.read(lambda tx: conversations.get(tx, conversation))
+    context = ToolContext(scope=stored.scope if stored else scope, conversation=conversation)
+    async with services.registry.agent(spec, context) as agent:
         if agent is None or agent.outside:
             found.agent = describe_agent(spec) or "no agent"
             return found

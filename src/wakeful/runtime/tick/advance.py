@@ -54,7 +54,8 @@ async def _work(lease: Lease, claimed: Claimed) -> float | None:
 
     Every path releases the lease, in the transaction that commits the result.
     """
-    async with lease.services.registry.agent(claimed.context.agent) as agent:
+    registry, context = lease.services.registry, claimed.context
+    async with registry.agent(context.agent, context.for_tools, may_act=context.may_act) as agent:
         await changes.prepare(claimed.context, agent)
         if agent and agent.workspace:
             await agent.workspace.check_sandbox()

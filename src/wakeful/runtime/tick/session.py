@@ -13,6 +13,8 @@ from wakeful.core.errors import Failure, UsageError
 from wakeful.core.events import Event, Purpose, TurnEnded
 from wakeful.core.messages import Message, UserMessage
 from wakeful.models.base import Model
+from wakeful.routines.prompts import offers_marker
+from wakeful.routines.replies import split_marker
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.control.memory import for_prompt
@@ -221,8 +223,9 @@ class Session:
             children=StoredChildren(turn, self._write_step),
             instructions=self._remembered,
             may_act=self.context.may_act,
-            model=services.registry.model(chosen.model) if chosen.model else None,
+            model=services.registry.model(chosen.model, agent) if chosen.model else None,
             effort=chosen.effort,
+            split_marker=split_marker if self.spec and offers_marker(self.spec) else None,
         )
 
 
@@ -284,7 +287,7 @@ class _Steering:
         had, self._applied = self._applied, wanted
         registry = self._session.lease.services.registry
         if wanted.model != had.model:
-            live.switch_model(registry.model(wanted.model) if wanted.model else agent.model)
+            live.switch_model(registry.model(wanted.model, agent) if wanted.model else agent.model)
         if wanted.effort != had.effort:
             live.set_effort(wanted.effort or agent.config.effort)
         if wanted.tools != had.tools:

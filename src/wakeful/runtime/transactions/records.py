@@ -38,6 +38,7 @@ def issue(
     *,
     outcome: str | None = None,
     calls: Sequence[WaitingCall] = (),
+    output: object = None,
 ) -> None:
     """Put a report in the log, and in the outbox for each of the destinations."""
     report = Report(
@@ -50,12 +51,13 @@ def issue(
         scope=context.scope,
         outcome=outcome,
         text=mask(text) if kind == "notice" else text,  # causes quote URLs
+        output=output,
         calls=tuple(calls),
         created_at=to_datetime(tx.now),
         how_to_ask=context.how_to_ask if kind == "result" else None,
     )
     outbox.add(tx, report, context.notify)
-    tx.events.append(labelled(ReportIssued(report.id, kind, report.text), context))
+    tx.events.append(labelled(ReportIssued(report.id, kind, report.text, output), context))
 
 
 def issue_or_count(tx: Tx, context: TurnContext, text: str, *, outcome: str | None = None) -> None:
@@ -135,7 +137,9 @@ def commit(tx: Tx, routine: Routine, change: Change) -> None:
         ticks.add(tx, tick)
     context = TurnContext.of(routine.spec, tick.number)
     usage = Usage(tick.input_tokens, tick.output_tokens)
-    ended = TickEnded(tick.outcome, tick.reason, tick.detail, tick.text, usage, tick.cost_usd)
+    ended = TickEnded(
+        tick.outcome, tick.reason, tick.detail, tick.text, usage, tick.cost_usd, tick.output
+    )
     tx.events.append(labelled(ended, context, tick.turn))
     # How a job has ended is news of its own, however many end alike.
     may_merge = state.status != "done" or tick.outcome in ("failed", "missed")
@@ -143,5 +147,6 @@ def commit(tx: Tx, routine: Routine, change: Change) -> None:
         if draft.kind == "notice" and may_merge:
             issue_or_count(tx, context, draft.text, outcome=tick.outcome)
         else:
-            issue(tx, context, draft.kind, draft.text, outcome=tick.outcome)
+            output = tick.output if draft.kind == "result" and not draft.is_reminder else None
+            issue(tx, context, draft.kind, draft.text, output=output, outcome=tick.outcome)
     save_state(tx, Routine(routine.spec, state))

@@ -74,7 +74,13 @@ def end_for_person(tx: Tx, turn: StoredTurn, result: TurnResult) -> None:
     context = context_of_turn(tx, turn)
     # Sent from here, so that whoever sees the end also finds it in the store.
     end = TurnEnded(
-        result.outcome, result.reason, result.text, result.usage, result.cost_usd, result.error
+        result.outcome,
+        result.reason,
+        result.text,
+        result.usage,
+        result.cost_usd,
+        result.error,
+        result.output,
     )
     tx.events.append(records.labelled(end, context, turn.id))
     if result.outcome == "awaiting_approval":
@@ -84,7 +90,9 @@ def end_for_person(tx: Tx, turn: StoredTurn, result: TurnResult) -> None:
     if not turn.deliver or result.outcome == "cancelled":
         return
     if result.text.strip():
-        records.issue(tx, context, "result", result.text, outcome=result.outcome)
+        records.issue(
+            tx, context, "result", result.text, outcome=result.outcome, output=result.output
+        )
     if result.outcome != "completed" or not result.text.strip():
         cause = (
             result.error.message if result.error else reason_words(result.reason or "empty_reply")

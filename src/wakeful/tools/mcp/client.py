@@ -7,6 +7,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
 from wakeful.core.workspace import Workspace
 from wakeful.tools.base import Tool, ToolContext, ToolOutput, Toolset
@@ -41,6 +42,7 @@ class McpToolset(Toolset):
     def __init__(self, server: McpServer, workspace: Workspace | None) -> None:
         self.name = server.name
         self.server = server
+        self.identity = encode((server, workspace))
         self.confined = bool(workspace and workspace.sandbox and server.transport == "stdio")
         self._workplace = workspace
         self._connections: list[Connection] = []  # one in use for each loop, and those closing
