@@ -83,7 +83,8 @@ Text = Annotated[str, Body(embed=True)]
 async def sign_up(customer: Customer, key: Text) -> None:
     KEYS[customer], name = key, f"orders-{customer}"
     await runtime.add(Heartbeat(name=name, scope=customer, every="1h", token_budget="50k/day"))
-    await runtime.resume(name, scope=customer)  # looks now, even if a bad key had paused it
+    await runtime.resume(name, scope=customer)  # in case an earlier, bad key has paused it
+    await runtime.fire(name, scope=customer)
 
 
 @app.get("/questions")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import atexit
 import functools
 import os
 import threading
@@ -129,7 +128,6 @@ class Client:
         """Close the store and end the client's thread. A later call connects again."""
         with self._lock:
             if connection := self._connections.pop(os.getpid(), None):
-                atexit.unregister(self.close)
                 connection.stack.close()
 
     def __enter__(self) -> Self:
@@ -142,7 +140,6 @@ class Client:
         with self._lock:
             if (pid := os.getpid()) not in self._connections:
                 self._connections[pid] = self._connect()
-                atexit.register(self.close)
             portal, runtime, _ = self._connections[pid]
         return portal.call(work, runtime)
 
