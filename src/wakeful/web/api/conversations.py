@@ -40,6 +40,7 @@ class Answered(Struct):
 class Approving(Body):
     arguments: dict[str, Any] | None = None
     scope: str | None = None
+    always: bool = False
 
 
 class Rejecting(Body):
@@ -114,8 +115,11 @@ async def list_approvals(site: Here, paging: Paging, scope: str | None = None) -
 
 @api.route("POST", "/approvals/{id}/approve", 204)
 async def approve_call(site: Here, id: str, body: Approving) -> None:
-    """Let the call run, once. Edited `arguments` are checked against the policy again."""
-    await site.runtime.approve(id, arguments=body.arguments, scope=body.scope)
+    """Let the call run, once. Edited `arguments` are checked against the policy again.
+
+    With `always`, the narrowest rule that allows the call joins its routine.
+    """
+    await site.runtime.approve(id, arguments=body.arguments, scope=body.scope, always=body.always)
 
 
 @api.route("POST", "/approvals/{id}/reject", 204)
