@@ -1,5 +1,7 @@
 import asyncio
+import json
 import os
+import re
 import shutil
 from contextlib import asynccontextmanager
 
@@ -9,9 +11,22 @@ from fastapi import FastAPI
 from playwright.async_api import async_playwright, expect
 
 from tests.support.provider import Provider
-from tests.support.runtimes import scripted, serving
+from tests.support.repositories import make_shop
+from tests.support.runtimes import scripted, serving, verdict
+from tests.support.sinks import WebhookSink
 from tests.support.web import TOKEN, client_of, listening
-from wakeful import Agent, Cron, Loop, ModelError, Policy, Runtime, create_app
+from wakeful import (
+    Agent,
+    Cron,
+    Goal,
+    Loop,
+    ModelError,
+    Policy,
+    Price,
+    Runtime,
+    Workspace,
+    create_app,
+)
 from wakeful.testing import Call, Say, ScriptedModel
 from wakeful.web.rendering import exact_json
 
@@ -82,13 +97,18 @@ async def test_a_routine_is_created_approved_watched_streaming_and_stopped_under
         await page.locator("[name=every]").fill("soon")
         await expect(page.locator("#preview")).to_contain_text("not a valid duration")
         await page.locator("[name=every]").fill("1h")
-        await expect(page.locator("#preview li")).to_have_count(8)
+        await expect(page.locator("#preview li")).to_have_count(5)
         await button(page, "Create").click()
 
-        await expect(page.locator(".approval pre")).to_have_text('{ "target": "prod" }')
+        await expect(page.locator(".approval pre")).to_have_text("prod")
         await page.get_by_text("Edit the arguments").click()
+        await expect(page.locator(".approval pre")).to_be_hidden()
+        await page.get_by_label("Arguments").fill('{"targte": "staging"}')
+        await button(page, "Approve").click()
+        await expect(page.locator("#toast")).to_contain_text("Did you mean")
+        assert (len(await runtime.approvals()), ran) == (1, [])
         await page.get_by_label("Arguments").fill('{"target": "staging"}')
-        await button(page, "Approve as edited").click()
+        await button(page, "Approve").click()
         await expect(page.locator("#streaming")).to_have_text("Rolling out")
         assert ran == ["staging"]
         await page.reload()
@@ -163,7 +183,7 @@ async def test_chat_works_by_keyboard_on_a_phone_and_a_redraw_keeps_what_is_bein
         await expect(page.locator("#streaming")).to_be_empty()
         await page.keyboard.type("look --name typed\n")
         await expect(page.locator("#notes pre")).to_contain_text("typed")
-        for path in ("/", "/routines/typed", "/new"):
+        for path in ("/", "/routines", "/routines/typed", "/new", "/spend", "/memory"):
             await page.goto(address + path)
             assert await page.evaluate("document.documentElement.scrollWidth") == 360
 
@@ -176,7 +196,7 @@ async def test_the_overview_searches_filters_and_pages(clock):
         browser = client_of(create_app(runtime, token=TOKEN))
 
         async def shown(query):
-            text = (await browser.get(f"/?{query}")).text
+            text = (await browser.get(f"/routines?{query}")).text
             return [part.split('"')[0] for part in text.split('id="routine-')[1:]]
 
         assert len(await shown("")) == 50
@@ -227,9 +247,284 @@ async def test_a_question_is_shown_as_text_and_answered(browser):
         browsing(browser, address) as page,
     ):
         job = await runtime.enqueue("Go.")
-        await page.goto(f"{address}/approvals")
-        await expect(page.locator(".approval pre")).to_have_text(HOSTILE)
+        await expect(page.locator(".report p")).to_have_text(HOSTILE)
+        await expect(page.locator(".question")).to_have_text(HOSTILE)
         await page.get_by_label("Your answer").fill("The blue one")
         await button(page, "Answer").click()
         await runtime.result(job.name)
     assert agent.model.requests[1].messages[-1].text == "The blue one"
+
+
+async def eventually(condition):
+    async with asyncio.timeout(30):
+        while not await condition():
+            await asyncio.sleep(0.05)
+
+
+async def options_of(runtime, name):
+    return (await runtime.internal.routines.details(name)).options
+
+
+@on_the_browsers_loop
+async def test_an_edit_keeps_the_other_settings_and_replacing_asks_first(browser):
+    hook = "http://ada:hunter2@127.0.0.1:9/hook"
+    kept = {"cost_budget": "2/day", "notify": [hook], "tz": "Europe/Oslo"}
+    async with (
+        Runtime(scripted("fine", price=Price(1, 1))) as runtime,
+        listening(runtime) as address,
+        browsing(browser, address) as page,
+    ):
+        await runtime.add(Cron("0 7 * * Mon-Fri", "Write my brief", name="brief", **kept))
+        before = await options_of(runtime, "brief")
+        await page.goto(f"{address}/routines/brief")
+        await page.get_by_role("link", name="Edit").click()
+        await page.get_by_label("What should it do?").fill("Write a short brief")
+        assert "hunter2" not in await page.content()
+        await button(page, "Save").click()
+        await expect(page.locator("dialog dd")).to_have_text(["Write my briefWrite a short brief"])
+        assert await options_of(runtime, "brief") == before
+        await button(page, "Save changes").click()
+        await page.wait_for_url("**/routines/brief")
+        edited = await options_of(runtime, "brief")
+        assert edited == before | {"prompt": "Write a short brief"}
+
+        await page.goto(f"{address}/new")
+        await page.get_by_label("What should it do?").fill("Something else")
+        await page.locator("[name=name]").fill("brief")
+        await page.keyboard.press("Enter")
+        for lost in ("2/day", "Europe/Oslo", "127.0.0.1:9/hook"):
+            await expect(page.locator("dialog del", has_text=lost)).to_be_visible()
+        await page.keyboard.press("Enter")
+        await expect(page.locator("dialog")).to_be_hidden()
+        assert await options_of(runtime, "brief") == edited
+        await button(page, "Create").click()
+        await button(page, "Replace").click()
+        await page.wait_for_url("**/routines/brief")
+        assert (await runtime.get("brief")).kind == "loop"
+
+
+@on_the_browsers_loop
+async def test_among_300_routines_those_in_trouble_come_first_with_buttons_that_mend_them(browser):
+    troubles = {"[fails]": ModelError("error", "It broke.", refused=True)}
+    troubles["[key]"] = ModelError("fatal", "The key is refused.")
+
+    def answer(request):
+        return next((e for mark, e in troubles.items() if mark in request.messages[-1].text), "Ok.")
+
+    with WebhookSink(400) as sink:
+        async with (
+            serving(scripted(answer), None) as runtime,
+            listening(runtime) as address,
+            browsing(browser, address) as page,
+        ):
+            healthy = (Cron("@yearly", say="Hello.", name=f"a{number}") for number in range(297))
+            await asyncio.gather(*map(runtime.add, healthy))
+            await runtime.add(Loop("[fails]", every="1h", name="z-failing"))
+            await runtime.add(Loop("[key]", every="1h", name="z-key"))
+            await runtime.add(Loop("look", every="1h", name="z-letters", notify=sink.url))
+            await eventually(runtime.dead_letters)
+            await page.goto(f"{address}/routines")
+            states = page.locator(".routines > li:nth-child(-n+5) .state")
+            await expect(states).to_have_text(["failing", "paused", "undelivered", "active"])
+
+            await page.goto(address)
+            needs = page.locator("#needs .state")
+            await expect(needs).to_have_text(["Paused", "Failing", "Undelivered"])
+            await expect(page.locator("#needs")).to_contain_text("The key is refused.")
+            assert not re.search(r"wakeful \w|\b[a-z]+_[a-z]+\b", await page.inner_text("main"))
+            troubles.clear()
+            for label in ("Resume", "Run now", "Send all again"):
+                await button(page, label).click()
+                await expect(button(page, label)).to_have_count(0)
+            await expect(page.get_by_text("Nothing needs you.")).to_be_visible()
+            await asyncio.to_thread(sink.wait_for, 2)
+            assert sink.accepted[0].json["routine"] == "z-letters"
+
+
+@on_the_browsers_loop
+async def test_the_form_tells_the_whole_truth_and_loses_nothing_that_was_typed(browser):
+    async with (
+        Runtime(model="openai:gpt-4o") as runtime,
+        listening(runtime) as address,
+        browsing(browser, address) as page,
+    ):
+        await page.goto(f"{address}/new")
+        prompt, preview = page.get_by_label("What should it do?"), page.locator("#preview")
+        await prompt.fill("Look around")
+        await expect(page.locator("#help-times")).to_contain_text("pauses a loop after 100")
+        await expect(preview).to_contain_text("pauses after 100 ticks")
+        await expect(preview).to_contain_text("it is paused (tick cap reached)")
+
+        await page.get_by_text("Quiet if all is well").click()
+        await page.locator(".group b", has_text="Tools").click()
+        await page.locator("[name=allow]").fill("shell(ls*)")
+        await expect(preview).to_contain_text("only reads, so “Allow” has no effect")
+
+        await page.get_by_text("On an event").click()
+        await page.get_by_label("Source").fill("webhook")
+        await expect(preview).to_contain_text("trigger ·")
+        await page.context.clear_cookies()
+        await page.locator("[name=name]").fill("triage")
+        await page.get_by_label("Token", exact=True).fill(TOKEN)
+        await page.keyboard.press("Enter")
+        await expect(prompt).to_have_value("Look around")
+
+        await button(page, "Create").click()
+        await expect(page.get_by_text(f"{address}/hooks/triage")).to_be_visible()
+        await page.go_back()
+        await expect(page.get_by_label("Source")).to_have_value("webhook")
+        await expect(page.get_by_label("Source")).to_be_visible()
+        await expect(page.locator("[name=every]")).to_be_hidden()
+
+
+@on_the_browsers_loop
+async def test_links_from_another_site_and_deep_links_end_logged_in_at_their_page(browser):
+    async with (
+        Runtime() as runtime,
+        listening(runtime) as address,
+        await browser.new_page() as page,
+    ):
+
+        async def follow_from_elsewhere(path):
+            await page.goto(address.replace("127.0.0.1", "localhost") + "/login")
+            await page.set_content(f'<a href="{address}{path}">Open</a>')
+            await page.get_by_role("link").click()
+
+        deep, search = "/routines?q=disk+full&status=paused", page.locator("#figures")
+        await follow_from_elsewhere(deep)
+        await page.get_by_label("Token").fill(TOKEN)
+        await page.keyboard.press("Enter")
+        await expect(search).to_be_visible()
+        assert page.url == address + deep
+
+        await page.context.clear_cookies()
+        await follow_from_elsewhere(f"/login?token={TOKEN}")
+        await expect(page.get_by_text("Nothing is running yet")).to_be_visible()
+        await follow_from_elsewhere(deep)
+        await expect(search).to_be_visible()
+        assert page.url == address + deep
+
+
+@on_the_browsers_loop
+async def test_a_write_is_approved_as_a_diff_and_hostile_text_in_it_or_a_report_stays_inert(
+    browser, tmp_path
+):
+    script = [
+        Call("write_file", path="notes", content=f"{HOSTILE}\n\u202e\n"),
+        f"## Done\n{HOSTILE}",
+    ]
+    agent = scripted(
+        script,
+        tools=["write_file"],
+        policy=Policy(ask=["write"]),
+        workspace=Workspace(make_shop(tmp_path / "shop"), worktree=True),
+    )
+    async with (
+        serving(agent, None) as runtime,
+        listening(runtime) as address,
+        browsing(browser, address, bypass_csp=True) as page,
+    ):
+
+        async def is_inert():
+            planted = page.locator("main :is(script, img, .planted, [href*=hit])")
+            return not await planted.count() and await page.evaluate("window.hit") is None
+
+        await runtime.add(Loop("Take notes", times=1, name="x"))
+        await expect(page.locator(".approval .added")).to_have_text([f"+{HOSTILE}", "+\\u202e"])
+        assert await is_inert()
+        await page.get_by_text("Edit the arguments").click()
+        await page.get_by_label("Arguments").fill('{"path": "other", "content": "x"}')
+        await page.get_by_text("Edit the arguments").click()  # the diff is on screen again
+        await button(page, "Approve").click()
+        await expect(page.locator(".report h2")).to_have_text("Done")
+        await expect(page.locator("#reports")).to_contain_text("<script>window.hit = 1</script>")
+        assert await is_inert()
+        assert "wakeful diff" not in await page.inner_text("main")
+        await page.get_by_role("link", name="Review the changes").click()
+        await expect(page.locator(".diff .added")).to_have_text([f"+{HOSTILE}", "+\\u202e"])
+        assert await is_inert()
+        assert (await runtime.diff("x")).files == {"notes": "added"}
+
+
+@on_the_browsers_loop
+async def test_an_approval_of_a_routine_shows_its_times_in_words_and_checks_an_edit(browser):
+    asked = {"kind": "cron", "cron": "0 7 * * Mon-Fri", "prompt": "Brief me", "tz": "Europe/Oslo"}
+    agent = scripted([Call("create_routine", **asked), "Done."], tools=["create_routine"])
+    async with (
+        serving(agent, None) as runtime,
+        listening(runtime) as address,
+        browsing(browser, address) as page,
+    ):
+        await runtime.conversation("me").run("Brief me on weekdays")
+        await expect(page.locator(".call dd div")).to_have_text([re.compile("07:00 CES?T")] * 3)
+        shown = await page.inner_text(".approval")
+        assert "wants to set up a cron job" in shown and "0 7 * *" not in shown
+        await page.get_by_text("Edit the arguments").click()
+        await page.get_by_label("Arguments").fill(json.dumps(asked | {"cron": "61 * * * *"}))
+        await button(page, "Approve").click()
+        await expect(page.locator("#toast")).to_contain_text("minute")
+        assert len(await runtime.approvals()) == 1
+
+
+@on_the_browsers_loop
+async def test_a_routines_page_has_its_verdict_and_sub_agents_and_all_pages_use_words(browser):
+    helper = scripted("Found it.").as_tool("research", "Looks things up.")
+    script = [Call("research", task="Find the cause"), "## Fixed\nIt **works**."]
+    agent = scripted(script, tools=[helper], judge_model=ScriptedModel([verdict("done")]))
+    async with (
+        serving(agent, None) as runtime,
+        listening(runtime) as address,
+        browsing(browser, address) as page,
+    ):
+        await runtime.add(Cron("0 7 * * Mon-Fri", "## Brief\nWrite it", name="brief"))
+        await runtime.pause("brief")
+        await runtime.add(Goal("Fix the build", name="fix"))
+        await page.goto(f"{address}/routines/fix")
+        await expect(page.locator("#condition .state")).to_have_text("met")
+        await expect(page.locator("#condition")).to_contain_text('The judge says: "judged done"')
+        await expect(page.locator("#reports strong")).to_have_text("works")
+        await page.get_by_role("link", name="research").click()
+        await expect(page.locator(".prose")).to_have_text("Found it.")
+        for path in ("/", "/routines", "/routines/fix", "/routines/brief"):
+            await page.goto(address + path)
+            text = await page.inner_text("main")
+            assert not re.search(r"wakeful \w|\b[a-z]+_[a-z]+\b|\* \*|##|--\w", text), text
+
+
+@on_the_browsers_loop
+async def test_reports_are_searched_read_and_replied_to_and_budgets_and_memory_are_set(browser):
+    async with (
+        serving(scripted("Noted."), None) as runtime,
+        listening(runtime) as address,
+        browsing(browser, address, viewport={"width": 360, "height": 700}) as page,
+    ):
+        for name in ("disk", "mail"):
+            await runtime.add(Cron("@yearly", say=f"The {name} is fine.", name=name))
+            await runtime.fire(name, wait=True)
+        texts = page.locator(".report .prose")
+        await expect(texts).to_have_text(["The mail is fine.", "The disk is fine."])
+        await button(page, "Mark as read").first.click()
+        await expect(page.locator(".unread .prose")).to_have_text(["The disk is fine."])
+        await page.keyboard.type("/DISK\n")
+        await expect(texts).to_have_text(["The disk is fine."])
+        await button(page, "Reply").click()
+        await page.wait_for_url("**/chat?in=disk")
+        assert (await runtime.status()).unread == 0
+
+        await page.goto(f"{address}/spend")
+        await page.get_by_label("Ticks").fill("48/day, 1000/month")
+        await button(page, "Set the budget").click()
+        await expect(page.locator("#budget-global")).to_contain_text("2 of 48 ticks/day")
+        await expect(page.locator("#top li a")).to_have_text(["disk", "mail"])
+        await page.get_by_text("Change", exact=True).click()
+        await button(page, "Remove").click()
+        await expect(page.locator("#budget-global")).to_have_count(0)
+
+        await page.goto(f"{address}/memory")
+        await page.get_by_text("Add an entry").click()
+        await page.get_by_label("Entry", exact=True).fill("Drinks tea & coffee.")
+        await button(page, "Remember").click()
+        await page.locator(".entry summary").click()
+        assert await runtime.memory("@me") == {"memory": ["Drinks tea & coffee."]}
+        await button(page, "Forget").click()
+        await expect(page.get_by_text("Nothing is remembered yet")).to_be_visible()

@@ -11,7 +11,7 @@ async def test_a_routine_that_ended_unmet_is_not_shown_as_done(clock):
         await clock.advance(1)
         async with api_of(runtime) as api, client_of(create_app(runtime, token=TOKEN)) as site:
             assert (await api.get("/routines/x")).json()["met"] is False
-            for path in ("/", "/routines/x"):
+            for path in ("/routines", "/routines/x"):
                 assert '<span class="state is-not_met">not met' in (await site.get(path)).text
 
 

@@ -74,7 +74,12 @@ async def test_the_token_is_exchanged_for_a_strict_cookie_that_does_not_hold_it(
 
 @pytest.mark.parametrize(
     ("then", "goes_to"),
-    [("/approvals", "/approvals"), ("//other.example", "/"), ("/\\other.example", "/")],
+    [
+        ("/approvals", "/approvals"),
+        ("/?q=disk+full", "/?q=disk+full"),
+        ("//other.example", "/"),
+        ("/\\other.example", "/"),
+    ],
 )
 async def test_logging_in_leads_back_to_the_page_but_never_to_another_site(stranger, then, goes_to):
     response = await stranger.post("/login", data={"token": TOKEN, "then": then})
@@ -121,7 +126,11 @@ async def test_a_body_over_a_megabyte_is_refused_whether_or_not_it_says_its_leng
 
 
 @pytest.mark.parametrize(
-    "path", ["/", "/routines/private-name", "/new", "/chat", "/approvals", "/docs", "/login", "/no"]
+    "path",
+    [
+        *("/", "/routines", "/routines/private-name", "/routines/private-name/edit", "/new"),
+        *("/chat", "/approvals", "/spend", "/memory", "/undelivered", "/docs", "/login", "/no"),
+    ],
 )
 async def test_pages_forbid_and_hold_no_inline_code_and_nothing_from_elsewhere(app, path):
     response = await client_of(app).get(path, headers=HTML)

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 from wakeful.core.errors import NotFoundError, StoreError, UsageError
 from wakeful.core.logs import log
 from wakeful.core.settings import Settings
-from wakeful.core.text import mask
 from wakeful.core.threads import in_thread
 from wakeful.routines.budgets import account_for
 from wakeful.routines.presets import check_option, options_of
@@ -24,7 +23,7 @@ from wakeful.runtime.control import memory
 from wakeful.runtime.internal.api import Internal
 from wakeful.runtime.peers import live_workers
 from wakeful.runtime.services import Services
-from wakeful.runtime.views import DeadLetter
+from wakeful.runtime.views import DeadLetter, dead_letter
 from wakeful.store import feed, files, outbox
 from wakeful.store.copying import copy_store
 from wakeful.store.query import ALL_ROWS, Tx
@@ -173,16 +172,7 @@ class Operations(ABC):
         dead = await store.read(
             lambda tx: outbox.find_sends(tx, ALL_ROWS, status="dead", scope=scope)
         )
-        return [
-            DeadLetter(
-                id=send.report.id,
-                destination=mask(send.destination),
-                error=send.error or "",
-                attempts=send.attempts,
-                report=send.report,
-            )
-            for send in dead
-        ]
+        return [dead_letter(send) for send in dead]
 
     async def resend(self, id: str | None = None) -> int:
         """Queue a report's dead letters again, or all of them. Gives how many there were."""

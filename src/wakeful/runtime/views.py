@@ -23,6 +23,7 @@ from wakeful.routines.times import local_time
 from wakeful.routines.wording import reason_words, status_words
 from wakeful.store.approvals import StoredApproval
 from wakeful.store.outbox import Report as Report
+from wakeful.store.outbox import Send
 from wakeful.store.outbox import WaitingCall as WaitingCall
 from wakeful.store.reports import Filter
 from wakeful.store.workers import WorkerInfo as WorkerInfo
@@ -396,6 +397,16 @@ def approval_info(approval: StoredApproval) -> Approval:
         question=approval.call.wait.subject if approval.call.wait else None,
         diff=approval.call.diff,
         rule=approval.call.rule,
+    )
+
+
+def dead_letter(send: Send) -> DeadLetter:
+    return DeadLetter(
+        id=send.report.id,
+        destination=mask(send.destination),
+        error=send.error or "",
+        attempts=send.attempts,
+        report=send.report,
     )
 
 

@@ -7,11 +7,17 @@ from sqlalchemy import bindparam, case, func, select
 
 from wakeful.core.messages import Message
 from wakeful.store.query import Query, Tx
-from wakeful.store.tables import conversations, entries, events, literal, routines
+from wakeful.store.tables import conversations, entries, events, literal, outbox, reports, routines
 
 _message: Decoder[Message] = Decoder(Message)
 _r, _c, _e = routines.c, conversations.c, entries.c
 
+_UNDELIVERED = (
+    select(reports.c.routine)
+    .join_from(outbox, reports, outbox.c.report == reports.c.key)
+    .where(outbox.c.status == literal("dead"), reports.c.routine.is_not(None))
+)
+_WITH_DEAD_LETTERS = Query(_UNDELIVERED.distinct)
 _SEARCH = Query(
     lambda: (
         select(_r.name)
@@ -21,7 +27,12 @@ _SEARCH = Query(
             | func.lower(_r.scope).like(bindparam("pattern"), escape="/"),
         )
         .order_by(
-            case((_r.status.in_([literal("active"), literal("paused")]), 0), else_=1), _r.name
+            case(
+                (_r.trouble.is_not(None) | _r.alerts.is_not(None) | _r.name.in_(_UNDELIVERED), 0),
+                (_r.status.in_([literal("active"), literal("paused")]), 1),
+                else_=2,
+            ),
+            _r.name,
         )
         .limit(bindparam("limit"))
         .offset(bindparam("skip"))
@@ -62,10 +73,18 @@ _BATCH_BEFORE = Query(
 
 
 def search_routines(tx: Tx, text: str, status: str | None, *, skip: int, limit: int) -> list[str]:
-    """Return the names of the routines whose name or scope holds the text, the ended ones last."""
+    """Return the names of the routines whose name or scope holds the text.
+
+    Those in trouble come first, and those that have ended last.
+    """
     escaped = "".join(f"/{c}" if c in "/%_" else c for c in text.lower())
     rows = tx.all(_SEARCH, pattern=f"%{escaped}%", status=status or "%", skip=skip, limit=limit)
     return [name for (name,) in rows]
+
+
+def with_dead_letters(tx: Tx) -> set[str]:
+    """Return the names of the routines that have a report that could not be sent."""
+    return {name for (name,) in tx.all(_WITH_DEAD_LETTERS)}
 
 
 def conversation_ids(tx: Tx, after: str, limit: int) -> list[str]:

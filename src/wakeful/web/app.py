@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from wakeful.runtime.runtime import Runtime
-from wakeful.web import chat, hooks, login, monitoring, pages
+from wakeful.web import chat, editor, hooks, login, monitoring, pages
 from wakeful.web.api import conversations, events, operations, routines, status
 from wakeful.web.api.document import describe
 from wakeful.web.errors import handle_errors
@@ -37,7 +37,7 @@ def create_app(runtime: Runtime, *, token: str | None = None, hosts: Iterable[st
     )
     app = FastAPI(docs_url=None, redoc_url=None)  # theirs load scripts from other hosts
     app.state.site = site
-    for each in (*_APIS, hooks, monitoring, login, pages, chat):
+    for each in (*_APIS, hooks, monitoring, login, pages, editor, chat):
         app.include_router(each.router)
     app.mount("/static", StaticFiles(directory=STATIC))
     app.add_middleware(Guard, site=site)

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wakeful.core.errors import UsageError
 from wakeful.web.errors import refuse, wants_page
-from wakeful.web.login import login_page
+from wakeful.web.login import ask_to_log_in
 from wakeful.web.site import Site, own_path
 
 _LARGEST_BODY = 2**20
@@ -98,7 +98,7 @@ class Guard:
                 return None
             return refuse(request, 403, "A change that rests on the cookie must name its Origin.")
         if wants_page(request):
-            return login_page(request, then=own_path(request), status=401)
+            return ask_to_log_in(request)
         cause = "The token is wrong." if is_bearer else "Send `Authorization: Bearer TOKEN`."
         return refuse(request, 401, cause, {"www-authenticate": "Bearer"})
 

@@ -15,12 +15,16 @@ from fastapi.responses import HTMLResponse
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from wakeful.core.clock import to_datetime
 from wakeful.core.codec import well_formed
 from wakeful.core.durations import format_duration
 from wakeful.core.text import clip, counted, mask, spelled_out
-from wakeful.routines.budgets import format_amount, format_budget
-from wakeful.routines.wording import reason_words
+from wakeful.routines.budgets import budget_text, describe_account, format_amount, format_budget
+from wakeful.routines.option_words import limits_words, reports_words, value_words
+from wakeful.routines.traits import TRAITS
+from wakeful.routines.wording import outcome_words, reason_words, status_words
 from wakeful.runtime.views import TickInfo
+from wakeful.web import filters, forms
 from wakeful.web.site import root_of
 
 STATIC = Path(__file__).with_name("static")
@@ -74,7 +78,25 @@ _templates.filters |= {
     "amount": lambda amount, unit: (
         dollars(amount) if unit == "usd" else format_amount(unit, amount)
     ),
+    "account": describe_account,
+    "argument": filters.argument,
+    "as_time": to_datetime,
     "budget": format_budget,
+    "budget_text": budget_text,
+    "changed_values": filters.changed_values,
+    "diff_lines": filters.diff_lines,
+    "excerpt": filters.excerpt,
+    "in_zone": filters.in_zone,
+    "label": forms.label,
+    "limits_words": limits_words,
+    "noun": lambda kind: TRAITS[kind].noun,
+    "outcome_words": outcome_words,
+    "proposed_routine": filters.proposed_routine,
+    "report_view": filters.report_view,
+    "reports_words": reports_words,
+    "sentence": filters.sentence,
+    "status_words": status_words,
+    "value_words": value_words,
     "clip": clip,
     "counted": counted,
     "dollars": dollars,
@@ -90,5 +112,9 @@ _templates.filters |= {
 
 
 def render(request: Request, template: str, *, status: int = 200, **values: Any) -> HTMLResponse:
-    page = _templates.get_template(template).render(root=root_of(request), **values)
-    return HTMLResponse(well_formed(page), status)
+    return HTMLResponse(fragment(request, template, **values), status)
+
+
+def fragment(request: Request, template: str, **values: Any) -> str:
+    """Return a template's HTML."""
+    return well_formed(_templates.get_template(template).render(root=root_of(request), **values))

@@ -36,9 +36,12 @@ def owner_named(tx: Tx, name: str) -> MemoryOwner:
 def owner_names(tx: Tx) -> list[str]:
     """Return the name of each owner that remembers something, as `owner_named` reads it."""
     found = [owner for owner in memory.owners(tx) if memory.get(tx, owner)]
-    return sorted(
-        each.name if owner_named(tx, each.name) == each else _UNSCOPED + each.name for each in found
-    )
+    return sorted(name_of(tx, each) for each in found)
+
+
+def name_of(tx: Tx, owner: MemoryOwner) -> str:
+    """Return the name for which `owner_named` gives this owner."""
+    return owner.name if owner_named(tx, owner.name) == owner else _UNSCOPED + owner.name
 
 
 def blocks_of(tx: Tx, name: str) -> dict[str, list[str]]:

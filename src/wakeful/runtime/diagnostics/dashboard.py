@@ -11,9 +11,17 @@ from wakeful.routines.budgets import GLOBAL, Balance
 from wakeful.routines.spec import Budget
 from wakeful.routines.state import Routine
 from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime.control.memory import name_of
 from wakeful.runtime.peers import live_workers
-from wakeful.runtime.views import RoutineInfo, TickInfo, routine_info, tick_info
-from wakeful.store import feed, ledger, pages, routines, ticks, turns
+from wakeful.runtime.views import (
+    DeadLetter,
+    RoutineInfo,
+    TickInfo,
+    dead_letter,
+    routine_info,
+    tick_info,
+)
+from wakeful.store import feed, ledger, memory, outbox, pages, routines, ticks, turns
 from wakeful.store.query import Tx
 from wakeful.store.workers import WorkerInfo
 
@@ -46,16 +54,24 @@ class RoutinePage(NamedTuple):
     row: Row
     shown: TickInfo | None
     messages: list[Message]
-    backlog: int
+
+
+class MemoryPage(NamedTuple):
+    owners: dict[str, dict[str, list[str]]]  # the entries of each block, by owner
+    has_more: bool
 
 
 def overview(tx: Tx, search: str, status: str, page: int, lease: float) -> Overview:
     skip = (page - 1) * _ROWS
     names = pages.search_routines(tx, search, status, skip=skip, limit=_ROWS + 1)
     shared: dict[tuple[str, Budget], Balance] = {}
+    undelivered = pages.with_dead_letters(tx)
     overall = [(GLOBAL, each) for each in ledger.all_budgets(tx).get(GLOBAL, ())]
     return Overview(
-        rows=[_row(tx, routines.require(tx, name), _STRIP, None, shared) for name in names[:_ROWS]],
+        rows=[
+            _row(tx, routines.require(tx, name), _STRIP, None, shared, undelivered)
+            for name in names[:_ROWS]
+        ],
         has_more=len(names) > _ROWS,
         counts=routines.count_by_status(tx),
         workers=live_workers(tx, lease),
@@ -67,7 +83,7 @@ def overview(tx: Tx, search: str, status: str, page: int, lease: float) -> Overv
 def routine(tx: Tx, name: str, number: int | None, before: int | None) -> RoutinePage:
     """Return a routine's page, with that tick's transcript or else the newest one."""
     found = routines.require(tx, name)
-    row = _row(tx, found, _TIMELINE, before, {})
+    row = _row(tx, found, _TIMELINE, before, {}, pages.with_dead_letters(tx))
     if number is None and row.ticks:
         ran = [tick for tick in row.ticks if tick.outcome not in ("skipped", "missed")]
         number = (ran or row.ticks)[-1].number
@@ -75,9 +91,21 @@ def routine(tx: Tx, name: str, number: int | None, before: int | None) -> Routin
     if number and tick is None:
         raise NotFoundError(f"{name} has no tick {number}.")
     messages = turns.transcript(tx, tick.turn) if tick and tick.turn else []
-    return RoutinePage(
-        row, tick_info(tick) if tick else None, messages, routines.backlog_size(tx, name)
-    )
+    return RoutinePage(row, tick_info(tick) if tick else None, messages)
+
+
+def remembered(tx: Tx, search: str, page: int) -> MemoryPage:
+    """Return a page of the owners of memory whose name holds the text."""
+    found = [each for each in memory.owners(tx) if search.casefold() in each.name.casefold()]
+    blocks = {each: memory.get(tx, each) for each in found[(page - 1) * _ROWS : page * _ROWS]}
+    owners = {name_of(tx, owner): entries for owner, entries in blocks.items() if entries}
+    return MemoryPage(owners, len(found) > page * _ROWS)
+
+
+def dead_letters(tx: Tx) -> tuple[list[DeadLetter], int]:
+    """Return the newest dead letters, newest first, and how many there are."""
+    newest = outbox.find_sends(tx, _ROWS, status="dead")
+    return [dead_letter(each) for each in reversed(newest)], outbox.unsent_counts(tx)["dead"]
 
 
 def feed_position(tx: Tx, conversation: str | None) -> int:
@@ -94,6 +122,7 @@ def _row(
     limit: int,
     before: int | None,
     shared: dict[tuple[str, Budget], Balance],
+    undelivered: set[str],
 ) -> Row:
     info = routine_info(found)
     recent = [tick_info(each) for each in ticks.newest(tx, info.name, limit, before=before)]
@@ -106,6 +135,10 @@ def _row(
         state = "failing"
     elif state == "done" and info.met is False:
         state = "not_met"
+    elif state in ("active", "done") and info.name in undelivered:
+        state = "undelivered"
+    elif state in ("active", "done") and found.open_alerts:
+        state = "alert"
     return Row(
         info, state, recent, _balances(tx, ledger.binding(tx, TurnContext.of(found.spec)), shared)
     )

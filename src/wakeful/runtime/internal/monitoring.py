@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from datetime import date
 from typing import TYPE_CHECKING, TypeVar
 
 from wakeful.core.events import Event
-from wakeful.runtime.diagnostics import dashboard, metrics
+from wakeful.runtime.diagnostics import dashboard, metrics, spend
+from wakeful.runtime.views import DeadLetter
 from wakeful.store import feed, pages
 from wakeful.store.query import Tx
 
@@ -33,6 +35,16 @@ class Monitoring:
         self, name: str, tick: int | None, before: int | None
     ) -> dashboard.RoutinePage:
         return await self._read(lambda tx: dashboard.routine(tx, name, tick, before))
+
+    async def spend(self, day: date | None, page: int) -> spend.SpendPage:
+        return await self._read(lambda tx: spend.read_spend(tx, day, page))
+
+    async def memory(self, search: str, page: int) -> dashboard.MemoryPage:
+        return await self._read(lambda tx: dashboard.remembered(tx, search, page))
+
+    async def dead_letters(self) -> tuple[list[DeadLetter], int]:
+        """Return the newest dead letters, and how many there are."""
+        return await self._read(dashboard.dead_letters)
 
     async def problems(self) -> list[str]:
         """Return which of `no_worker` and `overdue` hold."""

@@ -3,13 +3,16 @@
 
 export const root = document.body.dataset.root;
 
-export async function api(method, path, body) {
+export const api = (method, path, body) => request(method, `/api/v1${path}`, body);
+
+// A body that is a string is JSON already.
+export async function request(method, path, body) {
   let response;
   try {
-    response = await fetch(`${root}/api/v1${path}`, {
+    response = await fetch(root + path, {
       method,
       headers: { "content-type": "application/json" },
-      body: body && JSON.stringify(body),
+      body: typeof body === "string" ? body : body && JSON.stringify(body),
     });
   } catch {
     throw new Error("The server cannot be reached.");
