@@ -1,8 +1,12 @@
-"""How long the overview and the list route take with 10,000 routines, over loopback HTTP.
+"""How long each page of the dashboard takes on a large store, over loopback HTTP.
 
-Run it with `python benchmarks/dashboard.py`. It fails if a median is over 200 ms.
+    python benchmarks/dashboard.py [--routines 10000]
+
+The store has ten reports, ten charges and a memory for each routine. One routine in 100 is
+failing, one has an alert, and one a dead letter. It fails if a median CPU time is over 200 ms.
 """
 
+import argparse
 import asyncio
 import statistics
 import sys
@@ -10,55 +14,88 @@ import tempfile
 import time
 
 import httpx2
+from msgspec.structs import replace
 
 from wakeful import Agent, Cron, Price, Runtime, create_app
+from wakeful.routines.state import Alert, Routine
+from wakeful.routines.turn_context import MemoryOwner, TurnContext
+from wakeful.runtime.transactions import records
+from wakeful.store import conversations, memory, outbox, routines, tables
+from wakeful.store.query import ALL_ROWS, insert_into
 from wakeful.testing import ScriptedModel
 from wakeful.web.server import address_of, answering, listen
 
-ROUTINES = 10_000
-WITH_HISTORY, TICKS = 50, 20  # the whole first page, with full strips
-REQUESTS = 30
+WITH_HISTORY, TICKS = 50, 20  # the whole first page of routines, with full strips
+REQUESTS = 15
 TARGET_MS = 200
-PATHS = [
-    "/",
-    "/?page=200",
-    "/?q=shop-099",
-    "/routines/shop-00000",
-    "/api/v1/routines",
-    "/api/v1/routines?limit=1000",
-    "/api/v1/routines?cursor=shop-09899",
-    "/healthz",
-]
+REPORT = "## Orders\n" + "- **Two** orders are late, and the carrier has been told.\n" * 4
 
 
-async def fill(runtime: Runtime) -> None:
-    names = [f"shop-{number:05}" for number in range(ROUTINES)]
-    for start in range(0, ROUTINES, 500):
-        presets = (
-            Cron("@yearly", "Is any order late?", name=name, scope=name, cost_budget="2/day")
-            for name in names[start : start + 500]
-        )
-        await asyncio.gather(*map(runtime.add, presets))
+def paths(count: int) -> list[str]:
+    return [
+        *("/", "/?all=1", "/?unread=1", "/?q=carrier", "/?q=zebra", "/?before=100"),
+        *("/routines", f"/routines?page={count // 50}", "/routines?q=shop-099"),
+        *("/routines/shop-00000", "/routines/shop-00000/edit", "/new", "/approvals", "/chat"),
+        *("/spend", "/memory", "/undelivered", "/docs"),
+        *("/api/v1/routines", "/api/v1/routines?limit=1000", "/healthz"),
+    ]
+
+
+async def fill(runtime: Runtime, count: int) -> None:
+    """Run real ticks for the first routines, and write the others' rows directly."""
+    names = [f"shop-{number:05}" for number in range(count)]
+    for name in names[:WITH_HISTORY]:
+        late = Cron("@yearly", "Is any order late?", name=name, scope=name, cost_budget="2/day")
+        await runtime.add(late)
     for _ in range(TICKS):
         await asyncio.gather(*(runtime.fire(name, wait=True) for name in names[:WITH_HISTORY]))
+    await runtime.set_budget(cost="1000/month")
+    add_charge = insert_into(tables.spend)
+
+    def write(tx):
+        first = routines.require(tx, names[0])
+        times = dict.fromkeys(("opened_at", "told_at", "seen_at"), tx.now)
+        for n, name in enumerate(names):
+            spec = replace(first.spec, name=name, conversation=name, scope=name)
+            if n >= WITH_HISTORY:
+                alerts = (Alert(key="disk", text="Full.", **times),) if n % 100 == 1 else ()
+                conversations.ensure(tx, name, name)
+                state = replace(first.state, streak=int(n % 100 == 0), alerts=alerts)
+                routines.put(tx, Routine(spec, state), None)
+            memory.put(tx, MemoryOwner("scope", name), "memory", ["Ships on Fridays."])
+            for tick in range(10):
+                notify = ("http://127.0.0.1:9/hook",) if (n % 100, tick) == (2, 0) else ()
+                context = TurnContext.of(replace(spec, notify=notify), tick)
+                records.issue(tx, context, "result", f"{REPORT}\nReport {n}.{tick}")
+                whose = {"conversation": name, "turn": name, "routine": name, "scope": name}
+                used = {"usd": 0.001, "input_tokens": 900, "output_tokens": 90, "ticks": 1}
+                at = tx.now - tick * 86400
+                tx.run(add_charge, at=at, shared=None, status="settled", **whose, **used)
+        for send in outbox.find_sends(tx, ALL_ROWS, status="pending"):
+            outbox.save(tx, send._replace(status="dead", error="It answered 404."))
+        tx.events.clear()
+
+    await runtime._services.store.write(write)
 
 
-async def measure(client: httpx2.AsyncClient, path: str) -> list[float]:
-    times = []
+async def measure(client: httpx2.AsyncClient, path: str) -> tuple[list[float], list[float]]:
+    """Return each request's CPU time, the client's included, and its wall-clock time."""
+    cpu, wall = [], []
     for _ in range(REQUESTS):
-        started = time.perf_counter()
+        used, started = time.process_time(), time.perf_counter()
         (await client.get(path)).raise_for_status()
-        times.append(1000 * (time.perf_counter() - started))
-    return times
+        cpu.append(1000 * (time.process_time() - used))
+        wall.append(1000 * (time.perf_counter() - started))
+    return cpu, wall
 
 
-async def main(home: str) -> int:
+async def main(home: str, count: int) -> int:
     agent = Agent(ScriptedModel("Two orders are late.", price=Price(1, 10)))
     async with Runtime(agent, home=home, db=f"{home}/wakeful.db", notify=()) as runtime:
-        await fill(runtime)
+        await fill(runtime, count)
         worker, medians = asyncio.create_task(runtime.serve()), []
-        print(f"{ROUTINES:,} routines, {REQUESTS} requests each; milliseconds")
-        print(f"{'':40}{'median':>8}{'first':>8}{'slowest':>8}{'CPU':>8}")
+        print(f"{count:,} routines, {10 * count:,} reports, {REQUESTS} requests each; milliseconds")
+        print(f"{'':32}{'median CPU':>12}{'first CPU':>12}{'median wall':>12}")
         with listen("127.0.0.1", 0) as listener:
             headers = {"authorization": "Bearer benchmark"}
             async with (
@@ -67,17 +104,18 @@ async def main(home: str) -> int:
                     base_url=address_of(listener), headers=headers, trust_env=False, timeout=60
                 ) as client,
             ):
-                for path in PATHS:
-                    used = time.process_time()
-                    times = await measure(client, path)
-                    cpu = 1000 * (time.process_time() - used) / REQUESTS  # the client's too
-                    medians.append(statistics.median(times))
-                    print(f"{path:40}{medians[-1]:8.1f}{times[0]:8.1f}{max(times):8.1f}{cpu:8.1f}")
+                for path in paths(count):
+                    cpu, wall = await measure(client, path)
+                    medians.append(statistics.median(cpu))
+                    figures = (medians[-1], cpu[0], statistics.median(wall))
+                    print(f"{path:32}" + "".join(f"{each:12.1f}" for each in figures), flush=True)
         runtime.shutdown()
         await worker
     return int(max(medians) > TARGET_MS)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--routines", type=int, default=10_000, help="At least 50.")
     with tempfile.TemporaryDirectory() as folder:
-        sys.exit(asyncio.run(main(folder)))
+        sys.exit(asyncio.run(main(folder, max(parser.parse_args().routines, WITH_HISTORY))))

@@ -15,12 +15,13 @@ from mcp import Client, StdioServerParameters
 
 from tests.support.sandbox import need_sandbox
 from tests.support.shell import wakeful
-from tests.support.web import api_of
-from wakeful import At, Loop, On, Runtime
+from tests.support.web import TOKEN, api_of, client_of
+from wakeful import At, Loop, On, Runtime, create_app
 from wakeful.agents.spec import AGENT_OPTIONS
 from wakeful.routines.presets import ROUTINE_OPTIONS
 from wakeful.runtime.slash.caller import Caller
 from wakeful.runtime.slash.dispatch import dispatch
+from wakeful.web.forms import groups
 
 OPTIONS = ROUTINE_OPTIONS | AGENT_OPTIONS
 HOOK = "http://127.0.0.1:9/hook"
@@ -193,6 +194,25 @@ def by_http(options):
     return options
 
 
+def by_form(options):
+    """Fill in a new routine's form with the text that the edit form shows for these options."""
+
+    async def post():
+        async with Runtime() as runtime, client_of(create_app(runtime, token=TOKEN)) as site:
+            kind, stored = kind_of(options), (await runtime.internal.routines.details("it")).options
+            await runtime.remove("it")
+            offered = {each.name for group in groups([kind], {}, []) for each in group.fields}
+            assert options.keys() <= offered
+            shown = [each for group in groups([kind], stored, []) for each in group.fields]
+            fields = {each.name: each.text for each in shown} | {"name": "it"}
+            response = await site.post("/editor/save", json={"kind": kind, "fields": fields})
+            assert response.json() == {"name": "it"}
+
+    by_http(options)
+    asyncio.run(post())
+    return options
+
+
 def by_python(options):
     options = {name: value for name, value in options.items() if name in ROUTINE_OPTIONS}
     keywords = {"when" if name == "at" else name: value for name, value in options.items()}
@@ -223,7 +243,9 @@ def test_every_option_has_a_sample():
     assert {name for each in SAMPLES.values() for name in each} == OPTIONS.keys() - NOT_EXPORTED
 
 
-@pytest.mark.parametrize("send", [by_flags, by_edit, by_slash_command, by_file, by_http, by_python])
+@pytest.mark.parametrize(
+    "send", [by_flags, by_edit, by_slash_command, by_file, by_http, by_form, by_python]
+)
 def test_an_option_comes_back_through_export(send, sample):
     sent, table = send(sample), exported()
     assert {name: table.get(name) for name in sent} == sent

@@ -338,7 +338,7 @@ async def test_among_300_routines_those_in_trouble_come_first_with_buttons_that_
                 await expect(button(page, label)).to_have_count(0)
             await expect(page.get_by_text("Nothing needs you.")).to_be_visible()
             await asyncio.to_thread(sink.wait_for, 2)
-            assert sink.accepted[0].json["routine"] == "z-letters"
+            assert sink.accepted[0]["routine"] == "z-letters"
 
 
 @on_the_browsers_loop

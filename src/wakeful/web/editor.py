@@ -15,6 +15,7 @@ from wakeful.agents.configure import require_keys
 from wakeful.core.codec import encode
 from wakeful.core.errors import ConflictError, UsageError
 from wakeful.routines.presets import check_kind
+from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Routine
 from wakeful.routines.traits import KINDS
 from wakeful.routines.wording import status_words
@@ -72,9 +73,7 @@ async def edit(request: Request, site: Here, name: str) -> Response:
 @router.post("/editor/preview")
 async def preview(request: Request, site: Here) -> dict[str, str]:
     plan, routines = await _plan(site, await _submission(request)), site.runtime.internal.routines
-    spec = plan.routine.spec
-    # Listing an MCP server's tools would start it, which typing must not do.
-    rights = await routines.rights(replace(spec, agent=replace(spec.agent, mcp=())))
+    rights = await _rights(site, plan.routine.spec)
     notes = [*plan.notes, *_cautions(plan.routine, rights)]
     html = fragment(
         request,
@@ -149,6 +148,14 @@ async def _plan_edit(site: Site, name: str, options: dict[str, Any]) -> _Plan:
         notes,
         lambda: routines.edit(name, changes, is_request=True),
     )
+
+
+async def _rights(site: Site, spec: RoutineSpec) -> Rights:
+    internal = site.runtime.internal
+    if spec.agent.given and spec.agent.given not in internal.agent_names:  # another program's
+        return Rights({})
+    # Listing an MCP server's tools would start it, which typing must not do.
+    return await internal.routines.rights(replace(spec, agent=replace(spec.agent, mcp=())))
 
 
 def _changes(before: dict[str, Any], after: dict[str, Any]) -> list[Difference]:

@@ -12,9 +12,11 @@ from markupsafe import Markup, escape
 
 from wakeful.core.clock import machine_zone
 from wakeful.core.text import spelled_out
+from wakeful.routines.cron_words import describe_cron
 from wakeful.routines.option_words import value_words
 from wakeful.routines.proposals import proposed_by
 from wakeful.routines.times import local_time
+from wakeful.runtime.manifest.diff import Difference
 from wakeful.runtime.views import Approval, Report, RoutineInfo, routine_info
 
 _LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
@@ -55,21 +57,27 @@ def proposed_routine(call: Approval, now: float) -> RoutineInfo | None:
     return routine and routine_info(routine)
 
 
-def changed_values(old: object, new: object) -> list[str]:
+def changed_values(change: Difference) -> list[str]:
     """Return an option's old and new value in words; in full, where the words are the same."""
-    words = ["not set" if each is None else value_words(each) for each in (old, new)]
+    old, new = change.old, change.new
+    in_words = describe_cron if change.key == "cron" else value_words
+    words = ["not set" if each is None else in_words(each) for each in (old, new)]
     if words[0] == words[1] and old != new:
         return [json.dumps(each, ensure_ascii=False) for each in (old, new)]
     return words
 
 
 def report_view(report: Report) -> ReportView:
+    return without_commands(report.text, report.routine, is_notice=report.kind == "notice")
+
+
+def without_commands(text: str, routine: str | None, *, is_notice: bool = False) -> ReportView:
     """Return a report's text with links in place of the terminal commands that Wakeful added."""
     links = []
 
     def take(found: re.Match[str]) -> str:
         verb, name, tick = found.groups()
-        if report.kind != "notice" and name != report.routine:
+        if not is_notice and name != routine:
             return found[0]
         if verb == "log" and tick:
             links.append(("Read that tick", f"/routines/{name}/ticks/{tick}"))
@@ -79,7 +87,7 @@ def report_view(report: Report) -> ReportView:
             links.append(("Undelivered reports", "/undelivered"))
         return ""
 
-    return ReportView(_COMMAND.sub(take, report.text).strip(), links)
+    return ReportView(_COMMAND.sub(take, text).strip(), links)
 
 
 def sentence(text: str) -> Markup:

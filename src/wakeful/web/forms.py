@@ -13,7 +13,9 @@ from wakeful.agents.spec import AGENT_OPTIONS
 from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
 from wakeful.core.options import TEXT, Option
+from wakeful.routines.cron_words import describe_cron
 from wakeful.routines.presets import ROUTINE_OPTIONS
+from wakeful.routines.recurrence import read_cron
 from wakeful.routines.traits import TRAITS
 from wakeful.runtime.manifest.diff import hide_secrets
 
@@ -167,12 +169,24 @@ def _text(option: Option, value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, list):
         joint = "\n" if option.type.repeatable else ","
-        return joint.join(_text(option, each) for each in value) or "none"
+        empty = "none" if option.name == "tools" else ""  # a blank field offers all tools
+        return joint.join(_text(option, each) for each in value) or empty
+    if option.name == "cron":
+        return _cron_text(value)
     if not isinstance(value, dict):
         return str(value)
     if option.name == "stop" and len(value) == 2:
         return "=".join(str(value[key]) for key in sorted(value, key="type".__ne__))
     return str(value["name"]) if option.name != "data" and "protocol" in value else encode(value)
+
+
+def _cron_text(expression: str) -> str:
+    """Return the schedule in words, if they read back as the same expression."""
+    words = describe_cron(expression)
+    try:
+        return words if read_cron(words) == {"cron": expression} else expression
+    except UsageError:
+        return expression
 
 
 def _value(option: Option, text: str) -> Any:

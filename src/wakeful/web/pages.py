@@ -35,6 +35,7 @@ class _Frame(NamedTuple):
     after: int
     events: str
     approvals: list[Approval]
+    can_add_rules: bool  # the rules of an application's own agents are in its code
 
     @property
     def waiting(self) -> int:
@@ -46,10 +47,10 @@ async def _frame(site: Site, following: str | None = None, **events: str) -> _Fr
 
     Read it before the page's data, so that no event is missed in between.
     """
-    after = await site.runtime.internal.monitoring.feed_position(following)
-    return _Frame(
-        site.runtime.internal.clock.now(), after, urlencode(events), await site.runtime.approvals()
-    )
+    internal = site.runtime.internal
+    after = await internal.monitoring.feed_position(following)
+    waiting = await site.runtime.approvals()
+    return _Frame(internal.clock.now(), after, urlencode(events), waiting, not internal.agent_names)
 
 
 @router.get("/")

@@ -107,6 +107,7 @@ _templates.filters |= {
     "number": "{:,}".format,
     "segment": lambda text: quote(text, safe=""),
     "spent_in": spent_in,
+    "without_commands": filters.without_commands,
     "words": reason_words,
 }
 

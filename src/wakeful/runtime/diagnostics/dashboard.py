@@ -9,7 +9,7 @@ from wakeful.core.errors import NotFoundError
 from wakeful.core.messages import Message
 from wakeful.routines.budgets import GLOBAL, Balance
 from wakeful.routines.spec import Budget
-from wakeful.routines.state import Routine
+from wakeful.routines.state import AWAITING, Routine
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.control.memory import name_of
 from wakeful.runtime.peers import live_workers
@@ -128,7 +128,8 @@ def _row(
     recent = [tick_info(each) for each in ticks.newest(tx, info.name, limit, before=before)]
     state = info.status
     if open_tick := ticks.get(tx, info.name, found.state.open_tick or 0):
-        state = open_tick.outcome if state == "active" else state
+        doing = open_tick.reason if open_tick.reason in AWAITING else open_tick.outcome
+        state = doing if state == "active" else state
     elif state == "active" and info.reason == "budget":
         state = "budget_spent"
     elif state == "active" and info.streak:
