@@ -1,14 +1,11 @@
 import asyncio
 import json
-import os
 import re
-import shutil
 from contextlib import asynccontextmanager
 
 import pytest
-import pytest_asyncio
 from fastapi import FastAPI
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from tests.support.provider import Provider
 from tests.support.repositories import make_shop
@@ -40,18 +37,6 @@ expect.set_options(timeout=30_000)
 
 
 on_the_browsers_loop = pytest.mark.asyncio(loop_scope="module")
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        give_up = pytest.fail if os.environ.get("REQUIRE_SERVERS") == "1" else pytest.skip
-        give_up("chromium is not on PATH")
-    async with (
-        async_playwright() as playwright,
-        await playwright.chromium.launch(executable_path=chromium) as browser,
-    ):
-        yield browser
 
 
 @asynccontextmanager
@@ -182,7 +167,7 @@ async def test_chat_works_by_keyboard_on_a_phone_and_a_redraw_keeps_what_is_bein
         await expect(page.locator("#said .prose")).to_have_text("All quiet.")
         await expect(page.locator("#streaming")).to_be_empty()
         await page.keyboard.type("look --name typed\n")
-        await expect(page.locator("#notes pre")).to_contain_text("typed")
+        await expect(page.locator("[data-kind=command] .note")).to_contain_text("typed")
         for path in ("/", "/routines", "/routines/typed", "/new", "/spend", "/memory"):
             await page.goto(address + path)
             assert await page.evaluate("document.documentElement.scrollWidth") == 360
@@ -229,8 +214,8 @@ async def test_the_chat_shows_why_a_turn_failed_though_nobody_waited_for_it(cloc
         for _ in script:
             await runtime.conversation("dashboard").send("hello")
             await clock.advance("1h")
-            shown.append("turn failed: The key is refused." in (await client.get("/chat")).text)
-    assert shown == [True, False]
+            shown.append((await client.get("/chat")).text.count("The key is refused."))
+    assert shown == [1, 1]
 
 
 def test_arguments_are_shown_with_their_invisible_characters_spelled_out():

@@ -5,15 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-import filetype  # type: ignore[import-untyped]
-
 from wakeful.core.errors import UsageError
 from wakeful.core.files import encoding_of, open_regular
+from wakeful.core.images import to_image
 from wakeful.core.messages import Image
 
 _LONGEST_PROMPT = 1_000_000
 _LARGEST_IMAGE = 20_000_000
-_IMAGE_TYPES = ("image/png", "image/apng", "image/jpeg", "image/gif", "image/webp")
 
 
 def read_prompt(words: Sequence[str] | None) -> str | None:
@@ -42,6 +40,4 @@ def read_image(path: str) -> Image:
         raise UsageError(f"Cannot read the image {path}: {error.strerror}.") from None
     if len(data) > _LARGEST_IMAGE:
         raise UsageError(f"The image {path} is over the limit of 20 MB.")
-    if (media_type := filetype.guess_mime(data)) not in _IMAGE_TYPES:
-        raise UsageError(f"{path} is not a PNG, JPEG, GIF or WebP image.")
-    return Image(data, "image/png" if media_type == "image/apng" else media_type)
+    return to_image(data, path)

@@ -240,6 +240,9 @@ class RemoteModel(ListedModel):
                 return failures.unreachable(endpoint, describe_error(causes[-1]) + route)
         if any(isinstance(cause, TimeoutError | httpx2.ReadTimeout) for cause in causes):
             return failures.silent_stream(endpoint, self._read_timeout)
+        if any(isinstance(cause, httpx2.TransportError) for cause in causes):
+            log.debug("The response of %s broke off: %r", endpoint.name, causes[-1])
+            return failures.broken_stream(endpoint, "the connection was lost.")
         return failures.broken_stream(endpoint, describe_error(causes[-1]))
 
     def _hide_key(self, error: ModelError) -> None:

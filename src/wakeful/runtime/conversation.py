@@ -273,7 +273,7 @@ class Conversation:
         return await self._worker.until(self.id, look, drive=True)
 
 
-# For slash commands. They are no part of the public surface.
+# For slash commands and frontends. They are no part of the public surface.
 
 
 def scope_of(conversation: Conversation) -> str | None:
@@ -299,6 +299,13 @@ async def settings_of(conversation: Conversation) -> ConversationSettings:
 def open_conversation(tx: Tx, conversation: Conversation, *, agent: AgentSpec | None) -> None:
     """Store it with its scope and settings, and with the agent that is being spoken to."""
     conversation._open(tx, **({"agent": agent} if agent else {}))
+
+
+async def send_without_delivery(
+    conversation: Conversation, text: str, images: Iterable[Image], key: str | None
+) -> None:
+    """Store a message as `send` does, for a person who reads the reply in the conversation."""
+    await conversation._queue(await conversation._message(text, images, key))
 
 
 def cancel_in(tx: Tx, conversation: str) -> None:

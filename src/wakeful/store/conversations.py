@@ -83,7 +83,6 @@ _THIS = _c.id == bindparam("id")
 _NEEDS = [f"needs_{name}" for name in Requirements._fields]
 _ADD = insert_into(conversations)
 _GET = row_query("conversation")
-_RECENT = Query(lambda: select(conversations).order_by(_c.used_at.desc()).limit(bindparam("limit")))
 _SET_SCOPE = update_of(conversations, "scope")
 _SET_SETTINGS = update_of(conversations, "settings", "used_at")
 _SET_WAKE = update_of(conversations, "wake_at", *_NEEDS, "poked", "lane", "waiting_since")
@@ -118,10 +117,6 @@ def part(conversation: str) -> Part:
 def get(tx: Tx, conversation: str) -> Conversation | None:
     row = tx.first(_GET, id=conversation)
     return Conversation(*row) if row else None
-
-
-def recent(tx: Tx, limit: int) -> list[Conversation]:
-    return [Conversation(*row) for row in tx.all(_RECENT, limit=limit)]
 
 
 def ensure(tx: Tx, conversation: str, scope: str | None) -> Conversation:

@@ -1,4 +1,7 @@
-"""What people have asked of a conversation, in order, until a turn takes it."""
+"""What people have asked of a conversation, in order, until a turn takes it.
+
+A slash command that was typed in the dashboard is kept here too, with its reply. No turn takes it.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +22,12 @@ NO_TURN = ""  # it was dropped, or needed none
 
 class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
     key: str
-    kind: Literal["message", "compaction", "replacement"]
+    kind: Literal["message", "compaction", "replacement", "command"]
     messages: tuple[Message, ...] = ()
     agent: AgentSpec | None = None  # whose policy it runs under
     deliver: bool = False
+    reply: str | None = None  # a command's, once it has run
+    is_refused: bool = False  # then the reply says why
 
 
 _decode = Decoder(Item).decode
@@ -41,6 +46,9 @@ _TAKE = Query(
         .values(turn=bindparam("turn"))
     )
 )
+_REWRITE = Query(
+    lambda: update(inbox).where(_i.key == bindparam("of")).values(body=bindparam("body"))
+)
 
 
 def add(tx: Tx, conversation: str, item: Item) -> None:
@@ -48,6 +56,13 @@ def add(tx: Tx, conversation: str, item: Item) -> None:
     if not tx.all(_TURN_OF, of=item.key):
         body = encode(item)
         tx.run(_ADD, key=item.key, conversation=conversation, turn=None, at=tx.now, body=body)
+
+
+def put_command(tx: Tx, conversation: str, item: Item) -> None:
+    """Store a command. One whose key is known is replaced, and keeps its place."""
+    body = encode(item)
+    if not tx.count(_REWRITE, of=item.key, body=body):
+        tx.run(_ADD, key=item.key, conversation=conversation, turn=NO_TURN, at=tx.now, body=body)
 
 
 def waiting(tx: Tx, conversation: str) -> list[Item]:

@@ -53,14 +53,6 @@ _MESSAGES = Query(
         .limit(bindparam("limit"))
     )
 )
-_LAST_TURN = Query(
-    lambda: (
-        select(_e.turn)
-        .where(_e.conversation == bindparam("of"), _e.turn.is_not(None))
-        .order_by(_e.id.desc())
-        .limit(1)
-    )
-)
 _OLDEST_BATCH = Query(lambda: select(func.min(events.c.id)))
 _BATCH_BEFORE = Query(
     lambda: (
@@ -97,12 +89,6 @@ def messages_before(
     """Return the newest before that number, oldest first, each with its own."""
     rows = tx.all(_MESSAGES, of=conversation, before=before, limit=limit)
     return [(number, _message.decode(body)) for number, body in reversed(rows)]
-
-
-def last_turn(tx: Tx, conversation: str) -> str | None:
-    """Return the id of the newest turn in which anything was said."""
-    turn: str | None = tx.value(_LAST_TURN, of=conversation)
-    return turn
 
 
 def oldest_batch(tx: Tx) -> int:

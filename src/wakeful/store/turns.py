@@ -19,6 +19,13 @@ from wakeful.store.query import Query, Row, Tx, insert_into, update_of
 from wakeful.store.tables import entries, literal, turns
 
 
+class Retry(Struct, frozen=True):
+    """A model call that has failed, and is made again at a time."""
+
+    at: float
+    error: str
+
+
 class StoredTurn(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     conversation: str
@@ -27,6 +34,8 @@ class StoredTurn(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ended_at: float | None = None
     result: TurnResult | None = None  # once it has ended or is parked
     declared: tuple[ToolReport, ...] = ()
+    retry: Retry | None = None  # the newest, which may be over
+    cut_off: str = ""  # the text of a response that was streaming when the turn ended
 
     parked: Literal["awaiting_approval", "waiting"] | None = None
     resume_at: float | None = None  # when the approval expires, or the wait is over

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import json
-import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,8 +10,6 @@ from urllib.parse import quote
 import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
-from markdown_it import MarkdownIt
-from markupsafe import Markup
 
 from wakeful.core.clock import to_datetime
 from wakeful.core.codec import well_formed
@@ -25,30 +21,10 @@ from wakeful.routines.traits import TRAITS
 from wakeful.routines.wording import outcome_words, reason_words, status_words
 from wakeful.runtime.views import TickInfo
 from wakeful.web import filters, forms
+from wakeful.web.markdown import markdown
 from wakeful.web.site import root_of
 
 STATIC = Path(__file__).with_name("static")
-
-_LONGEST_MARKDOWN = 20_000  # parsing holds up the worker's loop, so more is shown as it is
-
-
-class _Markdown(MarkdownIt):
-    def validateLink(self, url: str) -> bool:
-        return url.lower().startswith(("http://", "https://"))
-
-
-# A link's words could hide where it leads, and an image is fetched unasked. `<https://…>` remains.
-_markdown = _Markdown("js-default", {"breaks": True}).disable(["image", "link", "reference"])
-
-
-def markdown(text: str) -> Markup:
-    return Markup("<pre>{}</pre>").format(text) if len(text) > _LONGEST_MARKDOWN else _parsed(text)
-
-
-@functools.lru_cache(maxsize=256)  # a live page is drawn again and again
-def _parsed(text: str) -> Markup:
-    # Alignment in tables comes as a style attribute, which the content policy forbids.
-    return Markup(re.sub(r'(<t[hd]) style="[^"]*"', r"\1", _markdown.render(text)))
 
 
 def exact_json(value: Any) -> str:

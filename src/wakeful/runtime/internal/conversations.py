@@ -7,22 +7,36 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from wakeful.agents.base import TurnResult
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.clock import to_datetime
-from wakeful.core.errors import NotFoundError
-from wakeful.core.messages import Message
-from wakeful.core.text import printable
+from wakeful.core.codec import new_id
+from wakeful.core.errors import NotFoundError, UsageError, describe_error
+from wakeful.core.messages import Image, Message, UserMessage
+from wakeful.core.text import mask, printable
 from wakeful.routines.memory import PERSONAL_SCOPE
 from wakeful.routines.spec import FRONTEND_PREFIX
 from wakeful.runtime.control import answers, commands, create, guests, memory
-from wakeful.runtime.conversation import Conversation
+from wakeful.runtime.conversation import Conversation, open_conversation, send_without_delivery
 from wakeful.runtime.diagnostics import chat
+from wakeful.runtime.diagnostics.chat import Chat, Listed, Table
+from wakeful.runtime.diagnostics.chat_log import Cursor
 from wakeful.runtime.slash.caller import Caller
 from wakeful.runtime.slash.dispatch import dispatch
 from wakeful.runtime.slash.status import waiting_calls
 from wakeful.runtime.views import Activity, ConversationInfo, ConversationStatus
-from wakeful.store import approvals, conversations, expiring_keys, outbox, pages, routines, turns
+from wakeful.store import (
+    approvals,
+    conversations,
+    expiring_keys,
+    inbox,
+    outbox,
+    pages,
+    routines,
+    turns,
+)
 from wakeful.store.conversations import ConversationSettings
 from wakeful.store.query import Tx
 
@@ -94,6 +108,33 @@ class Conversations:
         """Run a slash command and return its reply; None if the text is no command."""
         return await dispatch(Caller(conversation, guest=conversation.id if guest else None), text)
 
+    async def kept_command(self, conversation: Conversation, text: str, key: str | None) -> str:
+        """Run a known slash command, and keep it in the conversation with its reply or refusal."""
+        key = chat.command_key(conversation.id, new_id("item") if key is None else key)
+        item = inbox.Item(key=key, kind="command", messages=(UserMessage(text),))
+
+        async def keep(item: inbox.Item) -> None:
+            def write(tx: Tx) -> None:
+                open_conversation(tx, conversation, agent=None)
+                inbox.put_command(tx, conversation.id, item)
+
+            await self._internal._services.store.write(write)
+
+        await keep(item)
+        try:
+            reply = await self.command(conversation, text) or ""
+        except UsageError as error:
+            await keep(replace(item, reply=mask(describe_error(error)), is_refused=True))
+            raise
+        await keep(replace(item, reply=reply))
+        return reply
+
+    async def send_without_delivery(
+        self, conversation: Conversation, text: str, images: Sequence[Image], key: str | None
+    ) -> None:
+        """Store a message whose reply stays in the conversation, and does not leave as a report."""
+        await send_without_delivery(conversation, text, images, key)
+
     async def answer_for_guest(self, frontend: str, approval: str, *, approved: bool) -> None:
         """Approve or reject one of the chat's own calls."""
 
@@ -132,8 +173,18 @@ class Conversations:
 
     # Reading
 
-    async def chat(self, id: str) -> chat.Chat:
-        return await self._internal._services.store.read(lambda tx: chat.chat(tx, id))
+    async def chat(self, id: str, before: Cursor) -> Chat:
+        """Return the page of a conversation's log that ends there, and what goes on in it now."""
+        store, lease = self._internal._services.store, self._internal.settings.lease
+        return await store.read(lambda tx: chat.chat(tx, id, before, lease))
+
+    async def image(self, id: str, table: Table, number: int, index: int) -> Image:
+        store = self._internal._services.store
+        return await store.read(lambda tx: chat.image(tx, id, table, number, index))
+
+    async def search(self, text: str, page: int) -> tuple[list[Listed], bool]:
+        """Return a page of the conversations whose id holds the text, and whether more follow."""
+        return await self._internal._services.store.read(lambda tx: chat.listing(tx, text, page))
 
     async def require(self, id: str) -> None:
         await self._internal._services.store.read(lambda tx: _require(tx, id))

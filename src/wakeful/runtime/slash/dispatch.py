@@ -96,7 +96,10 @@ async def _cancel(caller: Caller) -> str:
         unfinished, waiting = turns.unfinished(tx, name), inbox.waiting(tx, name)
         ticking = unfinished and unfinished.turn.routine
         routine = routines.get(tx, ticking) if ticking else None
-        reply = CANCELLED if unfinished or waiting else "Nothing is running."
+        if unfinished is None:  # a goal may be between two of its turns
+            active = routines.find(tx, conversation=name, status="active")
+            routine = next((each for each in active if each.spec.traits.pursues_goal), None)
+        reply = CANCELLED if unfinished or waiting or routine else "Nothing is running."
         if dropped := sum(item.kind == "message" for item in waiting):
             reply += f" Messages that waited and are dropped: {dropped}."
         # A goal would otherwise begin its next turn at once.

@@ -38,6 +38,8 @@ def commit_or_park(session: Session, evidence: Evidence, tx: Tx) -> None:
         evidence.result = replace(result, outcome="failed", reason="fatal_error", error=unpriced)
     if session.agent and session.agent.outside:
         turns.leave_out(tx, turn.id)  # it is never shown its history
+    if session.streamed and result.outcome != "completed":
+        turn = replace(turn, cut_off="".join(session.streamed))
     turn_end.close(tx, turn, evidence)
 
 

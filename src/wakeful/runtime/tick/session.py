@@ -10,8 +10,15 @@ from msgspec.structs import replace
 from wakeful.agents.base import BaseAgent, BaseTurn, TurnResult, TurnSetup
 from wakeful.agents.traffic import Routing
 from wakeful.core.errors import Failure, UsageError
-from wakeful.core.events import Event, Purpose, TurnEnded
-from wakeful.core.messages import Message, UserMessage
+from wakeful.core.events import (
+    Event,
+    ModelCallStarted,
+    Purpose,
+    RetryScheduled,
+    TextDelta,
+    TurnEnded,
+)
+from wakeful.core.messages import AssistantMessage, Message, UserMessage
 from wakeful.models.base import Model
 from wakeful.routines.prompts import offers_marker
 from wakeful.routines.replies import split_marker
@@ -28,7 +35,7 @@ from wakeful.store import approvals, conversations, inbox, ledger, memory, ticks
 from wakeful.store.conversations import Conversation, ConversationSettings
 from wakeful.store.ledger import Charge
 from wakeful.store.query import Tx
-from wakeful.store.turns import OpenTurn, StoredTurn
+from wakeful.store.turns import OpenTurn, Retry, StoredTurn
 from wakeful.tools.base import Tool
 
 if TYPE_CHECKING:
@@ -55,6 +62,7 @@ class Session:
         self.turn = turn = opened.turn
         lease.turn = turn.id
         self._checkpoint = opened.checkpoint
+        self.streamed: list[str] = []  # the text of the response that is not yet in the journal
         self._read_budgets(tx)
         self.history: list[Message] = []
         if agent and agent.outside:
@@ -168,14 +176,29 @@ class Session:
         self.lease.defer(record)
 
     def emit(self, event: Event) -> None:
+        if type(event) is TextDelta:
+            self.streamed.append(event.text)
+        elif type(event) is ModelCallStarted:
+            self.streamed.clear()
+        elif type(event) is RetryScheduled:
+            self._record_retry(Retry(self.lease.services.clock.now() + event.delay, event.error))
         if event.turn is None:
             records.labelled(event, self.context, self.turn.id)
         # The end of a person's turn is announced by the commit.
         if type(event) is not TurnEnded or self.turn.kind == "tick" or event.reason == "abandoned":
             self.lease.emit(event)
 
+    def _record_retry(self, retry: Retry) -> None:
+        def record(tx: Tx) -> None:
+            if turn := turns.get(tx, self.turn.id):
+                turns.save(tx, replace(turn, retry=retry))
+
+        self.lease.defer(record)
+
     async def append(self, messages: Sequence[Message], checkpoint: str) -> None:
         added = tuple(messages)
+        if any(isinstance(each, AssistantMessage) for each in added):
+            self.streamed.clear()
 
         def write(tx: Tx) -> None:
             turns.append(tx, self.turn.conversation, self.turn.id, added)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from wakeful.agents.base import TurnResult
 from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
+from wakeful.core.images import to_image
 from wakeful.core.messages import Message
 from wakeful.runtime.conversation import Conversation
 from wakeful.runtime.slash.syntax import read_command
@@ -24,6 +25,8 @@ _REMEMBERED = 7 * 86400
 
 class NewMessage(Body):
     text: str
+    images: tuple[bytes, ...] = ()
+    deliver: bool = True
     wait: bool = False
     key: str | None = None
     agent: str | None = None
@@ -85,17 +88,27 @@ async def send_message(site: Here, id: str, body: NewMessage) -> Answered:
 
     With `wait` the answer holds the turn. Otherwise the reply leaves as a report. Sending again
     under the same `key` does nothing; a command's key is remembered for 7 days.
+
+    With `deliver` false the reply stays in the conversation, where the dashboard's chat shows it,
+    and so does a command with its reply. `images` are PNG, JPEG, GIF or WebP files in base64.
     """
     if body.wait and body.key is not None:
         raise UsageError("Give `wait` or `key`, not both.")
     if body.key is not None and not (body.key.isprintable() and len(body.key) <= 200):
         raise UsageError("Bad `key`: it must be one line of at most 200 characters.")
+    images = [to_image(data, f"Image {number}") for number, data in enumerate(body.images, 1)]
+    if images and read_command(body.text):
+        raise UsageError("A slash command takes no images.")
     conversation = await _open(site, id, body)
     if (reply := await site.until_closing(_command(site, conversation, body))) is not None:
         return Answered(reply=reply)
     if body.wait:
-        return Answered(turn=await site.until_closing(conversation.run(body.text)))
-    await conversation.send(body.text, key=body.key)
+        return Answered(turn=await site.until_closing(conversation.run(body.text, images=images)))
+    if body.deliver:
+        await conversation.send(body.text, images=images, key=body.key)
+    else:
+        conversations = site.runtime.internal.conversations
+        await conversations.send_without_delivery(conversation, body.text, images, body.key)
     return Answered()
 
 
@@ -141,14 +154,21 @@ async def resolve_event(site: Here, body: Resolving) -> Resolved:
 
 async def _command(site: Site, conversation: Conversation, body: NewMessage) -> str | None:
     """Run a slash command. Under a key its start is stored first, so that it runs once."""
-    run, delivery = site.runtime.internal.conversations.command, site.runtime.internal.delivery
-    if body.key is None or not read_command(body.text):
-        return await run(conversation, body.text)
+    conversations, delivery = site.runtime.internal.conversations, site.runtime.internal.delivery
+    is_command = read_command(body.text) is not None
+
+    async def run() -> str | None:
+        if is_command and not body.deliver:
+            return await conversations.kept_command(conversation, body.text, body.key)
+        return await conversations.command(conversation, body.text)
+
+    if body.key is None or not is_command:
+        return await run()
     key = f"command {blake2b(encode([conversation.id, body.key]).encode()).hexdigest()[:32]}"
     if not await delivery.use_key(key, _REMEMBERED):
         return "A command has been sent under this key already, so nothing was done."
     try:
-        return await run(conversation, body.text)
+        return await run()
     except UsageError:  # nothing was done, so the key is not used up
         await delivery.release_key(key)
         raise
