@@ -158,7 +158,7 @@ def add(tx: Tx, report: Report, destinations: Iterable[str]) -> None:
     tx.run(_ADD_REPORT, key=report.id, at=tx.now, **content, **keys)
     for destination in destinations:
         fresh = {"status": "pending", "attempts": 0, "due_at": tx.now, "queued_at": tx.now}
-        fresh["try_at"] = tx.now
+        fresh |= {"try_at": tx.now, "parts_sent": 0}
         tx.run(_ADD_SEND, report=report.id, destination=destination, error=None, **fresh)
         tx.topics.add(TOPIC)
 

@@ -106,9 +106,9 @@ def _routine_is_gone(name: ColumnElement[str]) -> Where:
     return ~exists().where(t.routines.c.name == name)
 
 
-def _is_unsent() -> Where:
+def _is_unsent(report: ColumnElement[str]) -> Where:
     settled = t.outbox.c.status.in_([literal("sent"), literal("discarded")])
-    return exists().where(t.outbox.c.report == t.reports.c.key, ~settled)
+    return exists().where(t.outbox.c.report == report, ~settled)
 
 
 # Follow-ups and jobs
@@ -210,6 +210,10 @@ def _superseded_tick() -> Where:
     return _old(ticks.ended_at) & has_later
 
 
+def _delivered_file() -> Where:
+    return t.attachments.c.report.is_not(None) & ~_is_unsent(t.attachments.c.report)
+
+
 def _lapsed_tally() -> Where:
     account, prefix = t.tallies.c.account, "routine:"
     name = func.substr(account, literal(len(prefix) + 1))
@@ -218,7 +222,7 @@ def _lapsed_tally() -> Where:
 
 
 # In this order, since a later rule takes what an earlier one has left without an owner.
-REPORTS = (_deleting(t.reports, lambda: _old(t.reports.c.at) & ~_is_unsent()),)
+REPORTS = (_deleting(t.reports, lambda: _old(t.reports.c.at) & ~_is_unsent(t.reports.c.key)),)
 HISTORY = (
     _deleting(t.ticks, _superseded_tick),
     _deleting(t.turns, lambda: _old(t.turns.c.ended_at)),
@@ -241,6 +245,7 @@ HISTORY = (
     Rule(t.spend, _foldable, _fold),
 )
 LAPSED = (
+    _deleting(t.attachments, _delivered_file),
     _deleting(t.tallies, _lapsed_tally),
     _deleting(t.expiring_keys, lambda: _old(t.expiring_keys.c.until, "now")),
     _deleting(t.early_results, lambda: _old(t.early_results.c.until, "now")),

@@ -318,6 +318,7 @@ outbox = Table(
     Column("error", _TEXT),
     # `due_at`, unless the send has ended or is known to wait behind another: see `store.outbox`.
     Column("try_at", Double),
+    Column("parts_sent", Integer),  # of a report that takes several messages
     _statuses("outbox", "pending", "sent", "dead", "discarded"),
     _refers("outbox", "report", "reports.key"),
 )
@@ -339,6 +340,23 @@ notice_groups = Table(
     _required("body"),
 )
 _index("notice_groups_by_due", notice_groups.c.due_at, where=notice_groups.c.due_at.is_not(None))
+
+# A file belongs to the turn that reported it until the report is issued, and then to the report.
+attachments = Table(
+    "attachments",
+    metadata,
+    _serial(),
+    _required("conversation"),
+    Column("turn", _TEXT),
+    _required("call_id"),
+    Column("report", _TEXT),
+    _required("name"),
+    _required("body"),  # base64
+    _refers("attachments", "turn", "turns.id"),
+    _refers("attachments", "report", "reports.key"),
+)
+_index("attachments_by_turn", attachments.c.turn)
+_index("attachments_by_report", attachments.c.report)
 
 budgets = Table("budgets", metadata, _key("account"), _required("body"))
 

@@ -69,6 +69,7 @@ def upgrade() -> None:
     _triggers()
     _sends_to_try()
     _fairness()
+    _delivery()
     op.create_index("inbox_by_conversation", "inbox", ["conversation"])
     op.create_index("approvals_by_conversation", "approvals", ["conversation"])
     scoped = text("scope IS NOT NULL")
@@ -393,6 +394,24 @@ def _fairness() -> None:
     ):
         where = text(f"{columns[-1]} IS NOT NULL")
         op.create_index(name, table, columns, sqlite_where=where, postgresql_where=where)
+
+
+def _delivery() -> None:
+    """Add each send's progress through the parts of its report, and the reports' files."""
+    op.add_column("outbox", Column("parts_sent", Integer))
+    op.create_table(
+        "attachments",
+        Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+        Column("conversation", _TEXT, nullable=False),
+        Column("turn", _TEXT),
+        Column("call_id", _TEXT, nullable=False),
+        Column("report", _TEXT),
+        *(Column(name, _TEXT, nullable=False) for name in ("name", "body")),
+        ForeignKeyConstraint(["turn"], ["turns.id"], "attachments_turn", ondelete="CASCADE"),
+        ForeignKeyConstraint(["report"], ["reports.key"], "attachments_report", ondelete="CASCADE"),
+    )
+    op.create_index("attachments_by_turn", "attachments", ["turn"])
+    op.create_index("attachments_by_report", "attachments", ["report"])
 
 
 def _object(body: str) -> dict[str, Any]:
