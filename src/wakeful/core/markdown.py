@@ -19,3 +19,18 @@ def marked_lines(text: str) -> Iterator[tuple[str, bool]]:
             fence = found[1]
         elif found[1].startswith(fence) and line.strip() == found[1]:
             fence = ""
+
+
+def open_fence(text: str) -> str:
+    """Return the line that opened a code block which the text leaves open, or ""."""
+    opening = ""
+    for line, is_inside in marked_lines(f"{text}\n."):
+        if not is_inside:
+            opening = line
+    return opening if is_inside else ""
+
+
+def fenced(text: str) -> str:
+    """Return a code block that holds exactly the text."""
+    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+    return f"{fence}\n{text}\n{fence}"

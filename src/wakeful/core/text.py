@@ -26,6 +26,9 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]{0,30})://([^\s\"<>]*[^\s\"'<>.,;:)])
 # People leave `/` and `@` unescaped in passwords, so the login ends at the last `@`.
 _LOGIN = re.compile(r"([^/:?]*):(?![0-9]+/)(.*)@|([^/?]*)@")
 _HOST = re.compile(r"(localhost|[0-9.]{7,15}|\[[0-9a-f:]+\]|[a-z0-9.-]+\.[a-z]{2,12})(:[0-9]+)?")
+_QUERY = re.compile(r"\?(?=[\w+-]+=)")
+_MAIL_HOST = re.compile(r"[\w.-]+(:[0-9]+)?/?")
+_MAIL_QUERY = re.compile(r"\?(from|to|cc|bcc|smtp|user|pass|name|mode|format|reply)=")
 _ORDINARY_SCHEME = re.compile(r"https?|wss?|file|(sqlite|postgres|postgresql)(\+\w+)?", re.I)
 _SECRET_PARAMETER = re.compile(r"key|token|secret|pass|pwd|sig|auth|code|credential", re.I)
 # As libpq and ODBC write one in a connection string, and Python in a dict.
@@ -102,7 +105,8 @@ def _mask_url(url: re.Match[str]) -> str:
     # Notification services put their tokens anywhere, even where the host would be.
     ordinary = bool(_ORDINARY_SCHEME.fullmatch(scheme))
     login = ""
-    if found := _LOGIN.match(rest):
+    is_mail = scheme.lower() in ("mailto", "mailtos")
+    if found := _LOGIN.match(rest[: _query_start(rest, is_mail)]):
         user, password, token = found.groups()
         if token is None:
             login = f"{_hide(user, not ordinary or _is_token(user))}:{_hide(password)}@"
@@ -111,11 +115,24 @@ def _mask_url(url: re.Match[str]) -> str:
         rest = rest[found.end() :]
     location, mark, query = rest.partition("?")
     host, *path = location.split("/")
-    parts = [_hide(host, not ordinary and not _HOST.fullmatch(host))]
+    is_host = _HOST.fullmatch(host) or (is_mail and _MAIL_HOST.fullmatch(host))
+    parts = [_hide(host, not ordinary and not is_host)]
     on_disk = ordinary and not host
     parts += [_hide(part, not on_disk and (not ordinary or _is_token(part))) for part in path]
     pairs = [_mask_parameter(pair, ordinary) for pair in query.split("&")]
     return f"{scheme}://{login}{'/'.join(parts)}{mark}{'&'.join(pairs)}"
+
+
+def _query_start(rest: str, is_mail: bool) -> int:
+    """Return where a query that follows a host starts, since an `@` in it ends no login."""
+    if query := _QUERY.search(rest):
+        place = rest[: query.start()].rpartition("@")[2]
+        is_mail_host = is_mail and _MAIL_QUERY.match(rest, query.start())
+        if _HOST.fullmatch(place.partition("/")[0]) or (
+            is_mail_host and _MAIL_HOST.fullmatch(place)
+        ):
+            return query.start()
+    return len(rest)
 
 
 def _mask_parameter(pair: str, ordinary: bool) -> str:
@@ -123,7 +140,8 @@ def _mask_parameter(pair: str, ordinary: bool) -> str:
     if not equals:
         return _hide(name, _is_token(name))
     secret = not ordinary or bool(_SECRET_PARAMETER.search(name)) or _is_token(value)
-    return f"{name}={_hide(value, secret)}"
+    is_mail_server = name == "smtp" and _HOST.fullmatch(value)
+    return f"{name}={_hide(value, secret and not is_mail_server)}"
 
 
 def _is_token(part: str) -> bool:

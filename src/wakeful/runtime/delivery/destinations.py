@@ -7,9 +7,11 @@ import base64
 import os
 import re
 import time
+from collections.abc import Awaitable
 from datetime import UTC, datetime
+from functools import partial
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from wakeful.core.clock import PendingIO
@@ -24,13 +26,23 @@ from wakeful.runtime.views import SEND_TIMEOUT
 
 if TYPE_CHECKING:
     import aiohttp
-    import apprise
 
+    from wakeful.runtime.delivery.apprise_services import Service
+    from wakeful.runtime.delivery.messages import Message
+    from wakeful.runtime.delivery.stored_send import StoredSend
+
+T = TypeVar("T")
 
 _URL_PART = re.compile(r"[^\s:/?&=@#,]{5,}")
-# Apprise returns no status, but its services log the one that they got in this form.
-_LOGGED_STATUS = re.compile(r"\berror=([1-5][0-9]{2})\b")
-_FOR_PROGRAMS = re.compile(r"(json|xml|form|mqtt|syslog|rsyslog|sns)s?://", re.IGNORECASE)
+# Webhooks that refuse a report's JSON, or show it badly: Slack, Discord, Teams and Google Chat.
+_CHAT_WEBHOOK = re.compile(
+    r"https://(hooks\.slack(-gov)?\.com/services/|(\w+\.)?discord(app)?\.com/api/"
+    r"|[\w.-]+\.(logic\.azure|(power|apps)platform)\.[\w.]+[:/]|chat\.googleapis\.com/)",
+    re.IGNORECASE,
+)
+_DISCORD = re.compile(r"https://(\w+\.)?discord(app)?\.com/api(/v\d+)?/webhooks/", re.IGNORECASE)
+_AS_JSON = "#json"
+_QUOTED_BODY = 300
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -39,23 +51,34 @@ def is_local(destination: str) -> bool:
     return destination.startswith((CALLABLE_PREFIX, FRONTEND_PREFIX))
 
 
+def may_take_files(destination: str) -> bool:
+    """Return False for a callable or a plain webhook, which get only the report itself."""
+    try:
+        address = expand_variables(destination, os.environ)
+    except UsageError:  # the worker that sends it may have the variable
+        return True
+    if _is_http(address):
+        return _pasted(address) is not None
+    return not destination.startswith(CALLABLE_PREFIX)
+
+
 def check_destination(url: str) -> None:
     """Raise UsageError unless reports could be sent there. Nothing is contacted."""
     address = expand_variables(url, os.environ)
-    if _is_webhook(address):
+    if _is_http(address):
         _check_webhook(url, address)
     else:
         _open_service(url, address)
 
 
 class Sender:
-    """Sends JSON to http(s) URLs, and plain text to any other through Apprise."""
+    """Sends JSON to http(s) URLs, and messages through Apprise to any other service."""
 
     def __init__(self, webhook_secret: str | None) -> None:
         self._key = _signing_key(webhook_secret) if webhook_secret else None
         self._session: aiohttp.ClientSession | None = None
 
-    async def send(self, url: str, report: dict[str, Any]) -> None:
+    async def send(self, url: str, report: dict[str, Any], stored: StoredSend | None = None) -> None:
         """Return once the destination has accepted the report, or raise Refused or NotSent."""
         try:
             address = expand_variables(url, os.environ)
@@ -63,16 +86,23 @@ class Sender:
             # Another worker may have the variable, or this one after a restart.
             raise NotSent(_about(url, str(error))) from None
         try:
-            with PendingIO():
-                async with asyncio.timeout(SEND_TIMEOUT):
-                    if _is_webhook(address):
-                        await self._post(url, address, report)
-                    else:
-                        await in_thread(lambda: _notify(url, address, report))
-        except TimeoutError:
-            raise NotSent(_about(url, f"no answer within {SEND_TIMEOUT:g} s")) from None
+            service = None
+            if not _is_http(address) or _pasted(address):
+                service = await _in_time(url, in_thread(lambda: _open_service(url, address)))
+            if service is None:
+                await _in_time(url, self._post(url, address, report))
+                return
         except UsageError as error:
             raise Refused(str(error)) from None
+        files = await stored.files() if stored else []
+        with PendingIO():
+            messages = await in_thread(lambda: service.messages(report, files))
+        notify = partial(_notify, url, address, service)
+        if stored:
+            await stored.send_parts(messages, notify)
+        else:
+            for message in messages:
+                await notify(message)
 
     async def aclose(self) -> None:
         session, self._session = self._session, None
@@ -95,12 +125,14 @@ class Sender:
                 address, data=body, headers=headers, allow_redirects=False
             ) as response:
                 status, retry_after = response.status, response.headers.get("Retry-After")
+                said = b"" if 200 <= status < 300 else await response.content.read(2000)
         except aiohttp.InvalidURL:
             raise Refused(_about(url, "it is not a valid URL")) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise NotSent(_quoted(url, address, describe_error(error) + through(address))) from None
         if not 200 <= status < 300:
-            cause = _about(url, f"it answered {status} {_PHRASES.get(status, '')}".rstrip())
+            answer = f"it answered {status} {_PHRASES.get(status, '')}".rstrip()
+            cause = _quoted(url, address, answer, said.decode(errors="replace"))
             wait = parse_retry_after(retry_after, time.time())
             raise Refused(cause) if _is_final(status) else NotSent(cause, wait)
 
@@ -130,7 +162,7 @@ def _signing_key(secret: str) -> bytes:
     return os.fsencode(secret)
 
 
-def _is_webhook(address: str) -> bool:
+def _is_http(address: str) -> bool:
     return address.lower().startswith(("http://", "https://"))
 
 
@@ -149,12 +181,26 @@ def _is_final(status: int) -> bool:
     return 300 <= status < 500 and status not in (408, 429)
 
 
-def _open_service(url: str, address: str) -> apprise.NotifyBase:
-    import apprise
+def _pasted(address: str) -> str | None:
+    """Return a chat service's own webhook URL as Apprise reads it, or None for any other URL."""
+    if not _CHAT_WEBHOOK.match(address) or address.endswith(_AS_JSON):
+        return None
+    if found := _DISCORD.match(address):
+        rest = re.sub(r"(?<=[?&])thread_id=", "thread=", address[found.end() :])
+        return f"https://discord.com/api/webhooks/{rest}"
+    return address
+
+
+def _open_service(url: str, address: str) -> Service | None:
+    """Return the address's Apprise service, or None for a plain webhook. Raises UsageError."""
     from apprise.plugins import N_MGR
 
-    if service := apprise.Apprise.instantiate(address):
+    from wakeful.runtime.delivery.apprise_services import open_service
+
+    if service := open_service(_pasted(address) or address):
         return service
+    if _is_http(address):
+        return None
     scheme = re.match(r"([a-z0-9+.-]+)://", address.lower())
     if not scheme:
         cause = "it is not a URL. Write it like https://example.com/hook or ntfy://topic"
@@ -167,56 +213,45 @@ def _open_service(url: str, address: str) -> apprise.NotifyBase:
     raise UsageError(_about(url, cause))
 
 
-def _notify(url: str, address: str, report: dict[str, Any]) -> None:
-    import apprise
-
-    result = apprise.Apprise(_open_service(url, address)).notify(
-        title=printable(_title(report)),
-        body=printable(_body(report) + _footer(address, report)),
-        # Declared as text, it is escaped for the services that take HTML or Markdown.
-        body_format=apprise.NotifyFormat.TEXT,
-        timeout=SEND_TIMEOUT,
-    )
-    if result:
+async def _notify(url: str, address: str, service: Service, message: Message) -> None:
+    failure = await _in_time(url, in_thread(lambda: service.notify(message, SEND_TIMEOUT)))
+    if failure is None:
         return
-    logged = " ".join(entry.message for entry in result.logs())
-    statuses = [int(status) for status in _LOGGED_STATUS.findall(logged)]
+    words, statuses, body = failure
     if not statuses:  # Apprise does not say when a proxy variable was the cause
-        logged = " ".join([logged, *proxy_problems()]).strip()
-    cause = _quoted(url, address, logged or "the service did not take the report")
+        words = " ".join([words, *proxy_problems()]).strip()
+    cause = _quoted(url, address, words or "the service did not take the report", body)
     raise Refused(cause) if statuses and all(map(_is_final, statuses)) else NotSent(cause)
 
 
-def _title(report: dict[str, Any]) -> str:
-    if report.get("kind") == "question":  # its reader may never have heard of Wakeful
-        return "A question for you"
-    name = report.get("routine") or report.get("conversation") or "report"
-    ending = {"approval": " needs approval", "notice": ": notice"}.get(report.get("kind", ""), "")
-    return " ".join(f"Wakeful: {name}{ending}".split())
-
-
-def _body(report: dict[str, Any]) -> str:
-    text = str(report.get("text") or "")
-    return text if text.strip() else f"No text. Outcome: {report.get('outcome') or 'unknown'}."
-
-
-def _footer(address: str, report: dict[str, Any]) -> str:
-    """Return the line that says how to ask about a report. A program gets only the text."""
-    command = report.get("how_to_ask")
-    return f"\n\nTo ask: {command}" if command and not _FOR_PROGRAMS.match(address) else ""
+async def _in_time(url: str, work: Awaitable[T]) -> T:
+    try:
+        with PendingIO():
+            async with asyncio.timeout(SEND_TIMEOUT):
+                return await work
+    except TimeoutError:
+        raise NotSent(_about(url, f"no answer within {SEND_TIMEOUT:g} s")) from None
 
 
 def _about(url: str, cause: str) -> str:
     cause = " ".join(cause.split())
-    return printable(f"Cannot send to {mask(url)}: {cause}{'' if cause[-1] in '.?' else '.'}")
+    return printable(f"Cannot send to {mask(url)}: {cause}{'' if cause[-1] in '.?…' else '.'}")
 
 
-def _quoted(url: str, address: str, words: str) -> str:
-    """Return an error message that quotes a library, with the address's secret parts hidden."""
+def _quoted(url: str, address: str, words: str, body: str = "") -> str:
+    """Return an error message that quotes a library, and the body of the destination's answer."""
+    cause = _without_secrets(url, address, words)
+    if said := " ".join(printable(_without_secrets(url, address, body)).split()):
+        more = "…" * (len(said) > _QUOTED_BODY)
+        cause = f"{cause.rstrip('.')}. It said: {said[:_QUOTED_BODY]}{more}"
+    return _about(url, cause)
+
+
+def _without_secrets(url: str, address: str, words: str) -> str:
     words = mask(words)
     hidden = set(_URL_PART.findall(f"{address} {unquote(address)}")) - set(
         _URL_PART.findall(mask(url))
     )
     for part in sorted(hidden, key=len, reverse=True):
         words = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", "***", words)
-    return _about(url, words)
+    return words
