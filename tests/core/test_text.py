@@ -29,6 +29,12 @@ def test_no_arrangement_of_fragments_leaves_a_control_character():
         ("https://example.com/bot12:AAbbCCddEEffGGhhII/send", "https://example.com/***/send"),
         ("tgram://12345:AAbb/678", "tgram://***/***"),
         ("'slack://T1/B2/x3' failed", "'slack://***/***/***' failed"),
+        ("mailto://10.0.0.5:25?from=a@b.com&to=c@d.com", "mailto://10.0.0.5:25?from=***&to=***"),
+        ("mailto://relay:25?from=a@b.com", "mailto://relay:25?from=***"),
+        ("mailtos://me:p@w@mx.org:587?to=c@d.com", "mailtos://***:***@mx.org:587?to=***"),
+        ("mailto://me:pw@b.com?smtp=mx.org&to=c@d.io", "mailto://***:***@b.com?smtp=mx.org&to=***"),
+        ("http://example.com:81?to=c@d.com", "http://example.com:81?to=c@d.com"),
+        ("postgresql://me:1?a=b@db/app", "postgresql://me:***@db/app"),
         ("mailto://me:pw@example.com?pass=x", "mailto://***:***@example.com?pass=***"),
     ],
 )

@@ -171,8 +171,8 @@ async def test_mail_arrives_with_a_title_and_model_text_stays_text():
         await send(sink.url, kind="approval")
     [mail] = sink.messages
     assert mail["subject"] == "Wakeful: deploy needs approval"
-    assert REPORT["text"] in mail.get_content()
-    assert mail.get_content_type() == "text/plain"
+    assert REPORT["text"] in mail.get_body(["plain"]).get_content()
+    assert "Blåbær &lt;b&gt;is&lt;/b&gt; *live*" in mail.get_body(["html"]).get_content()
 
 
 async def test_markdown_services_get_escaped_text_without_control_sequences():

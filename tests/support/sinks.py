@@ -34,7 +34,8 @@ class Received:
 class WebhookSink:
     """Answers with each entry of the script in turn, and with `status` from then on.
 
-    An entry is a status, a pair of status and headers, HANG or DROP. Use it in a `with`.
+    An entry is a status, a tuple of status, headers and perhaps a body, HANG or DROP.
+    Use it in a `with`.
     """
 
     def __init__(self, *script, status=200):
@@ -70,25 +71,26 @@ class WebhookSink:
     def _receive(self, path, headers, body):
         with self._changed:
             entry = self.script.popleft() if self.script else self.status
-            status, reply_headers = entry if isinstance(entry, tuple) else (entry, {})
+            status, reply_headers, *reply = entry if isinstance(entry, tuple) else (entry, {})
             self.requests.append(Received(path, headers, body, status))
             self._changed.notify_all()
         if status == HANG:
             self._closed.wait()
-        return status, reply_headers
+        return status, reply_headers, b"".join(reply)
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        status, reply_headers = self.server.sink._receive(self.path, headers, body)
+        status, reply_headers, reply = self.server.sink._receive(self.path, headers, body)
         if status in (HANG, DROP):
             return
         self.send_response(status)
-        for name, value in {"content-length": "0", **reply_headers}.items():
+        for name, value in {"content-length": str(len(reply)), **reply_headers}.items():
             self.send_header(name, value)
         self.end_headers()
+        self.wfile.write(reply)
 
     do_GET = do_POST
 

@@ -16,7 +16,7 @@ class Post(NamedTuple):
 
     text: str
     buttons: Sequence[Button] = ()
-    file: str | None = None  # text to attach, since it is too long to show
+    file: tuple[str, bytes] | None = None  # its name and content; `text` is then its caption
     wants_reply: bool = False  # the app should offer to reply to this very message
 
 

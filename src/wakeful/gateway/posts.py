@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import islice
 
 from wakeful.core.codec import encode
 from wakeful.core.errors import NotSent
+from wakeful.core.splitting import split
 from wakeful.core.text import printable, spelled_out
 from wakeful.gateway.chat_app import Button, ChatApp, Post
 from wakeful.runtime.runtime import Runtime
@@ -15,8 +18,7 @@ APPROVE, REJECT = "approve", "reject"
 
 _MAX_PARTS = 3  # more would flood the chat, and hold up what comes next
 _OPENING = 400
-_LAST_START = SEND_TIMEOUT - 3.5  # a send that is cut off may arrive all the same, and so twice
-_REMEMBERED = 2 * 86400.0  # longer than the outbox keeps trying
+_LONGEST_WAIT = SEND_TIMEOUT - 3.5  # a send that is cut off may arrive all the same, and so twice
 
 
 def to_posts(report: Report, longest: int, *, with_buttons: bool) -> list[Post]:
@@ -38,26 +40,12 @@ def _request(report: Report, call: WaitingCall, longest: int) -> list[Post]:
 
 
 def _fit(text: str, longest: int, buttons: Sequence[Button] = ()) -> list[Post]:
-    rest = whole = printable(text).strip() or "(no text)"
-    parts: list[str] = []
-    while rest and len(parts) < _MAX_PARTS:
-        part = _first_part(rest, longest)
-        parts.append(part)
-        rest = rest[len(part) :].lstrip("\n")
-    if rest:
-        return [Post(f"{whole[:_OPENING]}…\n\nThe whole text is attached.", buttons, file=whole)]
-    *earlier, last = (part for part in parts if part.strip())
+    whole = printable(text).strip() or "(no text)"
+    *earlier, last = islice(split(whole, longest), _MAX_PARTS + 1)
+    if len(earlier) == _MAX_PARTS:
+        opening = f"{whole[:_OPENING]}…\n\nThe whole text is attached."
+        return [Post(opening, buttons, file=("report.txt", whole.encode()))]
     return [*map(Post, earlier), Post(last, buttons)]
-
-
-def _first_part(text: str, longest: int) -> str:
-    """Return as much as fits, up to the end of a line or a word if one is near."""
-    head = text[:longest].encode("utf-16-le")[: 2 * longest].decode("utf-16-le", "ignore")
-    if len(head) < len(text):
-        for gap in "\n ":
-            if (end := head.rfind(gap, len(head) // 2)) > 0:
-                return head[: end + 1]
-    return head
 
 
 class Poster:
@@ -66,31 +54,26 @@ class Poster:
         self._free_at: dict[str, float] = {}
 
     async def send(self, address: str, report: Report, posts: Sequence[Post]) -> None:
-        """Try once to send the posts, starting after the last that is known to have gone."""
-        clock, delivery = self._internal.clock, self._internal.delivery
-        last_start = clock.monotonic() + _LAST_START
-        keys = [f"posted {report.id} {self._app.name}:{address} {n}" for n in range(len(posts))]
-        try:
-            async with clock.timeout(SEND_TIMEOUT):
-                for key, post in zip(keys, posts, strict=True):
-                    if not await delivery.is_used(key):
-                        await self._send_in_turn(address, post, last_start)
-                        await delivery.use_key(key, _REMEMBERED)
-        except TimeoutError:
-            raise NotSent(f"{self._app.name} gave no answer in {SEND_TIMEOUT:g} s.") from None
+        """Try once to send the posts and the report's files, starting after the last that went."""
+        stored = self._internal.delivery.stored_send(self._app.name, address, report.id)
+        files = [Post(each.name, file=each) for each in await stored.files()]
+        await stored.send_parts([*posts, *files], partial(self._send_in_turn, address))
 
-    async def _send_in_turn(self, address: str, post: Post, last_start: float) -> None:
+    async def _send_in_turn(self, address: str, post: Post) -> None:
         clock = self._internal.clock
         chat, gap = self._app.pace(address)
         now = clock.monotonic()
-        start = max(now, self._free_at.get(chat, now))
-        if start > last_start:
-            raise NotSent(f"The rate limit of {self._app.name} holds it back.", start - now)
-        self._free_at[chat] = start + gap
-        if start > now:
-            await clock.sleep(start - now)
+        wait = max(self._free_at.get(chat, now) - now, 0)
+        if wait > _LONGEST_WAIT:
+            raise NotSent(f"The rate limit of {self._app.name} holds it back.", wait)
+        self._free_at[chat] = now + wait + gap
         try:
-            await self._app.send(address, post)
+            async with clock.timeout(SEND_TIMEOUT):
+                if wait:
+                    await clock.sleep(wait)
+                await self._app.send(address, post)
+        except TimeoutError:
+            raise NotSent(f"{self._app.name} gave no answer in {SEND_TIMEOUT:g} s.") from None
         except NotSent as error:
             if error.retry_after:  # the chat's other topics wait too
                 self._free_at[chat] = clock.monotonic() + error.retry_after

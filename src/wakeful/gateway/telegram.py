@@ -105,7 +105,8 @@ class _Telegram:
             no_preview = telegram.LinkPreviewOptions(is_disabled=True)
             await self._bot.send_message(chat, post.text, link_preview_options=no_preview, **common)
         else:
-            file = telegram.InputFile(post.file.encode(), "report.txt")
+            name, content = post.file
+            file = telegram.InputFile(content, name)
             await self._bot.send_document(chat, file, caption=post.text, **common)
 
 

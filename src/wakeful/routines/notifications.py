@@ -44,7 +44,7 @@ def tell(
             # An unmet condition comes first, since the agent's own words may claim success.
             last = results[-1].text
             parts = (ending, last) if state.met is False else (last, ending)
-            results[-1] = ReportDraft("result", "\n\n".join(parts))
+            results[-1] = replace(results[-1], text="\n\n".join(parts))
         elif ending:
             notices.append(ReportDraft("notice", ending))
     elif outcome.is_fault and not state.failure_told:

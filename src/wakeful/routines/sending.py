@@ -22,6 +22,7 @@ _REMEMBERED_REPORTS = 3
 class Decision(NamedTuple):
     effect: alerts.Effect | Literal["sent", "same_text", "same_key", "not_wanted"]
     text: str | None  # what goes out
+    files_of: str | None = None  # the call whose files go with it
 
 
 def decide(
@@ -42,10 +43,11 @@ def decide(
     open_alerts, recent, decisions = state.alerts, list(state.last_reports), []
     sent: dict[str, float] = {}
     for each in said:
+        files_of = each.call_id if each.files else None
         if step := alerts.apply(spec, open_alerts, each, at):
             if succeeded or step.effect != "cleared":
                 open_alerts = step.alerts
-                decisions.append(Decision(step.effect, step.message))
+                decisions.append(Decision(step.effect, step.message, files_of))
             continue
         text = each.text if spec.say else without_markers(each.text)
         if not text or (each.call_id and read_silence(each.text) == "quiet"):
@@ -58,7 +60,7 @@ def decide(
         elif last is not None and at - last < _DAY and _holds_repeats(spec, each):
             decisions.append(Decision("same_key" if _is_keyed(each) else "same_text", None))
         else:
-            decisions.append(Decision("sent", text))
+            decisions.append(Decision("sent", text, files_of))
             last = at
         if last is not None:
             sent |= dict.fromkeys(marks, last)
@@ -80,7 +82,9 @@ def results(
     """Return the next state and the results to send, with the reminders that are due."""
     state, decisions = decide(routine, tick, said, now, succeeded=succeeded, finished=finished)
     drafts = [
-        ReportDraft("result", each.text, is_reminder=each.effect == "reminder")
+        ReportDraft(
+            "result", each.text, is_reminder=each.effect == "reminder", files_of=each.files_of
+        )
         for each in decisions
         if each.text
     ]
@@ -117,4 +121,5 @@ def _marks(routine: Routine, tick: Tick, report: ToolReport, text: str, now: flo
     # The count has gone up by the time of the commit, and has not when the tool asks.
     counted = routine.state.counted
     shown = counted + 1 if routine.state.open_tick == tick.number else counted
-    return digests(text, tick, shown_number=shown, tz=routine.spec.schedule.tz, now=now)
+    marks = digests(text, tick, shown_number=shown, tz=routine.spec.schedule.tz, now=now)
+    return {digest(mark + report.files) for mark in marks} if report.files else marks

@@ -214,6 +214,7 @@ class ToolReport(Struct, frozen=True, omit_defaults=True):
     failed: bool = False
     key: str | None = None
     alert: Literal["alert", "worse", "cleared"] | None = None  # what it says of that key's alert
+    files: str | None = None  # a digest of the files that it attached
 
 
 class Evidence(Struct, kw_only=True):
@@ -247,6 +248,7 @@ class ReportDraft(Struct, frozen=True):
     kind: Literal["result", "approval", "notice"]
     text: str
     is_reminder: bool = False  # of an open alert
+    files_of: str | None = None  # the call of `report` whose files go with it
 
 
 class Change(Struct, frozen=True):

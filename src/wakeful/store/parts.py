@@ -36,7 +36,7 @@ _KEYS: dict[str, dict[str, str]] = {
     "subagent_entries": {"subagent": "subagent"},
     "spend": {"conversation": "conversation", "turn": "turn"},
     "reports": {"conversation": "conversation"},
-    "attachments": {"conversation": "conversation"},
+    "attachments": {"turn": "turn"},
     "outbox": {"id": "send"},
     "workers": {"id": "worker"},
     "tallies": {"account": "account"},  # owned through `ledger.lock`

@@ -34,7 +34,7 @@ _SAVE = Query(
         .where(
             _o.id == bindparam("send"), _o.attempts == bindparam("attempt"), _o.status == "pending"
         )
-        .values(parts_sent=bindparam("sent"), due_at=bindparam("until"))
+        .values(parts_sent=bindparam("sent"), due_at=bindparam("until"), try_at=bindparam("until"))
     )
 )
 

@@ -346,7 +346,6 @@ attachments = Table(
     "attachments",
     metadata,
     _serial(),
-    _required("conversation"),
     Column("turn", _TEXT),
     _required("call_id"),
     Column("report", _TEXT),

@@ -6,18 +6,23 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from wakeful.core.files import open_regular
 from wakeful.core.threads import in_thread
 from wakeful.core.workspace import Workspace
 from wakeful.tools import file_tools
 from wakeful.tools.base import Effect, Tool, ToolContext, ToolError
 from wakeful.tools.confined_files import pinned, refuse_reserved
 from wakeful.tools.path_guard import PathGuard, holds_secrets
+from wakeful.tools.policy import Policy, decide, usual_verdict
 from wakeful.tools.rules import patterns_for
 from wakeful.tools.schema import SchemaTool, object_schema
 from wakeful.tools.shell import Shell
 from wakeful.tools.write_diff import write_diff
+
+T = TypeVar("T")
+ReadBytes = Callable[[str, int], Awaitable[bytes]]  # given a path, and the most bytes to read
 
 BUILTIN_TOOLS = (
     "read_file",
@@ -96,6 +101,30 @@ def builtin_tools(
     return tools
 
 
+def file_reader(tools: Sequence[Tool], policies: Sequence[Policy]) -> ReadBytes | None:
+    """Return what reads just the files that `read_file` may read unasked, if it may read any."""
+    tool = next((t for t in tools if isinstance(t, _FileTool) and t.name == "read_file"), None)
+    if tool is None or usual_verdict(policies, tool, may_act=True) == "deny":
+        return None
+
+    async def read(path: str, limit: int) -> bytes:
+        real = tool._resolve(path)
+        decision = decide(policies, tool, {"path": path}, may_act=True)
+        if decision.verdict != "allow":
+            raise ToolError(f"{path} may not be read: {decision.reason}.")
+        try:
+            return await _threaded(tool.confined, _read_bytes)(real, None, limit=limit)
+        except OSError as error:
+            raise ToolError(f"{path}: {error.strerror}.") from error
+
+    return read
+
+
+def _read_bytes(path: Path, limit: int) -> bytes:
+    with open_regular(path, follow_link=False) as file:
+        return file.read(limit)
+
+
 class _FileTool(SchemaTool):
     """Keeps `act` within the working folder, and asks before it touches anything sensitive."""
 
@@ -164,8 +193,8 @@ class _FileTool(SchemaTool):
             raise ToolError(f"{path}: {error.strerror}.") from error
 
 
-def _threaded(confined: bool, function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
-    def act(path: Path, arguments: dict[str, Any]) -> str:
+def _threaded(confined: bool, function: Callable[..., T]) -> Callable[..., Awaitable[T]]:
+    def act(path: Path, arguments: dict[str, Any]) -> T:
         if not confined:
             return function(path, **arguments)
         with pinned(path, make_folders=function is file_tools.write) as held:

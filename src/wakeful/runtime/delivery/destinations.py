@@ -78,7 +78,9 @@ class Sender:
         self._key = _signing_key(webhook_secret) if webhook_secret else None
         self._session: aiohttp.ClientSession | None = None
 
-    async def send(self, url: str, report: dict[str, Any], stored: StoredSend | None = None) -> None:
+    async def send(
+        self, url: str, report: dict[str, Any], stored: StoredSend | None = None
+    ) -> None:
         """Return once the destination has accepted the report, or raise Refused or NotSent."""
         try:
             address = expand_variables(url, os.environ)

@@ -83,7 +83,9 @@ class Plain:
             case "image" if not in_link:
                 return self._link(token.content, self.text(token.content), token.attrs["src"])
         pieces = [token.content] if in_link else _URL.split(token.content)
-        return "".join(self.url(each) if n % 2 else self.text(each) for n, each in enumerate(pieces))
+        return "".join(
+            self.url(each) if n % 2 else self.text(each) for n, each in enumerate(pieces)
+        )
 
     def _element(self, token: Token, inside: list[str]) -> str:
         joined = "".join(inside)
@@ -298,7 +300,9 @@ class Html(_Chat):
 
     def table_element(self, token: Token, inside: list[str]) -> str:
         side = str(token.attrs.get("style", "left")).removeprefix("text-align:")
-        return self.tag(token.tag, "".join(inside), f' align="{side}"' * (token.tag in ("th", "td")))
+        return self.tag(
+            token.tag, "".join(inside), f' align="{side}"' * (token.tag in ("th", "td"))
+        )
 
 
 def _quoted(url: str) -> str:

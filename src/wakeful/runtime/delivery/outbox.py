@@ -16,6 +16,7 @@ from wakeful.core.text import mask
 from wakeful.routines.spec import CALLABLE_PREFIX, FRONTEND_PREFIX
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.delivery.destinations import Sender
+from wakeful.runtime.delivery.stored_send import SEND_LEASE, StoredSend
 from wakeful.runtime.registry import StillRunningError
 from wakeful.runtime.services import Services, repeat
 from wakeful.runtime.transactions import records
@@ -27,7 +28,6 @@ from wakeful.store.query import ALL_ROWS, Tx
 Deliver = Callable[[str, Report], Awaitable[None]]  # given the address; raises NotSent or Refused
 
 
-_SEND_LEASE = 12.0
 _LONGEST_BACKOFF = 900.0
 _GIVE_UP_AFTER = 24 * 3600.0
 _AT_ONCE = 200  # first tries; retries have as many, so failing destinations use none of these
@@ -129,7 +129,7 @@ class Outbox:
     async def deliver(
         self, sender: Sender, destination: str, report: Report
     ) -> NotSent | Refused | None:
-        """Make one attempt, storing nothing. Return the error, or None if the report arrived."""
+        """Make one attempt. Return the error, or None if the report arrived."""
         try:
             if destination.startswith(CALLABLE_PREFIX):
                 key = destination.removeprefix(CALLABLE_PREFIX)
@@ -139,7 +139,8 @@ class Outbox:
                 _, frontend, address = destination.split(":", 2)
                 await self.frontends[frontend](address, report)
             else:
-                await sender.send(destination, plain(report))
+                stored = StoredSend(self._services.store, report.id, destination)
+                await sender.send(destination, plain(report), stored)
         except (NotSent, Refused) as error:
             return error
         except (TimeoutError, StillRunningError):
@@ -194,7 +195,7 @@ def _lease(tx: Tx, row: int) -> Send | None:
     send = outbox.get(tx, row)
     if send is None or send.status != "pending" or send.due_at > tx.now:
         return None
-    send = send._replace(attempts=send.attempts + 1, due_at=tx.now + _SEND_LEASE)
+    send = send._replace(attempts=send.attempts + 1, due_at=tx.now + SEND_LEASE)
     outbox.save(tx, send)
     return send
 

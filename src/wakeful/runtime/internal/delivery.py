@@ -11,8 +11,10 @@ from msgspec.structs import asdict
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.tasks import first_of
+from wakeful.routines.spec import FRONTEND_PREFIX
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.delivery.outbox import Deliver
+from wakeful.runtime.delivery.stored_send import StoredSend
 from wakeful.runtime.transactions import records
 from wakeful.runtime.views import ListedReport, ReportPage
 from wakeful.store import expiring_keys, outbox, reports
@@ -39,6 +41,11 @@ class Delivery:
             yield
         finally:
             del worker.outbox.frontends[frontend]
+
+    def stored_send(self, frontend: str, address: str, report: str) -> StoredSend:
+        """Return the files and the progress of a report that the frontend is delivering."""
+        destination = f"{FRONTEND_PREFIX}{frontend}:{address}"
+        return StoredSend(self._internal._services.store, report, destination)
 
     async def send_once(
         self,
@@ -109,11 +116,6 @@ class Delivery:
         """Record a key for that long. Returns whether it was unused."""
         store = self._internal._services.store
         return await store.write(lambda tx: expiring_keys.put(tx, key, tx.now + seconds))
-
-    async def is_used(self, key: str) -> bool:
-        return bool(
-            await self._internal._services.store.read(lambda tx: expiring_keys.until(tx, key))
-        )
 
     async def release_key(self, key: str) -> None:
         await self._internal._services.store.write(lambda tx: expiring_keys.forget(tx, key))

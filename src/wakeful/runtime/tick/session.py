@@ -242,7 +242,7 @@ class Session:
             answers=self._answers,
             meter=self.meter,
             routing=self.routing,
-            tools=offered(agent.runtime_tools, turn),
+            tools=offered(agent.runtime_tools, turn, agent),
             children=StoredChildren(turn, self._write_step),
             instructions=self._remembered,
             may_act=self.context.may_act,

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import os
+import re
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from wakeful.agents.spec import RUNTIME_TOOLS
 from wakeful.core.errors import UsageError
 from wakeful.core.messages import ToolResult
+from wakeful.core.text import printable
 from wakeful.routines import alerts, sending
 from wakeful.routines.state import Routine, Tick, ToolReport
-from wakeful.runtime.tools.base import TEXT, Turn, one_of, transaction_tool
+from wakeful.runtime.delivery.destinations import may_take_files
+from wakeful.runtime.tools.base import TEXT, Turn, one_of
 from wakeful.runtime.transactions.turn_end import tick_of
-from wakeful.store import turns
+from wakeful.store import attachments, turns
+from wakeful.store.attachments import Attachment
 from wakeful.store.query import Tx
 from wakeful.store.turns import StoredTurn
-from wakeful.tools.base import Tool
-from wakeful.tools.schema import object_schema
+from wakeful.tools.base import Tool, ToolContext, ToolError
+from wakeful.tools.builtin import ReadBytes
+from wakeful.tools.schema import SchemaTool, object_schema
 
 _MAX_REPORTS = 10
+_MAX_FILES = 5
+_MAX_BYTES = 8_000_000  # for one report; encoded, it is still within what mail servers take
+_FILES = {"type": "array", "items": TEXT, "description": "Paths to attach."}
+_UNFIT_FOR_A_NAME = re.compile(r'[\t\n"\\<>?\u2028\u2029]')  # it goes into headers
 
 _DESCRIPTION = (
     "Notify the person, in place of your final reply. For a problem that may last, use status "
@@ -56,15 +68,56 @@ _NO_ALERT = (
 _REPLY_STAYS = "Your final reply is not sent, so `report` anything else that is new."
 
 
-def tool(turn: Turn) -> Tool:
+def tool(turn: Turn, read: ReadBytes | None) -> Tool:
+    """Return the tool. It has `files` only if the agent can read some, and they could arrive."""
     schema = object_schema(
         {"text": TEXT}, status=one_of("ok", "alert", "worse", "failed"), key=TEXT
     )
-    return transaction_tool(turn, "report", _DESCRIPTION, schema, _report)
+    if read and any(map(may_take_files, turn.context.notify)):
+        schema["properties"]["files"] = _FILES
+
+    async def run(arguments: dict[str, Any], call: ToolContext) -> str:
+        paths = arguments.pop("files", ())
+        if paths and arguments.get("status") == "failed":
+            raise ToolError("A `failed` report takes no files. Attach them to another report.")
+        files = await _read_files(read, paths) if read else []
+        return await turn.write(lambda tx: _report(tx, turn, call.call_id, files, **arguments))
+
+    return SchemaTool("report", _DESCRIPTION, schema, "internal", run, idempotent=True)
+
+
+async def _read_files(read: ReadBytes, paths: Sequence[object]) -> list[Attachment]:
+    """Return the files as they are now. Raises ToolError unless all of them can be attached."""
+    files, room = [], _MAX_BYTES
+    try:
+        names = list(dict.fromkeys(each for each in paths if isinstance(each, str)))
+        if len(names) > _MAX_FILES or not all(each in names for each in paths):
+            raise ToolError(f"`files` is a list of at most {_MAX_FILES} paths.")
+        for path in names:
+            if not (data := await read(path, room + 1)):
+                raise ToolError(f"{path} is empty.")
+            if (room := room - len(data)) < 0:
+                raise ToolError(f"With {path}, the files are over {_MAX_BYTES / 1e6:g} MB.")
+            name = printable(os.path.basename(os.path.normpath(path)))
+            files.append(Attachment(_UNFIT_FOR_A_NAME.sub("_", name), data))
+    except ToolError as error:
+        raise ToolError(f"Not sent. {error}") from error
+    return files
+
+
+def _digest(files: Sequence[Attachment]) -> str | None:
+    each = b"".join(blake2b(file.data).digest() for file in files)
+    return blake2b(each, digest_size=12).hexdigest() if files else None
 
 
 def _report(
-    tx: Tx, turn: Turn, call_id: str, text: str, status: str | None = None, key: str | None = None
+    tx: Tx,
+    turn: Turn,
+    call_id: str,
+    files: Sequence[Attachment],
+    text: str,
+    status: str | None = None,
+    key: str | None = None,
 ) -> str:
     stored = turns.get(tx, turn.id)
     assert stored
@@ -73,11 +126,15 @@ def _report(
     others = [each for each in stored.declared if each.call_id != call_id]
     if len(others) >= _MAX_REPORTS:
         raise UsageError(f"A turn may make {_MAX_REPORTS} reports.")
-    report = ToolReport(call_id, text, status == "failed", key or None, _MEANINGS.get(status))
+    report = ToolReport(
+        call_id, text, status == "failed", key or None, _MEANINGS.get(status), _digest(files)
+    )
     stored = replace(stored, declared=(*others, report))
     ticking = tick_of(tx, stored)
     result = _result_in_tick(tx, stored, *ticking) if ticking else _SENT
     turns.save(tx, stored)
+    if files:
+        attachments.put(tx, turn.id, call_id, files)
     return result
 
 

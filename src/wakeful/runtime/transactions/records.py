@@ -17,7 +17,7 @@ from wakeful.core.text import mask
 from wakeful.routines import endings, merging, transitions
 from wakeful.routines.state import Change, Routine
 from wakeful.routines.turn_context import TurnContext
-from wakeful.store import notice_groups, outbox, routines, ticks
+from wakeful.store import attachments, notice_groups, outbox, routines, ticks
 from wakeful.store.outbox import Report, WaitingCall
 from wakeful.store.query import Tx
 
@@ -39,8 +39,8 @@ def issue(
     outcome: str | None = None,
     calls: Sequence[WaitingCall] = (),
     output: object = None,
-) -> None:
-    """Put a report in the log, and in the outbox for each of the destinations."""
+) -> str:
+    """Put a report in the log, and in the outbox for each of the destinations. Returns its id."""
     report = Report(
         id=new_id("report"),
         kind=kind,
@@ -58,6 +58,7 @@ def issue(
     )
     outbox.add(tx, report, context.notify)
     tx.events.append(labelled(ReportIssued(report.id, kind, report.text, output), context))
+    return report.id
 
 
 def issue_or_count(tx: Tx, context: TurnContext, text: str, *, outcome: str | None = None) -> None:
@@ -148,5 +149,7 @@ def commit(tx: Tx, routine: Routine, change: Change) -> None:
             issue_or_count(tx, context, draft.text, outcome=tick.outcome)
         else:
             output = tick.output if draft.kind == "result" and not draft.is_reminder else None
-            issue(tx, context, draft.kind, draft.text, output=output, outcome=tick.outcome)
+            report = issue(tx, context, draft.kind, draft.text, output=output, outcome=tick.outcome)
+            if draft.files_of and tick.turn:
+                attachments.hand_over(tx, tick.turn, draft.files_of, report)
     save_state(tx, Routine(routine.spec, state))

@@ -17,7 +17,7 @@ from wakeful.routines.wording import reason_words
 from wakeful.runtime.transactions import limits, records, triggers
 from wakeful.runtime.transactions.agenda import poke
 from wakeful.runtime.transactions.approvals import answer_all
-from wakeful.store import conversations, ledger, routines, ticks, turns
+from wakeful.store import attachments, conversations, ledger, routines, ticks, turns
 from wakeful.store.conversations import Conversation
 from wakeful.store.query import Tx
 from wakeful.store.turns import StoredTurn
@@ -39,6 +39,8 @@ def close(tx: Tx, turn: StoredTurn, evidence: Evidence) -> None:
         _commit_tick(tx, turn, *ticking, evidence)
     elif turn.kind != "tick":
         end_for_person(tx, turn, evidence.result)
+    if any(each.files for each in turn.declared):
+        attachments.drop_unsent(tx, turn.id)
 
 
 def _commit_tick(
@@ -86,7 +88,9 @@ def end_for_person(tx: Tx, turn: StoredTurn, result: TurnResult) -> None:
     if result.outcome == "awaiting_approval":
         return
     for declared in turn.declared:
-        records.issue(tx, context, "result", declared.text, outcome=result.outcome)
+        report = records.issue(tx, context, "result", declared.text, outcome=result.outcome)
+        if declared.files:
+            attachments.hand_over(tx, turn.id, declared.call_id, report)
     if not turn.deliver or result.outcome == "cancelled":
         return
     if result.text.strip():

@@ -402,7 +402,6 @@ def _delivery() -> None:
     op.create_table(
         "attachments",
         Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
-        Column("conversation", _TEXT, nullable=False),
         Column("turn", _TEXT),
         Column("call_id", _TEXT, nullable=False),
         Column("report", _TEXT),
