@@ -24,6 +24,7 @@ from tests.support.runtimes import serving
 from tests.support.sinks import WebhookSink
 from wakeful import At, Cron, Goal, Heartbeat, Loop, On, Runtime
 from wakeful.runtime.manifest.apply import apply
+from wakeful.store import attachments, turns
 from wakeful.testing import VirtualClock
 
 STORES = Path(__file__).with_name("stores")
@@ -115,6 +116,12 @@ async def _unfinished_work(runtime, clock, shop):
         await runtime.add(preset)
     await clock.advance("10s")
     await runtime.conversation("shipping").send("Where is my order?", images=[PICTURE])
+
+    def attach(tx):
+        file = attachments.Attachment("stock.csv", b"shelf,count\n1,12\n")
+        attachments.put(tx, turns.unfinished(tx, "thinking").turn.id, "call_1", [file])
+
+    await services_of(runtime).store.write(attach)
 
 
 async def _make(copy):

@@ -58,7 +58,7 @@ async def test_a_retry_and_a_resend_go_on_with_the_part_that_failed(service, clo
     service.script.extend([OK, 503, OK, 400])
     async with serving(scripted(LONG), clock) as runtime:
         await runtime.add(At("1s", "Write.", notify=DISCORD))
-        await clock.advance("3d")
+        await clock.advance("5m")
         assert [each.status for each in service.requests] == [200, 503, 200, 400]
         await runtime.resend()
         await clock.advance("1m")
@@ -152,6 +152,18 @@ def test_awkward_markdown_loses_nothing(text, shown):
     assert markup.Discord().render(text) == shown
 
 
+async def test_a_ping_in_the_users_own_url_stays(service):
+    await send(f"{DISCORD}?ping=@here", "Hello, @everyone.")
+    assert re.findall(r"@\w+", text_in(service.requests[0])) == ["@here"]
+
+
+async def test_a_service_with_a_field_for_the_title_gets_it_there(service):
+    await send("ntfy://ntfy.example.com/topic", "Hello.")
+    assert [(each["title"], each["message"]) for each in service.accepted] == [
+        ("Wakeful: brief", "Hello.")
+    ]
+
+
 async def test_an_approval_is_shown_exactly(service):
     await send(DISCORD, command := 'rm *a* __b__ "[c](http://d.io)"\n  - e', kind="approval")
     assert text_in(service.requests[0]).endswith(f"```\n{command}\n```")
@@ -182,7 +194,7 @@ def test_splitting_any_text_loses_nothing_and_fits():
             PASTED_DISCORD.replace("discord.com/api", "ptb.discord.com/api/v10") + "?thread_id=7",
             "discord.com",
             f"{TOKEN}?thread_id=7",
-            "content",
+            "embeds",
         ),
         (SLACK, "hooks.slack.com", f"/services/T0001/B0001/{TOKEN}", "attachments"),
         (TEAMS, "prod-1.westus.logic.azure.com", f"sig={TOKEN}", "attachments"),
@@ -195,7 +207,7 @@ async def test_a_pasted_webhook_url_gets_its_services_format(service, url, host,
     assert (request.headers["x-host"], text_in(request)[-11:]) == (host, "It is live.")
     assert request.path.endswith(path)
     assert key in request.json
-    assert b"apprise" not in request.body.lower()
+    assert not re.search(rb"avatar_url|icon_url|Image", request.body)
 
 
 @pytest.mark.parametrize("url", [f"{TEAMS}#json", "https://hooks.slack.com/triggers/T1/2/abc"])

@@ -5,8 +5,11 @@ import pytest
 
 from tests.support.chat_services import DISCORD, SLACK, text_in
 from tests.support.runtimes import scripted, serving
+from tests.support.sandbox import need_sandbox
 from tests.support.sinks import MailSink
 from wakeful import At, Loop, Policy, Workspace
+from wakeful.core.sandbox import reserved
+from wakeful.runtime.delivery import stored_send
 from wakeful.runtime.delivery.destinations import Sender
 from wakeful.testing import Call
 
@@ -76,8 +79,8 @@ async def test_markdown_arrives_as_html_with_a_text_part_and_a_telling_subject(m
     for wanted in (">Two deploys failed</h1>", '<a href="https://ci.example.com/7"', ">12</td>"):
         assert wanted in html
     assert not any(each in html for each in ("<script", "<img", 'href="javascript'))
-    assert "1. See the log (https://ci.example.com/7) of api\n2. <script>" in text
-    assert "Service | Errors\napi | 12" in text
+    assert "1. See the log (https://ci.example.com/7) of api\r\n2. <script>" in text
+    assert "Service | Errors\r\napi | 12" in text
 
 
 async def test_format_text_gives_a_mail_with_no_html(mail):
@@ -156,6 +159,18 @@ async def test_a_file_that_cannot_be_attached_stops_the_report(mail, clock, fold
     assert [(each["subject"][-8:], files_in(each)) for each in mail.messages] == [("No file.", {})]
 
 
+async def test_a_sandbox_closes_the_same_files_to_a_report_as_to_read_file(
+    mail, clock, folder, monkeypatch
+):
+    need_sandbox()
+    (folder / "own.toml").write_text("secret")
+    monkeypatch.setattr(reserved, "hidden", lambda: {str(folder / "own.toml")})
+    script = [attach("own.toml"), attach("out.csv"), "Done."]
+    await run(agent := reporter(folder, script, sandbox=True), clock, mail.url)
+    assert "belongs to Wakeful" in agent.model.requests[1].messages[-1].text
+    assert [list(files_in(each)) for each in mail.messages] == [["out.csv"]]
+
+
 @pytest.mark.parametrize(
     ("tools", "to", "is_offered"),
     [
@@ -182,11 +197,20 @@ async def test_a_chat_gets_the_file_after_the_text_or_is_told_its_name(service, 
     assert "Not attached, since this service cannot take it: out.csv" in text_in(slack)
 
 
+async def test_a_slow_upload_has_longer_and_is_not_sent_twice(service, clock, folder, monkeypatch):
+    monkeypatch.setattr(stored_send, "SEND_TIMEOUT", 0.001)
+    (folder / "large").write_bytes(b"x" * 1_000_000)
+    await run(
+        reporter(folder, [attach("large"), "Done."]), clock, service.url.replace("http", "json")
+    )
+    assert len(service.requests) == 1
+
+
 async def test_the_same_words_with_a_changed_file_are_no_repeat(mail, clock, folder):
     agent = reporter(folder, [attach("out.csv"), "Done."] * 3)
     async with serving(agent, clock) as runtime:
-        await runtime.add(Loop("Work.", every="10m", notify=mail.url))
-        await clock.advance("15m")
+        await runtime.add(Loop("Work.", every="1m", notify=mail.url))
+        await clock.advance("90s")
         (folder / "out.csv").write_text("new")
-        await clock.advance("10m")
+        await clock.advance("1m")
     assert [files_in(each)["out.csv"] for each in mail.messages] == [b"a,b\n\xff\x00", b"new"]

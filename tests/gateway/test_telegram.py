@@ -11,7 +11,7 @@ from aiohttp import web
 from tests.support.internals import services_of
 from tests.support.runtimes import scripted, serving
 from tests.support.telegram import ALICE, BOB, BOT, GROUP, STRANGER, TOKEN, BotApi, refusal
-from wakeful import At, Policy, UsageError
+from wakeful import At, Policy, UsageError, Workspace
 from wakeful.core.errors import StoreError
 from wakeful.core.messages import Usage
 from wakeful.core.tasks import end_tasks
@@ -295,6 +295,17 @@ async def test_a_very_long_reply_arrives_whole_as_a_file(api):
         api.say("hello")
         await settle(api)
     assert [message["document"] for message in api.sent] == [text]
+
+
+async def test_a_reports_file_follows_its_text(api, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    (folder / "out.csv").write_text("a,b")
+    script = [Call("report", text="The figures.", files=["out.csv"]), "Done."]
+    agent = scripted(script, tools=["report", "read_file"], workspace=Workspace(folder))
+    async with bot(api, agent) as runtime:
+        await runtime.add(At("1s", "Work.", notify=f"door:telegram:{ALICE}"))
+        await settle(api)
+    assert [message.get("document") for message in api.sent] == [None, "a,b"]
 
 
 async def test_after_a_429_the_rest_follows_no_sooner_than_asked_even_across_a_restart(api):

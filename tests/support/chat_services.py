@@ -18,6 +18,8 @@ def text_in(request):
     if not request.body.startswith(b"{"):
         return parse_qs(request.body.decode())["message"][0]
     body = request.json
+    if "embeds" in body:
+        return body["embeds"][0]["description"]
     if "attachments" not in body:
         return body.get("content") or body.get("text") or body["message"]
     first = body["attachments"][0]

@@ -117,8 +117,14 @@ class ToolCalls:
             self._collect_finished(limit)
             await self._history.save_checkpoint()
             self._interruptible.check()
+            last = [run for run in ready if run.tool.runs_last(run.arguments)]
             for run in ready:
-                self._start(run)
+                if run not in last:
+                    self._start(run)
+            if last:
+                await self._gather(limit)
+                for run in last:
+                    self._start(run)
         elif self._runs:
             await self._history.save()
         await self._gather(limit)

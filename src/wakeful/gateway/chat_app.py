@@ -19,6 +19,10 @@ class Post(NamedTuple):
     file: tuple[str, bytes] | None = None  # its name and content; `text` is then its caption
     wants_reply: bool = False  # the app should offer to reply to this very message
 
+    @property
+    def file_bytes(self) -> int:
+        return len(self.file[1]) if self.file else 0
+
 
 class ChatApp(Protocol):
     """One chat app. An address names one chat, or one topic in it, and never changes."""

@@ -59,7 +59,7 @@ class Poster:
         files = [Post(each.name, file=each) for each in await stored.files()]
         await stored.send_parts([*posts, *files], partial(self._send_in_turn, address))
 
-    async def _send_in_turn(self, address: str, post: Post) -> None:
+    async def _send_in_turn(self, address: str, post: Post, timeout: float) -> None:
         clock = self._internal.clock
         chat, gap = self._app.pace(address)
         now = clock.monotonic()
@@ -68,12 +68,12 @@ class Poster:
             raise NotSent(f"The rate limit of {self._app.name} holds it back.", wait)
         self._free_at[chat] = now + wait + gap
         try:
-            async with clock.timeout(SEND_TIMEOUT):
+            async with clock.timeout(timeout):
                 if wait:
                     await clock.sleep(wait)
                 await self._app.send(address, post)
         except TimeoutError:
-            raise NotSent(f"{self._app.name} gave no answer in {SEND_TIMEOUT:g} s.") from None
+            raise NotSent(f"{self._app.name} gave no answer in {round(timeout)} s.") from None
         except NotSent as error:
             if error.retry_after:  # the chat's other topics wait too
                 self._free_at[chat] = clock.monotonic() + error.retry_after

@@ -76,6 +76,10 @@ class Tool(ABC):
         """Return why this call needs approval even where a policy allows the tool."""
         return f"{self.name} always asks first" if self.always_asks else None
 
+    def runs_last(self, arguments: Mapping[str, Any]) -> bool:
+        """Return whether the call must wait for the others of its step, to use what they write."""
+        return False
+
     async def check_arguments(self, arguments: dict[str, Any], context: ToolContext) -> None:
         """Raise if a call with these arguments is sure to fail, and change nothing.
 

@@ -35,7 +35,7 @@ _BY_FORMAT = {
     NotifyFormat.MARKDOWN: markup.Markdown,
     NotifyFormat.HTML: markup.Html,
 }
-# A Slack block holds 3,000 characters. A Teams card holds 28 kB, and a character may take 6 bytes of it.
+# A Slack block holds 3,000 characters. A Teams card holds 28 kB, at up to 6 bytes a character.
 _LIMITS = {"Slack": 3000, "Workflows": 4000}
 
 # Apprise takes no text part for a mail. It derives one from the HTML, and loses links and tables.
@@ -80,6 +80,10 @@ class Service:
             kind = _BY_FORMAT[self._format]  # the others render Markdown whatever is declared
         if kind is markup.Slack:  # Apprise would convert it a second time
             plugin.dialect_convert = lambda body, *_: body
+        if kind is markup.Discord:
+            # In an embed, Apprise would ping each `@word` of the body, and make fields too long.
+            pings = plugin.ping_payload(" ".join(plugin.ping))
+            plugin.ping_payload, plugin.fields = lambda *_: pings, False
         self._markup = kind()
 
     def messages(self, report: dict[str, Any], files: Sequence[Attachment]) -> list[Message]:
@@ -90,10 +94,12 @@ class Service:
         if self._is_mail:
             return messages.for_mail(report, files, is_html=self._format == NotifyFormat.HTML)
         is_one_message = plugin.overflow_mode == apprise.OverflowMode.TRUNCATE
+        has_title = plugin.title_maxlen > 0 and not isinstance(self._markup, markup.Discord)
+        for_title = messages.TITLE_ROOM if has_title and plugin.overflow_amalgamate_title else 0
         to = messages.Format(
             markup=self._markup,
-            limit=_LIMITS.get(self._name, plugin.body_maxlen),
-            has_title=plugin.title_maxlen > 0 and not plugin.overflow_amalgamate_title,
+            limit=_LIMITS.get(self._name, plugin.body_maxlen) - for_title,
+            has_title=has_title,
             takes=self._takes,
             as_sent=lambda body: plugin.dialect_convert(body, self._format),
             max_parts=1 if is_one_message else messages.MAX_PARTS,
@@ -105,6 +111,8 @@ class Service:
         plugin = self._plugin
         if not self._is_program:
             plugin.overflow_mode = apprise.OverflowMode.UPSTREAM  # it fits already
+        if message.files:  # these bound a whole upload
+            plugin.socket_connect_timeout = plugin.socket_read_timeout = timeout
         plugin.logger = log = _Log()
         files: Any = [
             AttachMemory(each.data, each.name, _media_type(each))  # type: ignore[no-untyped-call]

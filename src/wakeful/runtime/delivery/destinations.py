@@ -90,9 +90,10 @@ class Sender:
         try:
             service = None
             if not _is_http(address) or _pasted(address):
-                service = await _in_time(url, in_thread(lambda: _open_service(url, address)))
+                opening = in_thread(lambda: _open_service(url, address))
+                service = await _in_time(url, opening, SEND_TIMEOUT)
             if service is None:
-                await _in_time(url, self._post(url, address, report))
+                await _in_time(url, self._post(url, address, report), SEND_TIMEOUT)
                 return
         except UsageError as error:
             raise Refused(str(error)) from None
@@ -104,7 +105,7 @@ class Sender:
             await stored.send_parts(messages, notify)
         else:
             for message in messages:
-                await notify(message)
+                await notify(message, SEND_TIMEOUT)
 
     async def aclose(self) -> None:
         session, self._session = self._session, None
@@ -215,8 +216,10 @@ def _open_service(url: str, address: str) -> Service | None:
     raise UsageError(_about(url, cause))
 
 
-async def _notify(url: str, address: str, service: Service, message: Message) -> None:
-    failure = await _in_time(url, in_thread(lambda: service.notify(message, SEND_TIMEOUT)))
+async def _notify(
+    url: str, address: str, service: Service, message: Message, timeout: float
+) -> None:
+    failure = await _in_time(url, in_thread(lambda: service.notify(message, timeout)), timeout)
     if failure is None:
         return
     words, statuses, body = failure
@@ -226,13 +229,13 @@ async def _notify(url: str, address: str, service: Service, message: Message) ->
     raise Refused(cause) if statuses and all(map(_is_final, statuses)) else NotSent(cause)
 
 
-async def _in_time(url: str, work: Awaitable[T]) -> T:
+async def _in_time(url: str, work: Awaitable[T], timeout: float) -> T:
     try:
         with PendingIO():
-            async with asyncio.timeout(SEND_TIMEOUT):
+            async with asyncio.timeout(timeout):
                 return await work
     except TimeoutError:
-        raise NotSent(_about(url, f"no answer within {SEND_TIMEOUT:g} s")) from None
+        raise NotSent(_about(url, f"no answer within {timeout:.3g} s")) from None
 
 
 def _about(url: str, cause: str) -> str:

@@ -51,7 +51,9 @@ class MailHtml(Html):
         return self.escaped(text)
 
     def tag(self, name: str, inside: str, attributes: str = "") -> str:
-        style = f' style="{_STYLES[name]}"' if name in _STYLES else ""
+        is_figure = name == "td" and "right" in attributes and len(inside) < 20
+        rules = _STYLES.get(name, "") + ";white-space:nowrap" * is_figure
+        style = f' style="{rules}"' if rules else ""
         element = super().tag(name, inside, attributes + style)
         return f'<div style="overflow-x:auto">{element}</div>' if name == "table" else element
 
@@ -65,7 +67,7 @@ def page(body: str, footer: list[str]) -> str:
     return (
         '<!doctype html>\n<html><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width,initial-scale=1"></head>\n'
-        f'<body style="margin:0"><div dir="auto" style="{_PAGE}">\n{body}\n'
+        f'<body style="margin:0;background:#fff"><div dir="auto" style="{_PAGE}">\n{body}\n'
         f'<div style="{_FOOTER}">{lines}</div></div></body></html>'
     )
 

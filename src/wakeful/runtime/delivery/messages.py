@@ -17,6 +17,8 @@ from wakeful.store.attachments import Attachment
 MAX_PARTS = 10  # more would flood a channel, and hold up the reports that come next
 _LONGEST_MAIL = 200_000
 _LONGEST_TITLE = 80
+_WIDEST_NUMBER = f" ({MAX_PARTS}/{MAX_PARTS})"
+TITLE_ROOM = _LONGEST_TITLE + len(_WIDEST_NUMBER)
 _WHOLE_TEXT = "report.txt"
 
 
@@ -25,6 +27,10 @@ class Message(NamedTuple):
     body: str
     files: Sequence[Attachment] = ()
     text_part: str | None = None  # of a mail whose body is HTML
+
+    @property
+    def file_bytes(self) -> int:
+        return sum(len(each.data) for each in self.files)
 
 
 class Format(NamedTuple):
@@ -80,7 +86,7 @@ def for_chat(report: dict[str, Any], files: Sequence[Attachment], to: Format) ->
         return Message("", markup.blocks([markup.without_broadcasts(first), *blocks]))
 
     def size(part: str, notes: Sequence[str] = ()) -> int:
-        return utf16_length(to.as_sent(message(part, " (10/10)", notes).body))
+        return utf16_length(to.as_sent(message(part, _WIDEST_NUMBER, notes).body))
 
     # Where the limit is as short as an SMS, a long title must still leave room for the text.
     limit = max(to.limit, size("") + 40)
@@ -103,7 +109,7 @@ def for_chat(report: dict[str, Any], files: Sequence[Attachment], to: Format) ->
     return [
         *map(message, parts[:-1], numbers),
         message(parts[-1], numbers[-1], footer),
-        *(Message("", markup.render(each.name, is_markdown=False), [each]) for each in attached),
+        *(Message("", "", [each]) for each in attached),
     ]
 
 

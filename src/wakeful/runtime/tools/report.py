@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, Literal
 
@@ -68,6 +68,11 @@ _NO_ALERT = (
 _REPLY_STAYS = "Your final reply is not sent, so `report` anything else that is new."
 
 
+class _ReportTool(SchemaTool):
+    def runs_last(self, arguments: Mapping[str, Any]) -> bool:
+        return bool(arguments.get("files"))
+
+
 def tool(turn: Turn, read: ReadBytes | None) -> Tool:
     """Return the tool. It has `files` only if the agent can read some, and they could arrive."""
     schema = object_schema(
@@ -83,7 +88,7 @@ def tool(turn: Turn, read: ReadBytes | None) -> Tool:
         files = await _read_files(read, paths) if read else []
         return await turn.write(lambda tx: _report(tx, turn, call.call_id, files, **arguments))
 
-    return SchemaTool("report", _DESCRIPTION, schema, "internal", run, idempotent=True)
+    return _ReportTool("report", _DESCRIPTION, schema, "internal", run, idempotent=True)
 
 
 async def _read_files(read: ReadBytes, paths: Sequence[object]) -> list[Attachment]:
