@@ -42,7 +42,7 @@ SAMPLES = {
         "active": "08:00-22:00",
         "grace": "7m",
         "precheck": "test -f go",
-        "watch": "cat status",
+        "watch": ["cat status", "feed:https://example.com/rss"],
         "checklist": "HERE/list.md",
         "times": 4,
         "count_failed": False,

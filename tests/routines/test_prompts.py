@@ -6,10 +6,10 @@ from markdown_it import MarkdownIt
 from tests.support.presets import NOW, spec_of, utc
 from wakeful.agents.base import TurnResult
 from wakeful.routines.conditions import condition
+from wakeful.routines.differences import describe_change
 from wakeful.routines.judging import CallMade, Observed, all_clear_question, judge_question
 from wakeful.routines.presets import At, Cron, Goal, Heartbeat, Loop
 from wakeful.routines.prompts import (
-    describe_change,
     repair_prompt,
     tick_prompt,
 )

@@ -45,17 +45,17 @@ async def test_skipped_ticks_count_toward_no_cap_and_a_callable_gets_the_context
     assert scopes == ["42"] * 3
 
 
-async def test_a_day_of_a_one_minute_watch_over_five_changes_makes_six_calls(clock, tmp_path):
+async def test_an_hour_of_a_one_minute_watch_over_five_changes_makes_six_calls(clock, tmp_path):
     source = tmp_path / "queue"
     source.write_text("depth 0\n")
     agent = scripted("noted")
     async with serving(agent, clock) as runtime:
         await runtime.add(Loop("explain", every="1m", watch=source, name="x"))
         for depth in range(1, 6):
-            await clock.advance("4h")
+            await clock.advance("10m")
             source.write_text(f"depth {depth}\n")
-        await clock.advance("3h59m")
-        assert sum(tick.count for tick in await runtime.log("x")) == 1440
+        await clock.advance("9m")
+        assert sum(tick.count for tick in await runtime.log("x")) == 60
     assert len(agent.model.requests) == 6
     assert "-depth 4\n+depth 5" in agent.model.requests[-1].messages[-1].text
 

@@ -22,6 +22,8 @@ from wakeful.core.codec import well_formed
 from wakeful.core.errors import WakefulError
 from wakeful.core.logs import log
 
+Sink = Callable[[bytes], None]
+
 OUTPUT_LIMIT = 1_000_000  # bytes kept of each stream
 CANNOT_RUN = (126, 127)  # the shell's statuses for a command that never started
 
@@ -144,12 +146,15 @@ async def run_command(
     timeout: float | None,
     stdin: str | None = None,
     on_output: Callable[[str], None] | None = None,
+    on_bytes: tuple[Sink, Sink] | None = None,
 ) -> ProcessResult:
     """Run a command to its end, text through the shell. However this returns, its tree has ended.
 
-    `on_output` gets standard output as it comes, up to the limit.
+    `on_output` gets standard output as it comes, up to the limit. `on_bytes` get all of standard
+    output and standard error.
     """
-    out, err = Capture(on_output), Capture()
+    to_out, to_err = map(_new_bytes_to, on_bytes) if on_bytes else (None, None)
+    out, err = Capture(on_output, to_out), Capture(None, to_err)
     argv = [_SHELL, "-c", command] if isinstance(command, str) else command
     if stdin is None:
         argv = [*_WITHOUT_INPUT, *argv]
@@ -164,6 +169,10 @@ async def run_command(
         return ProcessResult(CANNOT_RUN[0], "", str(error))
     truncated = out.truncated or err.truncated
     return ProcessResult(status, out.take(), err.take(), truncated)
+
+
+def _new_bytes_to(sink: Sink) -> Callable[[bytearray, int], None]:
+    return lambda kept, added: sink(bytes(kept[-added:]))
 
 
 async def _collect(

@@ -19,7 +19,7 @@ from msgspec.structs import force_setattr
 from wakeful.core.background import Job, JobResult, process_scope
 from wakeful.core.errors import UsageError
 from wakeful.core.options import PATH, SWITCH, WORD, Option, as_list, check_text, list_of
-from wakeful.core.process import ProcessResult, guarded, run_command
+from wakeful.core.process import ProcessResult, Sink, guarded, run_command
 from wakeful.core.protection import protected_in
 from wakeful.core.sandbox import discovery, toolchain, variables
 from wakeful.core.sandbox.canary import require_sandbox
@@ -164,6 +164,7 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
         timeout: float | None,
         stdin: str | None = None,
         on_output: Callable[[str], None] | None = None,
+        on_bytes: tuple[Sink, Sink] | None = None,
         keep_secrets: bool = False,
     ) -> ProcessResult:
         """Run a command that the user wrote. When this returns, its whole process tree has ended.
@@ -182,7 +183,13 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
                 env = variables.passed_on(env, command=command, keys=keep_secrets)
                 argv, env = sandbox.confine(argv, env, self.path)
             return await run_command(
-                argv, cwd=self.path, env=env, timeout=timeout, stdin=stdin, on_output=on_output
+                argv,
+                cwd=self.path,
+                env=env,
+                timeout=timeout,
+                stdin=stdin,
+                on_output=on_output,
+                on_bytes=on_bytes,
             )
 
     async def run_for_agent(self, command: str, *, tick: str, timeout: float) -> JobResult:

@@ -32,6 +32,7 @@ from wakeful.routines.spec import Silence
 from wakeful.routines.traits import KINDS, TRAITS, Kind, NotifyOn
 
 When = str | timedelta | datetime
+Watch = str | os.PathLike[str] | Function
 
 # The presets' positional arguments, by the names that they have everywhere else.
 POSITIONAL_NAMES = {"text": "prompt", "expr": "cron", "when": "at"}
@@ -141,8 +142,8 @@ class Preset:
     precheck: str | Function | None = _gate(
         values.PROBE, "COMMAND", "Before each tick: exit 0 runs it, exit 1 skips it."
     )
-    watch: str | os.PathLike[str] | Function | None = _gate(
-        values.WATCH, "COMMAND", "Run only when its output changed. Also file:PATH or a URL."
+    watch: Watch | Sequence[Watch] | None = _gate(
+        values.WATCH, "SOURCE", "Run only when it changed: a command, file:PATH, URL or feed:URL."
     )
     checklist: str | os.PathLike[str] | None = _gate(
         PATH, "FILE", "Add this file to each prompt. While it is empty, skip."

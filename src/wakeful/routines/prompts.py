@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from difflib import unified_diff
-from itertools import islice
 
-from wakeful.core.text import clip, counted
+from wakeful.core.text import counted
 from wakeful.routines.budgets import Balance, format_amount
 from wakeful.routines.conditions import condition
 from wakeful.routines.quoting import as_data, paragraphs
@@ -21,8 +17,6 @@ _OUTPUT = 8000  # characters of a probe's output
 _REPLY = 4000
 _NOTE = 1000
 _LATE = 60  # seconds, from which a tick is told when it was due
-_CONTEXT = 200
-_DIFFED_LINES = 300  # difflib can take cubic time
 
 
 def tick_prompt(
@@ -50,7 +44,7 @@ def tick_prompt(
         *(as_data("An earlier report of yours", report, _NOTE) for report in last_reports),
         as_data("Your last reply", last_reply, _REPLY),
         as_data("Why it is not done yet", feedback, _REPLY),
-        as_data("What you watch", change, _OUTPUT),
+        as_data("What you watch", change, len(change or "")),
         *(as_data("An event that woke you", text, len(text)) for text in payloads),
         f"Task: {task}",
         checklist and _checklist(spec, checklist),
@@ -144,41 +138,3 @@ def _guidance(spec: RoutineSpec) -> str:
     if spec.traits.runs_once and not spec.is_follow_up:
         return "Do this now. Your reply is delivered as it is."
     return f"Look afresh, and do this now. If there is nothing to tell, reply {ALL_CLEAR} alone."
-
-
-def describe_change(before: str | None, after: str) -> str:
-    """Return a watch's first output, or how its output changed, short enough for a prompt."""
-    if before is None:
-        return clip(f"First output:\n{after or '(empty)'}", _OUTPUT)
-    old, new = (text.split("\n") for text in _changed_parts(before, after))
-    if max(len(old), len(new)) <= _DIFFED_LINES:
-        diff = islice(unified_diff(old, new, n=2, lineterm=""), 3, None)
-        lines = ["..." if line.startswith("@@") else line for line in diff]
-    else:
-        lines = [*_only_in(old, new, "-"), *_only_in(new, old, "+")]
-        lines = lines or ["The same lines, in another order."]
-    shown = "\n".join(clip(line, _NOTE) for line in lines)
-    return clip(f"Changes (- before, + now):\n{shown}", _OUTPUT)
-
-
-def _changed_parts(before: str, after: str) -> tuple[str, str]:
-    """Return both texts without the start and end that they share, but for a little context.
-
-    Cutting by characters finds a change in the middle of one enormous line, too.
-    """
-    head = _shared_start(before, after)
-    before, after = before[head:], after[head:]
-    tail = _shared_start(before[::-1], after[::-1])
-    return before[: len(before) - tail], after[: len(after) - tail]
-
-
-def _shared_start(one: str, other: str) -> int:
-    sizes = range(1, min(len(one), len(other)) + 1)
-    shared = bisect_left(sizes, True, key=lambda size: one[:size] != other[:size])
-    if shared <= _CONTEXT:
-        return 0
-    return one.find("\n", shared - _CONTEXT, shared) + 1 or shared - _CONTEXT
-
-
-def _only_in(lines: list[str], others: list[str], sign: str) -> Iterable[str]:
-    return (sign + line for line in (Counter(lines) - Counter(others)).elements())

@@ -18,7 +18,7 @@ from wakeful.agents.spec import AGENT_OPTIONS, AgentSpec
 from wakeful.core.codec import encode
 from wakeful.core.durations import format_duration
 from wakeful.core.errors import UsageError
-from wakeful.core.options import Function, Surroundings, exact_duration
+from wakeful.core.options import Function, Surroundings, as_list, exact_duration
 from wakeful.routines.budgets import Unit, parse_budget
 from wakeful.routines.cron import slots
 from wakeful.routines.cron_words import cron_notes
@@ -200,7 +200,8 @@ def _derived_name(
     identity = [kind, written or TRAITS[kind].prompt, timing]
     identity += [given.get("scope"), given.get("conversation"), where.folder]
     # The same words about another subject, or to another program, are another routine.
-    subjects = (*map(given.get, ("watch", "checklist", "agent")), agent.exec, agent.acp)
+    subjects = as_list(given.get("watch"))
+    subjects += [given.get("checklist"), given.get("agent"), agent.exec, agent.acp]
     identity += [os.fspath(each) for each in subjects if isinstance(each, str | os.PathLike)]
     digest = hashlib.blake2b(encode(identity).encode(), digest_size=4).hexdigest()
     letters = unicodedata.normalize("NFKD", written[:200]).encode("ascii", "ignore").decode()

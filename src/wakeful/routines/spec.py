@@ -42,10 +42,10 @@ class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Probe(Struct, frozen=True, omit_defaults=True):
     """A command, callable, file or URL that Wakeful checks itself.
 
-    Only a watch can be a file or URL.
+    Only a watch can be a file, URL or feed.
     """
 
-    kind: Literal["command", "function", "file", "url"]
+    kind: Literal["command", "function", "file", "url", "feed"]
     target: str  # for a function, the name under which a worker was given it
 
 
@@ -89,7 +89,7 @@ class RoutineSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_failures: int = 0  # 0 never halts
 
     precheck: Probe | None = None
-    watch: Probe | None = None
+    watch: Probe | tuple[Probe, ...] | None = None  # read it through `watches`
     check: Probe | None = None
     probe_timeout: float = 300
     checklist: str | None = None  # an absolute path
@@ -115,8 +115,13 @@ class RoutineSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return TRAITS[self.kind]
 
     @property
+    def watches(self) -> tuple[Probe, ...]:
+        return (self.watch,) if isinstance(self.watch, Probe) else self.watch or ()
+
+    @property
     def probes(self) -> list[Probe]:
-        return [each for each in (self.precheck, self.watch, self.check, self.until_cmd) if each]
+        every = (self.precheck, *self.watches, self.check, self.until_cmd)
+        return [each for each in every if each]
 
     @property
     def callable_probes(self) -> list[str]:

@@ -20,6 +20,7 @@ from wakeful.core.options import (
     Surroundings,
     ValueType,
     absolute,
+    as_list,
     check_text,
     exact_duration,
     expect,
@@ -33,6 +34,9 @@ from wakeful.routines.schedule import read_hours
 from wakeful.routines.spec import CALLABLE_PREFIX, Probe
 from wakeful.routines.times import check_time, check_zone, parse_instant, read_delay
 from wakeful.routines.triggers import read_source
+
+_MOST_WATCHES = 50
+_MOST_CALLABLES = 8  # a worker lists every subset of a routine's callables as a capability
 
 
 def budget(unit: Unit) -> ValueType:
@@ -122,6 +126,9 @@ def _is_url(value: object) -> bool:
 def _check_watch(value: Any) -> None:
     if not callable(value):
         PATH.check(value.removeprefix("file:") if isinstance(value, str) else value)
+    if isinstance(value, str) and value.startswith("feed:"):
+        wanted = "feed: and then a URL, such as feed:https://example.com/rss"
+        expect(_is_url(value := value.removeprefix("feed:").strip()), wanted, value)
     if _is_url(value) and not re.fullmatch(r"https?://[^\s/?#]\S*", value, re.IGNORECASE):
         raise UsageError("a URL needs a host, and holds no spaces.")
 
@@ -137,7 +144,31 @@ def _pin_watch(value: Any, where: Surroundings) -> str:
 def _resolve_watch(stored: str) -> Probe:
     if stored.startswith("file:"):
         return Probe("file", stored.removeprefix("file:"))
+    if stored.startswith("feed:"):
+        return Probe("feed", stored.removeprefix("feed:").strip())
     return Probe("url", stored) if _is_url(stored) else _resolve_probe(stored)
+
+
+def _check_watches(value: Any) -> None:
+    sources = as_list(value)
+    if len(sources) > _MOST_WATCHES or sum(map(callable, sources)) > _MOST_CALLABLES:
+        raise UsageError(
+            f"the limit is {_MOST_WATCHES} sources, of which {_MOST_CALLABLES} may be callables."
+        )
+    for each in sources:
+        _check_watch(each)
+
+
+def _pin_watches(value: Any, where: Surroundings) -> str | list[str]:
+    """Return the stored form of the sources. A list of one is stored as that one."""
+    pinned = list(dict.fromkeys(_pin_watch(each, where) for each in as_list(value)))
+    return pinned[0] if len(pinned) == 1 else pinned
+
+
+def _resolve_watches(stored: str | list[str]) -> Probe | tuple[Probe, ...] | None:
+    if isinstance(stored, str):
+        return _resolve_watch(stored)
+    return tuple(map(_resolve_watch, stored)) or None
 
 
 WHEN = ValueType(check=_check_when, pin=_pin_when)
@@ -169,7 +200,7 @@ DATA = ValueType(
 PROBE = replace(
     COMMAND, check=_check_text_or_callable, pin=_pin_text_or_callable, resolve=_resolve_probe
 )
-WATCH = replace(COMMAND, check=_check_watch, pin=_pin_watch, resolve=_resolve_watch)
+WATCH = replace(list_of(COMMAND), check=_check_watches, pin=_pin_watches, resolve=_resolve_watches)
 DESTINATIONS = replace(
     list_of(
         ValueType(

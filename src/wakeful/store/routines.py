@@ -21,6 +21,7 @@ from wakeful.routines.state import DAMAGED as DAMAGED
 from wakeful.routines.state import Routine, State
 from wakeful.routines.times import check_zone
 from wakeful.routines.triggers import read_source
+from wakeful.routines.watches import Baseline
 from wakeful.store.query import ALL_ROWS, Query, Row, Tx, insert_into, update_of, upsert_into
 from wakeful.store.tables import backlog, baselines, literal, routines
 
@@ -282,6 +283,7 @@ _OF_WATCH = baselines.c.routine == bindparam("routine")
 _BASELINE = Query(lambda: select(baselines.c.body).where(_OF_WATCH))
 _FORGET_BASELINE = Query(lambda: delete(baselines).where(_OF_WATCH))
 _SET_BASELINE = upsert_into(baselines)
+_read_baseline = msgspec.json.Decoder(Baseline | str).decode  # 0.1.0 stored the text alone
 
 
 def push(tx: Tx, name: str, text: str) -> None:
@@ -301,13 +303,14 @@ def use_up(tx: Tx, name: str, item: int) -> None:
     tx.run(_USE_UP, routine=name, id=item)
 
 
-def baseline(tx: Tx, name: str) -> str | None:
+def baseline(tx: Tx, name: str) -> Baseline:
     body = tx.value(_BASELINE, routine=name)
-    return None if body is None else msgspec.json.decode(body, type=str)
+    found = Baseline() if body is None else _read_baseline(body)
+    return Baseline(released=found) if isinstance(found, str) else found
 
 
-def set_baseline(tx: Tx, name: str, output: str | None) -> None:
-    if output is None:
+def set_baseline(tx: Tx, name: str, baseline: Baseline) -> None:
+    if baseline == Baseline():
         tx.run(_FORGET_BASELINE, routine=name)
     else:
-        tx.run(_SET_BASELINE, routine=name, body=encode(output))
+        tx.run(_SET_BASELINE, routine=name, body=encode(baseline))

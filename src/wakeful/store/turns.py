@@ -15,6 +15,7 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.codec import encode
 from wakeful.core.messages import Message, in_request_order
 from wakeful.routines.state import Evidence, ToolReport, Trouble
+from wakeful.routines.watches import Watched
 from wakeful.store.query import Query, Row, Tx, insert_into, update_of
 from wakeful.store.tables import entries, literal, turns
 
@@ -51,7 +52,7 @@ class StoredTurn(Struct, frozen=True, kw_only=True, omit_defaults=True):
     task: str | None = None  # from the backlog
     backlog_item: int | None = None
     payloads: tuple[str, ...] = ()  # the events that it was shown
-    watched: str | None = None  # the baseline, if the tick succeeds
+    watched: Watched | str | None = None  # 0.1.0 stored the text alone
     unchecked: TurnResult | None = None  # its first answer, if that failed the check
     trouble: Trouble | None = None  # the last that parked it
     unjudged: Evidence | None = None  # all but the verdict, while it waits for the judge

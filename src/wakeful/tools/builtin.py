@@ -53,7 +53,7 @@ def builtin_tools(
     tools: list[Tool] = [
         file_tool(
             "read_file",
-            "Read a text file.",
+            "Read a text file or a PDF.",
             object_schema({"path": _TEXT}, offset=_OFFSET),
             "read",
             threaded(file_tools.read),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -18,22 +18,34 @@ from wakeful.core.proxies import proxy_for, through
 from wakeful.core.sandbox.hosts import allows, is_public, names_exactly, refusal
 from wakeful.core.text import clip, mask
 from wakeful.core.threads import in_thread
+from wakeful.tools import documents
 from wakeful.tools.base import Reach, ToolError
+from wakeful.tools.documents import Document, DocumentError
 from wakeful.tools.patterns import names_a_host, url_is
 
-_LARGEST_BODY = 1_000_000
+_LONGEST = 1_000_000  # characters of text
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 
-async def get_text(url: str, *, timeout: float | None) -> tuple[int, str]:
-    """Return the status and up to 1 MB of the body, from any address, or raise ToolError."""
+@asynccontextmanager
+async def open_url(
+    url: str, *, timeout: float | None, headers: Mapping[str, str] | None = None
+) -> AsyncIterator[aiohttp.ClientResponse]:
+    """Send a GET to any address, and give the response. A failure to read it is a ToolError."""
     async with (
         _explained(url, timeout),
         _session(trust_env=True) as session,
-        session.get(_parse(url)) as response,
+        session.get(_parse(url), headers=headers) as response,
     ):
-        return response.status, await _body(response)
+        yield response
+
+
+async def get_text(url: str, *, timeout: float | None) -> tuple[int, str]:
+    """Return the status and the body, from any address, or raise ToolError."""
+    async with open_url(url, timeout=timeout) as response:
+        data = await _body(response)
+    return response.status, await in_thread(lambda: documents.decode(data, response.charset))
 
 
 async def fetch(
@@ -44,7 +56,7 @@ async def fetch(
     may_reach: Reach = lambda _: True,
     net: Sequence[str] | None = None,
 ) -> str:
-    """Return a page as text. Only a host that is named in `patterns` may have a private address.
+    """Return a URL's text. Only a host that is named in `patterns` may have a private address.
 
     A redirect to another host, or to where a rule restricts, is handed back for the policy to see.
     With `net`, the hosts of a sandbox, no other host is reached.
@@ -156,37 +168,30 @@ def _refusal(url: URL, cause: str) -> ToolError:
 
 
 async def _page(response: aiohttp.ClientResponse, url: URL) -> str:
-    text = body = await _body(response)
-    if "\0" in body:
-        raise ToolError(f"The answer is not text: it is {response.content_type}.")
-    if "html" in response.content_type:
-        text = await in_thread(lambda: _visible_text(body, str(url)))
-    if not response.content.at_eof():
-        text += "\n[Cut off after 1 MB.]"
+    document = Document(await _body(response), response.content_type, response.charset, str(url))
+    status = f"HTTP {response.status} {response.reason}"
+    try:
+        text = await in_thread(lambda: _text(document))
+    except DocumentError as error:
+        if response.status < 400:
+            raise
+        text = str(error)
     if response.status >= 400:
-        raise ToolError(f"HTTP {response.status} {response.reason}\n{clip(text, 2000)}".strip())
+        raise ToolError(f"{status}\n{clip(text, 2000)}".strip())
     return text or f"HTTP {response.status}, with no text."
 
 
-async def _body(response: aiohttp.ClientResponse) -> str:
+async def _body(response: aiohttp.ClientResponse) -> bytes:
+    """Return the body, or just enough of it to show that it is over the limit."""
     try:
-        data = await response.content.readexactly(_LARGEST_BODY)
+        return await response.content.readexactly(documents.LARGEST + 1)
     except asyncio.IncompleteReadError as shorter:
-        data = shorter.partial
-    try:
-        return data.decode(response.charset or "utf-8-sig", "replace")
-    except LookupError:
-        return data.decode(errors="replace")
+        return shorter.partial
 
 
-def _visible_text(html: str, url: str) -> str:
-    """Return a page's words and links, without the markup that would fill a model's window."""
-    from inscriptis.html_engine import Inscriptis
-    from inscriptis.model.config import ParserConfig
-    from lxml.html import HTMLParser, document_fromstring  # type: ignore[import-untyped]
-
-    parser = HTMLParser(encoding="utf-8")
-    page = document_fromstring(f"<html>{html}".encode(), parser)
-    page.make_links_absolute(url, handle_failures="ignore")
-    text = Inscriptis(page, ParserConfig(display_links=True)).get_text().strip()
-    return f"{page.findtext('.//title') or ''}\n{text}".strip()
+def _text(document: Document) -> str:
+    if len(document.data) > documents.LARGEST and document.format == "text":
+        # The cut may be inside a character, which would mislead a guess at the encoding.
+        document = document._replace(charset=document.charset or "utf-8")
+    text = documents.to_text(document)
+    return text if len(text) <= _LONGEST else text[:_LONGEST] + "\n[Cut off after 1 MB.]"

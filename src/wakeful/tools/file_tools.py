@@ -19,6 +19,7 @@ from wakeful.core.codec import encode, new_id, well_formed
 from wakeful.core.files import encoding_of, open_regular
 from wakeful.core.process import run_command
 from wakeful.core.threads import in_thread
+from wakeful.tools import documents
 from wakeful.tools.base import Reach, ToolError
 from wakeful.tools.nearest_match import describe_nearest
 from wakeful.tools.path_guard import PathGuard, holds_secrets
@@ -27,6 +28,7 @@ _WHOLE = 50_000  # bytes; the size at which the turn loop cuts a result
 _PAGE, _ENDING = 40_000, 8000  # characters and bytes, which together stay under that
 _LARGEST_EDIT = 10_000_000
 _DECLARED_ENCODING = re.compile(rb"""(?:coding|charset)\s*[:=]\s*["']?([\w.-]+)""", re.IGNORECASE)
+_FEED_SUFFIXES = (".rss", ".atom")
 _MAX_LISTED = 500
 _MAX_SEARCHED = 50_000
 _SEARCH_SECONDS = 20.0
@@ -38,11 +40,8 @@ def read(path: Path, offset: int | None = None) -> str:
 
     With no offset, the file's ending follows the page, since that is where a log has its news.
     """
-    with open_regular(path, follow_link=False) as file:
-        start = file.read(4096)
-        encoding = encoding_of(start)
-        if "\0" in start.decode(encoding, "replace"):
-            raise ToolError(f"{path.name} is not a text file.")
+    with open_regular(path, follow_link=False) as opened:
+        file, encoding = _as_text(path, opened)
         size = file.seek(0, os.SEEK_END)
         with io.TextIOWrapper(file, encoding, errors="replace") as text:
             first = offset or 1
@@ -55,6 +54,21 @@ def read(path: Path, offset: int | None = None) -> str:
                 page += f"\n[The file has {size:,} bytes, and ends:]\n{_ending(file, encoding)}"
     nothing = "(The file is empty.)" if first == 1 else f"(The file ends before line {first}.)"
     return page.removeprefix("\ufeff") or nothing
+
+
+def _as_text(path: Path, file: BinaryIO) -> tuple[BinaryIO, str]:
+    """Return the file, or the text of a PDF or a saved feed, and its encoding.
+
+    HTML and XML stay as they are, since `edit_file` needs their source.
+    """
+    document = documents.Document(data := file.read(documents.LARGEST + 1))
+    if document.format == "pdf" or (document.format == "feed" and path.suffix in _FEED_SUFFIXES):
+        return io.BytesIO(documents.to_text(document).encode()), "utf-8"
+    is_whole = len(data) <= documents.LARGEST
+    encoding = documents.encoding_for(data) if is_whole else encoding_of(data)
+    if "\0" in data[:4096].decode(encoding, "replace"):
+        raise ToolError(f"{path.name} is not a text file.")
+    return file, encoding
 
 
 def _page(text: io.TextIOWrapper, first: int, room: int) -> tuple[str, int | None]:

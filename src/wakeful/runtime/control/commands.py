@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from wakeful.core.durations import Duration, to_seconds
 from wakeful.core.errors import ConflictError, UsageError
-from wakeful.routines import clock_jumps, transitions
+from wakeful.routines import clock_jumps, transitions, watches
 from wakeful.routines.conditions import conditions
 from wakeful.routines.presets import check_option
 from wakeful.routines.resolve import inherited_fields
@@ -139,7 +139,8 @@ def _share_worktree(tx: Tx, conversation: conversations.Conversation, spec: Rout
 def _cancel_outdated_work(tx: Tx, old: Routine, spec: RoutineSpec) -> Routine:
     """Void what waits under the old settings."""
     if (old.spec.watch, conditions(old.spec)) != (spec.watch, conditions(spec)):
-        routines.set_baseline(tx, spec.name, None)
+        baseline = routines.baseline(tx, spec.name)
+        routines.set_baseline(tx, spec.name, watches.after_edit(baseline, old.spec, spec))
     if old.state.open_tick is not None and not _give_up_waiting(tx, old, tx.now):
         unfinished = turns.unfinished(tx, old.spec.conversation)
         asked = unfinished and unfinished.turn.attempts

@@ -92,8 +92,9 @@ async def draft(
     notes = raise_to_minimum(kind, options, least, now)
     if agent.given:
         options["agent"] = agent.given
-    if path := _watched_file(options.get("watch"), agent.workspace):
-        options["watch"] = f"file:{path}"
+    if "watch" in options:
+        watches = [_file_if_meant(each, agent.workspace) for each in as_list(options["watch"])]
+        options["watch"] = values.WATCH.pin(watches, _surroundings(agent, now))
 
     spec = replace(resolve(kind, options, agent), origin=origin)
     notes += check_schedule(spec.schedule) + await _check_prompt(services, spec, own)
@@ -293,26 +294,26 @@ def _agent_for(
     agent = configure_agent(
         base, changes, services.settings, folder=folder, must_answer=must_answer, judged=judged
     )
-    written = [own[name] for name in _PROBES if isinstance(own.get(name), str)]
+    written = [each for name in _PROBES for each in as_list(own.get(name)) if isinstance(each, str)]
     if agent.workspace is None and any(not each.startswith(CALLABLE_PREFIX) for each in written):
         agent = replace(agent, workspace=Workspace.here())
     return agent
 
 
 def _with_absolute_path(name: str, value: Any, folder: str) -> Any:
-    if name not in ("checklist", "watch") or not isinstance(value, str):
+    if name not in ("checklist", "watch") or not all(isinstance(v, str) for v in as_list(value)):
         return value
     ROUTINE_OPTIONS[name].check(value)
     return ROUTINE_OPTIONS[name].type.pin(value, Surroundings(folder=folder))
 
 
-def _watched_file(watch: str | None, workspace: Workspace | None) -> str | None:
-    """Return the file that a watch means, if it is just the path of one that no shell could run."""
-    if watch is None or workspace is None or values.WATCH.resolve(watch).kind != "command":
-        return None
+def _file_if_meant(watch: str, workspace: Workspace | None) -> str:
+    """Return the watch, as `file:PATH` if it is just the path of a file that no shell could run."""
+    if workspace is None or values.WATCH.resolve(watch).kind != "command":
+        return watch
     path = absolute(watch, workspace.path)
     is_program = os.access(path, os.X_OK) or shutil.which(watch, path=workspace.search_path)
-    return path if os.path.isfile(path) and not is_program else None
+    return f"file:{path}" if os.path.isfile(path) and not is_program else watch
 
 
 async def _check_prompt(services: Services, spec: RoutineSpec, options: Options) -> list[str]:

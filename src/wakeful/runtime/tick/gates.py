@@ -6,7 +6,7 @@
 4. A provider's quota that is used up.
 5. A checklist that lists nothing.                          Outside any transaction: `check`
 6. A precheck that exits 1.
-7. A watch whose output has not changed.
+7. Watches that show nothing new.
 
 Gates 3 and 4 are passed again in the write that begins the tick, since the probes take time. A
 fired tick skips gates 1, 2 and 6, and runs whatever its watch shows. So does a tick for
@@ -25,14 +25,13 @@ from wakeful.core.threads import in_thread
 from wakeful.core.workspace import Workspace
 from wakeful.routines import transitions
 from wakeful.routines.outcomes import explain
-from wakeful.routines.prompts import describe_change
 from wakeful.routines.replies import checklist_is_empty
 from wakeful.routines.spec import ProbeResult, RoutineSpec
 from wakeful.routines.state import Change, Routine, Tick
 from wakeful.routines.times import local_time
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.services import Services
-from wakeful.runtime.tick import events
+from wakeful.routines.watches import Watched
+from wakeful.runtime.tick import events, watching
 from wakeful.runtime.tick.events import Chosen
 from wakeful.runtime.tick.lease import Lease
 from wakeful.runtime.tick.probes import run_probe
@@ -51,7 +50,7 @@ class GateResult(NamedTuple):
     skip: str | None = None  # the reason
     failure: Failure | None = None
     checklist: str | None = None
-    watched: str | None = None
+    watched: Watched | None = None
     change: str | None = None
     chosen: Chosen = Chosen()
 
@@ -97,7 +96,7 @@ async def check(
             return GateResult(skip="precheck", chosen=chosen)
         is_asked_for = tick.fired or is_for_events or bool(chosen.taken)
         context = TurnContext.of(spec, tick.number).for_tools
-        found = await _probe(lease.services, spec, is_asked_for, context)
+        found = await _probe(lease, spec, is_asked_for, context)
         return found._replace(chosen=chosen._replace(taken=()) if found.turns_away else chosen)
 
 
@@ -134,7 +133,7 @@ def _limits(tx: Tx, routine: Routine, tick: Tick, account: str | None) -> Change
 
 
 async def _probe(
-    services: Services, spec: RoutineSpec, is_asked_for: bool, tool_context: ToolContext
+    lease: Lease, spec: RoutineSpec, is_asked_for: bool, tool_context: ToolContext
 ) -> GateResult:
     """Run the checklist, the precheck and the watch. A tick `is_asked_for` obeys only the first."""
     checklist = None
@@ -147,7 +146,7 @@ async def _probe(
             return GateResult(skip="empty_checklist")
 
     if spec.precheck and not is_asked_for:
-        result = await run_probe(services, spec, spec.precheck, tool_context)
+        result = await run_probe(lease.services, spec, spec.precheck, tool_context)
         if result.status == 1:
             return GateResult(skip="precheck")
         if not result.passed:
@@ -155,16 +154,12 @@ async def _probe(
 
     if not spec.watch:
         return GateResult(checklist=checklist)
-    result = await run_probe(services, spec, spec.watch, tool_context, as_text=True)
-    raised = spec.watch.kind == "function" and not result.passed
-    if result.cannot_run or result.status is None or raised:
-        return _broken("watch", result)
-    seen = result.output if result.passed else f"{result.output}\n[exit status {result.status}]"
-    baseline = await services.store.read(lambda tx: routines.baseline(tx, spec.name))
-    if seen == baseline and not is_asked_for:
+    found = await watching.look(lease, spec, tool_context, is_asked_for=is_asked_for)
+    if isinstance(found, ProbeResult):
+        return _broken("watch", found)
+    if found is None:
         return GateResult(skip="unchanged")
-    change = describe_change(None if seen == baseline else baseline, seen)
-    return GateResult(checklist=checklist, watched=seen, change=change)
+    return GateResult(checklist=checklist, watched=found.watched, change=found.prompt)
 
 
 def _broken(name: str, result: ProbeResult) -> GateResult:

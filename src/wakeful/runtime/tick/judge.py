@@ -13,10 +13,10 @@ from wakeful.core.text import clip
 from wakeful.models.base import Model, Request
 from wakeful.routines import judging
 from wakeful.routines.judging import CallMade, Observed, Question
-from wakeful.routines.prompts import describe_change
 from wakeful.routines.replies import read_all_clear, read_verdict
 from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.state import Evidence
+from wakeful.routines.watches import as_watched
 from wakeful.runtime.tick.gates import read_checklist
 from wakeful.runtime.tick.session import Session
 from wakeful.store import routines
@@ -63,12 +63,8 @@ async def is_all_clear(session: Session, text: str) -> bool:
 
 async def _observed(session: Session, spec: RoutineSpec, calls: Sequence[CallMade]) -> Observed:
     turn, name = session.turn, spec.name
-    routine, before = await session.lease.services.store.read(
-        lambda tx: (routines.get(tx, name), routines.baseline(tx, name) if spec.watch else None)
-    )
-    change = None
-    if turn.watched is not None and before not in (None, turn.watched):
-        change = describe_change(before, turn.watched)
+    routine = await session.lease.services.store.read(lambda tx: routines.get(tx, name))
+    watched = None if turn.watched is None else as_watched(turn.watched)
     try:
         checklist = (
             await read_checklist(spec.checklist, spec.agent.workspace) if spec.checklist else None
@@ -78,8 +74,8 @@ async def _observed(session: Session, spec: RoutineSpec, calls: Sequence[CallMad
     return Observed(
         calls=None if session.agent and session.agent.outside else calls,
         changed_earlier=routine.state.changed_files if routine else (),
-        watched="(empty)" if turn.watched == "" else turn.watched,
-        change=change,
+        watched=(watched.text or "(empty)") if watched else None,
+        change=watched.change if watched else None,
         payloads=turn.payloads,
         checklist=checklist,
     )

@@ -13,6 +13,7 @@ from wakeful.routines import endings, sending, transitions
 from wakeful.routines.outcomes import read_tick
 from wakeful.routines.state import Evidence, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
+from wakeful.routines.watches import as_watched
 from wakeful.routines.wording import reason_words
 from wakeful.runtime.transactions import limits, records, triggers
 from wakeful.runtime.transactions.agenda import poke
@@ -66,7 +67,7 @@ def _commit_tick(
         routines.use_up(tx, spec.name, turn.backlog_item)
     # Without a verdict the change stays unseen, or every later tick would be skipped unjudged.
     if outcome.succeeded and turn.watched is not None and not endings.is_undecided(spec, evidence):
-        routines.set_baseline(tx, spec.name, turn.watched)
+        routines.set_baseline(tx, spec.name, as_watched(turn.watched).baseline)
     unanswered = not result.steps and result.outcome != "cancelled"
     if unanswered or sending.is_left_out(routine, outcome, change):
         turns.leave_out(tx, turn.id)
