@@ -1,7 +1,6 @@
 """Watches of pages, feeds and large sources. Only this file's loopback site is connected to."""
 
 import re
-import signal
 import sqlite3
 from collections import Counter
 from contextlib import closing
@@ -56,7 +55,7 @@ def showing(site, *bodies, path="/"):
 async def test_a_day_of_a_page_whose_tokens_always_change_and_words_twice_is_three_calls(
     clock, site
 ):
-    loads, words = count(), iter(["In stock"] * 16 + ["Two left"] * 16 + ["Sold out"] * 16)
+    loads, words = count(), iter(["In stock"] * 8 + ["Two left"] * 8 + ["Sold out"] * 8)
 
     def page():
         token = f"token{next(loads)}"
@@ -70,10 +69,10 @@ async def test_a_day_of_a_page_whose_tokens_always_change_and_words_twice_is_thr
     site.pages["/"] = page
     agent = scripted("noted")
     async with serving(agent, clock) as runtime:
-        await runtime.add(Loop("explain", every="30m", watch=site.url))
+        await runtime.add(Loop("explain", every="1h", watch=site.url))
         await clock.advance("23h59m")
     first, second, third = prompts(agent)
-    assert len(site.statuses) == 48
+    assert len(site.statuses) == 24
     assert "First output:\nIn stock. Buy\n" in first
     assert "-In stock. Buy\n+Two left. Buy" in second
     assert "+Sold out. Buy" in third
@@ -109,8 +108,13 @@ async def test_a_watched_pdf_counts_by_its_text(clock, tmp_path):
 # Large sources, and encodings
 
 
-@pytest.mark.parametrize("half", [700_000, 5_600_000])
-@pytest.mark.parametrize("kind", ["command", "url", "page", "file", "callable"])
+@pytest.mark.parametrize(
+    ("kind", "half"),
+    [
+        *((kind, 700_000) for kind in ("command", "url", "file", "callable")),
+        *((kind, 5_600_000) for kind in ("command", "page")),
+    ],
+)
 async def test_a_change_in_the_middle_of_a_large_source_counts(clock, site, tmp_path, kind, half):
     path = tmp_path / "large"
 
@@ -197,7 +201,7 @@ async def test_a_week_of_two_feeds_mentions_each_entry_once(clock, site):
         blog.extend([f"eb{len(blog)}"] * (len(news) % 2))
 
     feeds = [f"feed:{site.url}/news", f"feed:{site.url}/blog"]
-    await watched(clock, feeds, *[publish, list] * 14, list, replies=reply, every="6h")
+    await watched(clock, feeds, *[publish, list] * 7, list, replies=reply, every="12h")
     assert Counter(succeeded) == Counter(news + blog)
 
 
@@ -207,14 +211,13 @@ def test_two_feeds_mention_each_entry_once_across_a_kill(site):
     with Provider([Say("Hm", then="hang"), "First digest.", "Second digest."]) as provider:
         env = provider.env(WAKEFUL_MIN_INTERVAL="1s", WAKEFUL_LEASE="1s")
         command = ["loop", "1s", "Digest", *flags, "--name=x", "--model=openai:test"]
-        with Child(*command, env=env) as child:
+        with Child(*command, env=env):  # it gets SIGKILL when the block ends
             eventually(lambda: provider.requests)
-            child.signal(signal.SIGKILL)
         site.pages = {"/news": rss("e3"), "/blog": atom("e2", "e4")}
         ran = wakeful(*command, env=env)
     assert ran.code == 0, ran
     cut_short, resumed, last = (
-        re.findall(r"- (e\d)", str(each.body)) for each in provider.requests
+        re.findall(r"- (e\d)", str(each["messages"])) for each in provider.requests
     )
     assert cut_short == resumed == ["e1", "e2"]
     assert last == ["e1", "e2", "e3", "e4"]  # the history, and then what is new

@@ -111,6 +111,9 @@ async def test_read_file_gives_html_and_xml_as_they_are_so_that_they_can_be_edit
         ("café crème", "cp1252"),
         ("Preis: 5 € für Müller", "cp1252"),
         ("hello wörld\n", "utf-16-le"),
+        ("Größe: 3 µm ±1 °C", "cp1252"),
+        ("サーバーは正常に動作しています", "shift_jis"),
+        ("服务器运行正常 没有发现问题", "gb18030"),
     ],
 )
 async def test_text_that_declares_no_encoding_is_read_rightly(call, fetched, text, encoding):

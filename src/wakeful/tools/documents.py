@@ -25,16 +25,17 @@ _MOST_PDF_PAGES = 500
 _LARGEST_PDF_STREAM = 4_000_000  # bytes, unpacked
 _MOST_PDF_OPERATORS = 1_000_000
 
-# With more to choose from, the library takes UTF-8 such as "5 €" for Japanese.
-_UNDECLARED = ["ascii", "utf_8", "cp1252"]
+# With more to choose from, the library takes short Western text for Cyrillic or Urdu.
+_LEGACY = ["cp1252", "cp932", "gb18030"]
 # What browsers take these names to mean.
 _SUPERSETS = {"ascii": "cp1252", "iso8859-1": "cp1252", "shift_jis": "cp932", "gb2312": "gb18030"}
 _FEED_ROOT = re.compile(
     r"(?>\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>]*>)*+<(rss[\s>]|feed\s|rdf:RDF[^>]*purl\.org/rss)",
     re.DOTALL,
 )
-_META_CHARSET = re.compile(
-    rb"""<meta[^<>]*?charset\s*=\s*["']?(?!utf-?16)([\w-]+)""", re.IGNORECASE
+_DECLARATION = re.compile(
+    rb"""<(?:meta[^<>]*?charset|\?xml[^<>]*?encoding)\s*=\s*["']?(?!utf-?16)([\w-]+)""",
+    re.IGNORECASE,
 )
 _LONG_ENTITY = re.compile(rb"<!ENTITY[^>]{200}")
 _HIDING_STYLE = re.compile(r"(^|;)\s*(display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE)
@@ -96,10 +97,7 @@ def to_text(document: Document, *, links: bool = True) -> str:
             listed = (f"{each.heading}\n  {each.summary}".rstrip() for each in feed.entries)
             return "\n".join([feed.title, *listed]).strip()
         case "page":
-            _refuse_large(document.data, "page")
-            meta = _META_CHARSET.search(document.data)
-            html = decode(document.data, document.charset or (meta[1].decode() if meta else None))
-            return _page_text(html, document.url if links else "")
+            return _page_text(_markup(document, "page"), document.url if links else "")
         case "text":
             if "\0" in (text := decode(document.data, document.charset)):
                 kind = f": it is {document.media_type}" if document.media_type else ""
@@ -127,24 +125,31 @@ def encoding_for(data: bytes, charset: str | None = None) -> str:
     with suppress(LookupError, ValueError):  # a name that is no text encoding declares nothing
         b"    ".decode(name := codecs.lookup(charset or "").name, "backslashreplace")
         return _SUPERSETS.get(name, name)
-    named = any_specified_encoding(data) or "utf_8"  # such as `coding: koi8-r`; it may be prose
-    candidates = _UNDECLARED + ([] if named.startswith("utf") else [named])
-    best = from_bytes(data, cp_isolation=candidates, preemptive_behaviour=False).best()
-    return best.encoding if best else "utf-8"
+    if is_mostly_utf8(data):  # the library can take even valid UTF-8, such as "✅ ok", for cp1252
+        return "utf-8"
+    named = any_specified_encoding(data)  # such as `coding: koi8-r`
+    candidates = [named] if named and not named.startswith("utf") else _LEGACY
+    best = from_bytes(data, cp_isolation=candidates).best()
+    return best.encoding if best else "cp1252"
+
+
+def is_mostly_utf8(data: bytes) -> bool:
+    """Return whether the data has no more stray bytes than UTF-8 characters outside ASCII."""
+    valid = data.decode("utf-8", "ignore")
+    return len(data) - len(valid.encode()) <= len(valid) - len(valid.encode("ascii", "ignore"))
 
 
 def read_feed(document: Document) -> Feed:
     """Return the entries of an RSS or Atom feed, in the feed's order, or raise DocumentError."""
     import feedparser
 
-    _refuse_large(document.data, "feed")
-    if _LONG_ENTITY.search(document.data):
+    data = _markup(document, "feed").lstrip().encode()
+    if _LONG_ENTITY.search(data):
         raise DocumentError("The feed declares an entity over the limit of 200 characters.")
-    charset = f"; charset={document.charset}" if document.charset else ""
     try:
         parsed = feedparser.parse(
-            io.BytesIO(document.data.lstrip(b" \t\r\n")),  # bare bytes could name a file to open
-            response_headers={"content-type": f"application/xml{charset}"},
+            io.BytesIO(data),  # it would take bare bytes for the name of a file
+            response_headers={"content-type": "application/xml; charset=utf-8"},
             sanitize_html=False,
             resolve_relative_uris=False,
         )
@@ -157,8 +162,17 @@ def read_feed(document: Document) -> Feed:
     return Feed(_field(parsed.feed, "title"), [_entry(e, document.url) for e in parsed.entries])
 
 
+def _markup(document: Document, what: str) -> str:
+    """Return the source of a page or a feed, in the encoding that its server or it declares."""
+    _refuse_large(document.data, what)
+    declared = _DECLARATION.search(document.data)
+    return decode(document.data, document.charset or (declared[1].decode() if declared else None))
+
+
 def _entry(parsed: Any, url: str) -> Entry:
     link, date = str(parsed.get("link") or "").strip(), ""
+    if parsed.get("guidislink") and link == parsed.get("id") and not link.startswith("http"):
+        link = ""
     if not link and parsed.get("enclosures"):
         link = parsed.enclosures[0].get("href", "")
     with suppress(ValueError):  # a malformed address is shown as it is written
@@ -180,6 +194,7 @@ def _field(parsed: Any, name: str) -> str:
 
 def _page_text(html: str, url: str) -> str:
     """Return a page's title and visible text. With a `url`, links keep their addresses."""
+    from inscriptis.css_profiles import RELAXED_CSS_PROFILE, STRICT_CSS_PROFILE
     from inscriptis.html_engine import Inscriptis
     from inscriptis.model.config import ParserConfig
     from lxml.html import HTMLParser, document_fromstring  # type: ignore[import-untyped]
@@ -194,8 +209,9 @@ def _page_text(html: str, url: str) -> str:
     if url:
         page.make_links_absolute(url, handle_failures="ignore")
     _simplify(page)
+    css = RELAXED_CSS_PROFILE | {"div": STRICT_CSS_PROFILE["div"]}  # which is not indented
     try:
-        text = Inscriptis(page, ParserConfig(display_links=bool(url))).get_text()
+        text = Inscriptis(page, ParserConfig(css, display_links=bool(url))).get_text()
     except RecursionError:
         raise DocumentError("The page's elements are nested too deeply.") from None
     return f"{title}\n{text.strip()}".strip()
@@ -214,7 +230,7 @@ def _simplify(page: Any) -> None:
         if element.tag in _BLOCKS:
             element.tag = "div"
         elif element.tag in ("td", "th"):
-            element.tag = "span"
+            element.tag = "cell"  # an unknown element is inline
             element.tail = " " if element.getnext() is None else " | "
     for element in page.xpath("/html | //body"):  # a page that its script will reveal
         element.attrib.pop("style", None)

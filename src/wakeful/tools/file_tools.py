@@ -172,11 +172,7 @@ def _encoding_to_edit(name: str, data: bytes, *, is_ascii: bool) -> str:
     Legacy encodings cannot be told apart for sure, so one is used only if the file declares it.
     """
     encoding = encoding_of(data)
-    if is_ascii or encoding != "utf-8":
-        return encoding
-    valid = data.decode(encoding, "ignore")
-    stray_bytes = len(data) - len(valid.encode())
-    if stray_bytes <= len(valid) - len(valid.encode("ascii", "ignore")):  # UTF-8, or mostly so
+    if is_ascii or encoding != "utf-8" or documents.is_mostly_utf8(data):
         return encoding
     if declared := _DECLARED_ENCODING.search(data[:1024]):
         with suppress(LookupError, UnicodeError):  # a false declaration is as good as none
