@@ -141,7 +141,7 @@ def is_mostly_utf8(data: bytes) -> bool:
 
 def read_feed(document: Document) -> Feed:
     """Return the entries of an RSS or Atom feed, in the feed's order, or raise DocumentError."""
-    import feedparser
+    import feedparser  # type: ignore[import-untyped]
 
     data = _markup(document, "feed").lstrip().encode()
     if _LONG_ENTITY.search(data):
@@ -244,7 +244,7 @@ def _pdf_text(data: bytes) -> str:
     unpackers = ("zlib", "lzw", "run_length", "brotli", "array_based_stream")
     limits = {f"{each}_maximum_output_length": _LARGEST_PDF_STREAM for each in unpackers}
     try:
-        with pypdf.apply_configuration(**limits):
+        with pypdf.apply_configuration(None, **limits):
             text = _text_of_pages(pypdf.PdfReader(io.BytesIO(data)).pages)
     except DocumentError:
         raise
