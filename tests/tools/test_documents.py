@@ -39,6 +39,7 @@ def call(tmp_path, home):
     ("html", "text"),
     [
         ("<p>call AT&T", "call AT&T"),
+        ("<p>cafe\u0301", "café"),
         ("<meta charset=windows-1251><p>Привет".encode("cp1251"), "Привет"),
         ("<meta charset='shift_jis'><p>日本語".encode("shift_jis"), "日本語"),
         ('<meta content="text/html; charset=ISO-8859-1">Blå “x”'.encode("cp1252"), "Blå “x”"),
@@ -62,6 +63,13 @@ async def test_a_feed_is_fetched_as_a_list_of_entries(fetched, kind):
     feed = rss("one", summary="&lt;p&gt;Blå &amp;amp; &lt;b&gt;grå&lt;/b&gt;")
     assert await fetched(feed, kind) == "News\n- one\n  /one\n  Blå & grå"
     assert await fetched(atom("a", "b").encode("utf-16"), kind) == "Blog\n- b\n- a"
+
+
+async def test_a_feed_is_decoded_as_it_declares_and_not_as_an_entry_does(fetched):
+    feed = rss("Привет", summary="<![CDATA[<meta charset=latin1>]]>")
+    declared = f"\n<?xml version='1.0' encoding='koi8-r'?>{feed}".encode("koi8-r")
+    for body in (feed, declared):
+        assert (await fetched(body, "text/xml")).startswith("News\n- Привет\n")
 
 
 async def test_other_xml_is_fetched_as_it_is(fetched):

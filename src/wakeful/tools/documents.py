@@ -8,6 +8,7 @@ from __future__ import annotations
 import codecs
 import io
 import re
+import unicodedata
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
@@ -33,10 +34,11 @@ _FEED_ROOT = re.compile(
     r"(?>\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>]*>)*+<(rss[\s>]|feed\s|rdf:RDF[^>]*purl\.org/rss)",
     re.DOTALL,
 )
-_DECLARATION = re.compile(
-    rb"""<(?:meta[^<>]*?charset|\?xml[^<>]*?encoding)\s*=\s*["']?(?!utf-?16)([\w-]+)""",
-    re.IGNORECASE,
-)
+_CHARSET = rb"""\s*=\s*["']?(?!utf-?16)([\w-]+)"""  # if this can be read, it is not UTF-16
+_DECLARATIONS = {
+    "page": re.compile(rb"<(?:meta[^<>]*?charset|\?xml[^<>]*?encoding)" + _CHARSET, re.IGNORECASE),
+    "feed": re.compile(rb"\A\s*<\?xml[^<>]*?encoding" + _CHARSET),
+}
 _LONG_ENTITY = re.compile(rb"<!ENTITY[^>]{200}")
 _HIDING_STYLE = re.compile(r"(^|;)\s*(display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE)
 _BLOCKS = ("table", "caption", "tr", "section", "dl", "dt", "dd", "details", "summary", "option")
@@ -165,8 +167,9 @@ def read_feed(document: Document) -> Feed:
 def _markup(document: Document, what: str) -> str:
     """Return the source of a page or a feed, in the encoding that its server or it declares."""
     _refuse_large(document.data, what)
-    declared = _DECLARATION.search(document.data)
-    return decode(document.data, document.charset or (declared[1].decode() if declared else None))
+    declared = _DECLARATIONS[what].search(document.data)
+    charset = document.charset or (declared[1].decode() if declared else None)
+    return unicodedata.normalize("NFC", decode(document.data, charset))
 
 
 def _entry(parsed: Any, url: str) -> Entry:
