@@ -35,6 +35,7 @@ from wakeful.runtime.transactions import agenda, records
 from wakeful.runtime.worker.dispatch import Dispatcher
 from wakeful.store import conversations, routines
 from wakeful.store.query import Query
+from wakeful.store.sqlite import Sqlite
 from wakeful.testing import Say
 
 TURN = 5.0
@@ -53,7 +54,7 @@ async def fill(runtime: Runtime, size: int, add) -> None:
     store = services_of(runtime).store
     for first in range(0, size, 1000):
         await store.write(partial(page, first))
-    if store.backend.writers > 1:  # autovacuum would do so within a minute
+    if not isinstance(store.backend, Sqlite):  # autovacuum would do so within a minute
         await store.write(lambda tx: tx.run(Query(lambda: text("ANALYZE"))))
 
 
@@ -105,7 +106,7 @@ async def time_to_choose(db, asleep: int, due: int, scopes: int) -> float:
         spent, starts = 0.0, min(STARTS, due)
         store = services_of(runtime).store
         # PostgreSQL works in other processes, so there the time is that of the wall clock.
-        timer = time.monotonic if store.backend.writers > 1 else time.process_time
+        timer = time.process_time if isinstance(store.backend, Sqlite) else time.monotonic
         for _ in range(starts):
             began = timer()
             while not chosen:

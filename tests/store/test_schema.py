@@ -17,6 +17,9 @@ from wakeful.store.location import backend_for, is_postgres
 from wakeful.store.query import Query
 from wakeful.store.tables import REVISION, metadata
 
+# `described` compares each index by its SQL, and reflects only the constraints.
+pytestmark = pytest.mark.filterwarnings("ignore:Skipped unsupported reflection of expression")
+
 NEXT_MIGRATION = f"""
 from alembic import op
 revision, down_revision = "9999", "{REVISION}"

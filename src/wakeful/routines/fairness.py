@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 # The queue in which a conversation's next work waits: a person's turn, a tick that calls a model
@@ -93,9 +94,12 @@ class Slots:
 
     def in_order(self, lane: Lane, waiting: Iterable[Due], *, spare: bool = False) -> list[Due]:
         """Return the work in the order to start it. With `spare`, only what may use such slots."""
+        by_age = sorted(waiting, key=attrgetter("since"))
+        if not spare and len({each.scope for each in by_age}) <= 1:
+            return by_age
         ahead: Counter[Scope] = Counter()
         ranked = []
-        for due in sorted(waiting, key=lambda each: each.since):
+        for due in by_age:
             running, *rest = self.rank(lane, due.scope, due.since)
             share = running + ahead[due.scope]
             ahead[due.scope] += 1

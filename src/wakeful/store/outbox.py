@@ -77,12 +77,10 @@ _PENDING = _o.status == literal("pending")
 
 def _head(destination: ColumnElement[str], after: ColumnElement[int]) -> ColumnElement[int]:
     other = outbox.alias("other").c
-    is_later = (
-        other.status == literal("pending"),
-        other.destination == destination,
-        other.id > after,
-    )
-    first = select(other.id).where(*is_later).order_by(other.status, other.destination, other.id)
+    # Given `destination =`, PostgreSQL may walk the primary key through all that was ever sent.
+    is_same = (other.destination >= destination) & (other.destination <= destination)
+    later = select(other.id).where(other.status == literal("pending"), is_same, other.id > after)
+    first = later.order_by(other.destination, other.id)
     return first.limit(1).scalar_subquery()
 
 

@@ -11,7 +11,7 @@ from wakeful.routines.fairness import Due, Lane, Scope
 from wakeful.routines.requirements import Capabilities
 from wakeful.store.conversations import within_reach
 from wakeful.store.query import Query, Tx
-from wakeful.store.tables import conversations
+from wakeful.store.tables import SCOPE_OR_EMPTY, conversations, literal
 
 
 class Depth(NamedTuple):
@@ -20,53 +20,56 @@ class Depth(NamedTuple):
 
 
 _c = conversations.c
-_DEPTH = Query(lambda: select(func.count(), func.min(_c.wake_at)).where(*_is_due()))
-
-
-def _is_due() -> list[ColumnElement[bool]]:
-    return [_c.lane == bindparam("lane"), _c.wake_at <= bindparam("now")]
 
 
 def longest_due(tx: Tx, can: Capabilities, lane: Lane, limit: int) -> list[Due]:
     """Return the first of a lane's due conversations that this worker can run."""
-    return [Due(*row) for row in tx.all(_longest_query(can), lane=lane, now=tx.now, limit=limit)]
+    return [Due(*row) for row in tx.all(_longest_query(can, lane), now=tx.now, limit=limit)]
 
 
 def scopes(tx: Tx, can: Capabilities, lane: Lane) -> list[tuple[Scope, float, int]]:
     """Return each scope with due work, since when, and how much. It reads all that is due."""
-    return tx.all(_scopes_query(can), lane=lane, now=tx.now)
+    return tx.all(_scopes_query(can, lane), now=tx.now)
 
 
 def of_scope(tx: Tx, can: Capabilities, lane: Lane, scope: Scope, limit: int) -> list[Due]:
     """Return those of a scope's due conversations that have waited or missed longest."""
-    named = {} if scope is None else {"scope": scope}
-    rows = tx.all(_scope_query(can, bool(named)), lane=lane, now=tx.now, limit=limit, **named)
+    rows = tx.all(_scope_query(can, lane), scope=scope or "", now=tx.now, limit=limit)
     return [Due(*row) for row in rows]
 
 
 def depth(tx: Tx, lane: Lane) -> Depth:
-    ((count, first),) = tx.all(_DEPTH, lane=lane, now=tx.now)
+    ((count, first),) = tx.all(_depth_query(lane), now=tx.now)
     return Depth(count, tx.now - first if count else 0.0)
 
 
-@lru_cache(maxsize=8)
-def _longest_query(can: Capabilities) -> Query:
-    due = select(_c.id, _c.scope, func.coalesce(_c.waiting_since, _c.wake_at))
-    due = due.where(*_is_due(), *within_reach(can))
+def _is_due(lane: Lane) -> list[ColumnElement[bool]]:
+    # As a constant, so that PostgreSQL plans for an empty lane and a full one apart.
+    return [_c.lane == literal(lane), _c.wake_at <= bindparam("now")]
+
+
+@lru_cache
+def _depth_query(lane: Lane) -> Query:
+    return Query(lambda: select(func.count(), func.min(_c.wake_at)).where(*_is_due(lane)))
+
+
+@lru_cache(maxsize=24)
+def _longest_query(can: Capabilities, lane: Lane) -> Query:
+    due = select(_c.id, _c.scope, _c.waiting_since).where(*_is_due(lane), *within_reach(can))
     return Query(lambda: due.order_by(_c.wake_at).limit(bindparam("limit")))
 
 
-@lru_cache(maxsize=8)
-def _scopes_query(can: Capabilities) -> Query:
-    each = select(_c.scope, func.min(func.coalesce(_c.waiting_since, _c.wake_at)), func.count())
-    return Query(lambda: each.where(*_is_due(), *within_reach(can)).group_by(_c.scope))
+@lru_cache(maxsize=24)
+def _scopes_query(can: Capabilities, lane: Lane) -> Query:
+    each = select(_c.scope, func.min(_c.waiting_since), func.count())
+    return Query(lambda: each.where(*_is_due(lane), *within_reach(can)).group_by(_c.scope))
 
 
-@lru_cache(maxsize=16)
-def _scope_query(can: Capabilities, is_named: bool) -> Query:
+@lru_cache(maxsize=24)
+def _scope_query(can: Capabilities, lane: Lane) -> Query:
     due = select(_c.id, _c.scope, _c.waiting_since).where(
-        _c.lane == bindparam("lane"),
-        _c.scope == bindparam("scope") if is_named else _c.scope.is_(None),
+        _c.lane == literal(lane),
+        bindparam("scope") == SCOPE_OR_EMPTY,
         _c.waiting_since <= bindparam("now"),
         # As an expression, so that no planner prefers the index by time and sorts the whole lane.
         func.coalesce(_c.wake_at, _c.waiting_since) <= bindparam("now"),

@@ -19,6 +19,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    func,
     literal_column,
 )
 
@@ -57,7 +58,10 @@ def _statuses(table: str, *statuses: str) -> CheckConstraint:
 
 
 def _index(
-    name: str, *columns: Column[Any], where: ColumnElement[bool] | None = None, unique: bool = False
+    name: str,
+    *columns: ColumnElement[Any],
+    where: ColumnElement[bool] | None = None,
+    unique: bool = False,
 ) -> None:
     # Naming PostgreSQL here would have every command import its dialect, so `schema` does that.
     Index(name, *columns, unique=unique, info={"where": where})
@@ -91,12 +95,13 @@ conversations = Table(
     CheckConstraint("(owner IS NULL) = (lease_until IS NULL)", name="a_lease_has_an_end"),
 )
 _c = conversations.c
+SCOPE_OR_EMPTY = func.coalesce(_c.scope, literal(""))
 _index("conversations_by_wake", _c.wake_at, where=_c.wake_at.is_not(None))
 _index("conversations_by_lane", _c.lane, _c.wake_at, where=_c.wake_at.is_not(None))
 _index(
     "conversations_in_turn",
     _c.lane,
-    _c.scope,
+    SCOPE_OR_EMPTY,
     _c.waiting_since,
     where=_c.waiting_since.is_not(None),
 )

@@ -109,10 +109,9 @@ class Dispatcher:
             queue.scopes.move_to_end(waiting[name].scope)
         for scope in (drained := plan.keys() - {due.scope for due in waiting.values()}):
             del queue.scopes[scope]
-        if names or (drained and queue.scopes):
+        # Each claim wakes the driver. With none, it goes on to the next scopes or a new list.
+        if not names and drained and (queue.scopes or not found.waiting):
             return clock.now()
-        if not queue.scopes and not found.waiting:
-            return clock.now()  # the lane is read by time again
         return clock.now() + max(queue.expires_at - clock.monotonic(), 0.001)
 
     def _long_queue(self, lane: Lane, scopes: list[tuple[Scope, float, int]]) -> _LongQueue:

@@ -389,11 +389,14 @@ def _fairness() -> None:
     )
     for name, table, columns in (
         ("conversations_by_lane", "conversations", ["lane", "wake_at"]),
-        ("conversations_in_turn", "conversations", ["lane", "scope", "waiting_since"]),
         ("notice_groups_by_due", "notice_groups", ["due_at"]),
     ):
         where = text(f"{columns[-1]} IS NOT NULL")
         op.create_index(name, table, columns, sqlite_where=where, postgresql_where=where)
+    _run(
+        "CREATE INDEX conversations_in_turn ON conversations "
+        "(lane, coalesce(scope, ''), waiting_since) WHERE waiting_since IS NOT NULL"
+    )
 
 
 def _delivery() -> None:
