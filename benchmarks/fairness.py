@@ -31,6 +31,7 @@ from wakeful.routines.requirements import Requirements
 from wakeful.routines.spec import FRONTEND_PREFIX
 from wakeful.routines.state import Routine
 from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime.delivery import outbox
 from wakeful.runtime.transactions import agenda, records
 from wakeful.runtime.worker.dispatch import Dispatcher
 from wakeful.store import conversations, routines
@@ -136,18 +137,18 @@ async def outbox_with(db, waiting: int, destinations: int):
         context = TurnContext(conversation="c", agent=None, tz="UTC", notify=to)
         records.issue(tx, context, "result", "News.")
 
-    permits, arrived = asyncio.Semaphore(0), asyncio.Queue()
+    permits, begun = asyncio.Semaphore(0), asyncio.Queue()
 
     async def deliver(address: str, report) -> None:
+        begun.put_nowait(None)
         await permits.acquire()
-        arrived.put_nowait(None)
 
     async def measure(sends: int) -> float:
         began = time.process_time()
         for _ in range(sends):
             permits.release()
-        for _ in range(sends):
-            await arrived.get()
+        for _ in range(sends):  # each that is recorded makes room for the next
+            await begun.get()
         return (time.process_time() - began) / sends * 1000
 
     async with Runtime(db=db) as runtime:
@@ -155,6 +156,8 @@ async def outbox_with(db, waiting: int, destinations: int):
         with runtime.internal.delivery.delivering("sink", deliver):
             sending = asyncio.create_task(worker_of(runtime).outbox.run())
             try:
+                for _ in range(min(destinations, outbox._AT_ONCE)):
+                    await begun.get()
                 yield measure
             finally:
                 sending.cancel()
@@ -164,11 +167,11 @@ async def outbox_with(db, waiting: int, destinations: int):
 
 async def sends(new_store, scale: float) -> bool:
     most, ratios = int(100_000 * scale), []
-    for name, one_each in (("one destination", False), ("a destination each", True)):
+    for name, one_each in (("a destination each", True), ("one destination", False)):
         times = []
         for waiting in (1000, most):
             async with outbox_with(new_store(), waiting, waiting if one_each else 1) as measure:
-                await measure(200)  # this takes in the single pass that holds a long queue back
+                await measure(100)  # this takes in the single pass that holds a long queue back
                 times.append(statistics.median([await measure(SENDS // 5) for _ in range(5)]))
         ratios.append(times[1] / times[0])
         small, large = (f"{each:.2f} ms" for each in times)
