@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.runtimes import scripted, serving
-from wakeful import Client, Heartbeat, NotFoundError, UsageError
+from wakeful import Client, Goal, Heartbeat, NotFoundError, Runtime, UsageError, Workspace
 from wakeful.testing import Call
 
 
@@ -38,6 +38,18 @@ def test_threads_share_one_client_which_connects_again_after_closing():
             client.add(Heartbeat(agent="other"))
         client.close()
         assert len(client.list()) == 16
+
+
+@pytest.mark.parametrize(
+    ("guard", "words"), [({"protect": ["tests"]}, "protects"), ({"sandbox": True}, "outside it")]
+)
+async def test_a_routine_that_lacks_its_agents_guards_does_not_run(tmp_path, guard, words):
+    agent = scripted("Done.", workspace=Workspace(tmp_path, **guard))
+    with Client() as client:
+        client.add(Goal("Mend it", name="it", until_cmd="true"))
+    async with Runtime(agent) as runtime:
+        tick = await runtime.fire("it", wait=True)
+    assert (tick.reason, words in tick.detail, agent.model.requests) == ("fatal_error", True, [])
 
 
 def test_a_program_that_never_closes_its_client_exits():

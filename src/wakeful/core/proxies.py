@@ -6,6 +6,7 @@ The rule is that of `requests`, because Apprise sends with it and takes no other
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -92,8 +93,14 @@ def through(url: str) -> str:
 
 def httpx_options(proxy: Proxy | None) -> dict[str, Any]:
     """Return the arguments that make an httpx2 client or transport use this proxy and no other."""
+    # Without `trust_env` httpx2 would also ignore SSL_CERT_FILE, so the context is made here.
+    verify = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    return {"proxy": proxy.url if proxy else None, "trust_env": False, "verify": verify}
+
+
+@lru_cache(maxsize=1)
+def _tls_context(*variables: str | None) -> object:
+    """Return the context for these values of the variables. Loading certificates is slow."""
     import httpx2
 
-    # Without `trust_env` httpx2 would also ignore SSL_CERT_FILE, so the context is made here.
-    verify = httpx2.create_ssl_context()
-    return {"proxy": proxy.url if proxy else None, "trust_env": False, "verify": verify}
+    return httpx2.create_ssl_context()

@@ -127,7 +127,8 @@ def one_line(text: str) -> str:
 
 def _classify(endpoint: Endpoint, status: int | None, words: str) -> tuple[FailureKind, str, str]:
     """Return the kind of failure, the problem and its fix."""
-    key = endpoint.vendor.key_variable() or "api_key"
+    unnamed = "api_key" if endpoint.base_url else "the provider's key"
+    key = endpoint.vendor.key_variable() or unnamed
     if status == 402 or _NO_CREDIT.search(words):
         return "fatal", "is out of credit", f"Add credit to the account of {key}."
     if status == 413 or _OVERFLOW.search(words):

@@ -58,6 +58,25 @@ async def prepare(context: TurnContext, agent: BaseAgent | None) -> None:
         await _blocking(workspace.linked.create)
     elif workspace:
         workspace.refuse_unlinked()
+    if context.routine and context.source != "follow_up" and agent and agent.workspace:
+        _refuse_unguarded(context.agent.workspace, agent.workspace)
+
+
+def _refuse_unguarded(stored: Workspace | None, agents: Workspace) -> None:
+    """Raise if the routine was stored without a guard that its agent asks for.
+
+    A `Client` and a `PerScope` store routines without seeing the agent's workspace.
+    """
+    if agents.protect and not (stored and stored.protect):
+        raise UsageError(
+            "Its agent protects paths, but the routine was added without that agent's workspace. "
+            "Add it through a Runtime that is given the Agent itself."
+        )
+    if agents.sandbox and stored and not stored.sandbox:
+        raise UsageError(
+            "Its agent has a sandbox, but the routine's shell probes would run outside it. "
+            "Use callables as probes, or add it through a Runtime that is given the Agent itself."
+        )
 
 
 async def follow(services: Services, context: TurnContext, turn: str) -> Tracker | None:
