@@ -31,7 +31,7 @@ class JobKeywords(TypedDict, total=False):
     active: str | None
     grace: Duration | None
     precheck: str | Function | None
-    watch: str | os.PathLike[str] | Function | None
+    watch: Watch | Sequence[Watch] | None
     checklist: str | os.PathLike[str] | None
     times: int | None
     count_failed: bool | None

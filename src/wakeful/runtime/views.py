@@ -287,7 +287,7 @@ class Edited(NamedTuple):
 def routine_info(routine: Routine) -> RoutineInfo:
     spec, state = routine.spec, routine.state
     caps = ((spec.times, state.counted), (spec.max_ticks, state.used))
-    command = spec.until_cmd and f"`{mask(spec.until_cmd.target)}` succeeds"
+    command = f"`{mask(spec.until_cmd.target)}` succeeds" if spec.until_cmd else None
     is_idle = spec.schedule.awaits_process and not (state.waiting or state.fired_at)
     return RoutineInfo(
         name=spec.name,
