@@ -23,6 +23,7 @@ from wakeful.core.errors import Refused
 from wakeful.core.splitting import split, utf16_length
 from wakeful.runtime.delivery import markup
 from wakeful.runtime.delivery.destinations import Sender, may_take_files
+from wakeful.runtime.internal import delivery
 
 OK = (200, {}, b"ok")
 LONG = "\n".join(f"- **w{n:04}** R&D <🙂> a_b *it*" for n in range(200))
@@ -62,6 +63,15 @@ async def test_a_retry_and_a_resend_go_on_with_the_part_that_failed(service, clo
         assert [each.status for each in service.requests] == [200, 503, 200, 400]
         await runtime.resend()
         await clock.advance("1m")
+    assert words_in(service.requests) == WORDS
+
+
+async def test_a_command_that_is_ending_lets_the_remaining_parts_go(service, clock, monkeypatch):
+    monkeypatch.setattr(delivery, "_FLUSH_TIME", 0)
+    async with serving(scripted(LONG), clock) as runtime:
+        await runtime.add(At("now", "Write.", name="brief", notify=DISCORD))
+        await asyncio.to_thread(service.wait_for, 1)
+        assert await runtime.internal.delivery.flush("brief") == 0
     assert words_in(service.requests) == WORDS
 
 

@@ -4,6 +4,7 @@ from contextlib import aclosing
 import pytest
 
 from tests.support.chat_services import DISCORD, SLACK, text_in
+from tests.support.internals import services_of
 from tests.support.runtimes import scripted, serving
 from tests.support.sandbox import need_sandbox
 from tests.support.sinks import MailSink
@@ -11,6 +12,7 @@ from wakeful import At, Loop, Policy, Workspace
 from wakeful.core.sandbox import reserved
 from wakeful.runtime.delivery import stored_send
 from wakeful.runtime.delivery.destinations import Sender
+from wakeful.store import attachments
 from wakeful.testing import Call
 
 BRIEF = """\
@@ -120,6 +122,16 @@ async def test_a_file_is_sent_as_it_was_when_reported_by_a_later_worker(mail, cl
     async with serving(agent, clock):
         await clock.advance("1m")
     assert files_in(mail.messages[0]) == {"out.csv": b"a,b\n\xff\x00", "å__Bcc: e.txt": b"Odd."}
+
+
+async def test_the_store_lets_go_of_a_file_once_it_is_sent(mail, clock, folder):
+    async with serving(reporter(folder, [attach("out.csv"), "Done."]), clock) as runtime:
+        await runtime.add(At("1s", "Work.", notify=mail.url))
+        await clock.advance("1m")
+        [report], store = await runtime.reports(), services_of(runtime).store
+        assert list(files_in(mail.messages[0])) == ["out.csv"]
+        await clock.advance("25h")
+        assert not await store.read(lambda tx: attachments.of_report(tx, report.id))
 
 
 async def test_a_file_written_in_the_same_step_is_attached(mail, clock, folder):

@@ -13,6 +13,7 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.core.tasks import first_of
 from wakeful.routines.spec import FRONTEND_PREFIX
 from wakeful.routines.turn_context import TurnContext
+from wakeful.runtime.delivery.destinations import is_local
 from wakeful.runtime.delivery.outbox import Deliver
 from wakeful.runtime.delivery.stored_send import StoredSend
 from wakeful.runtime.transactions import records
@@ -84,9 +85,20 @@ class Delivery:
             failing = {each.destination for each in unsent if each.error}
             return all(each.destination in failing for each in unsent) or None
 
+        def is_under_way(tx: Tx) -> bool:
+            leased = (
+                e for e in sender.unsent(tx, conversation) if not e.error and e.due_at > tx.now
+            )
+            return not all(is_local(each.destination) for each in leased)
+
+        async def time_is_up() -> None:
+            await asyncio.sleep(_FLUSH_TIME)
+            while await store.read(is_under_way):  # several parts, or a file, take longer
+                await asyncio.sleep(1)
+
         if await store.read(lambda tx: sender.unsent(tx, conversation)):
             tried = store.wait_for(all_tried, outbox.TOPIC)
-            await first_of(tried, sender.run(), asyncio.sleep(_FLUSH_TIME))
+            await first_of(tried, sender.run(), time_is_up())
         return len(await store.read(lambda tx: sender.unsent(tx, conversation)))
 
     async def reports(
