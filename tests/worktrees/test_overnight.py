@@ -2,21 +2,35 @@
 
 import os
 import shlex
-import shutil
+import signal
 import sys
 from pathlib import Path
 
+from tests.faults.processes import Forked
 from tests.support.provider import Say
 from tests.support.repositories import TEST, checkout_bytes, git, write
 from tests.support.sandbox import need_sandbox
 from tests.support.shell import Child, eventually, wakeful
+from wakeful.core.worktree import Worktree
 
 README = (Path(__file__).parents[2] / "README.md").read_text()
 COMMAND = next(line for line in README.splitlines() if line.startswith("wakeful goal"))
 
 
+def die_after_the_second_commit():
+    """Kill this worker once tick 2 is on the branch, before the store knows of it."""
+    commit = Worktree.commit
+
+    def commit_and_die(self, subject, body, *, key):
+        commit(self, subject, body, key=key)
+        if subject.endswith("tick 2"):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Worktree.commit = commit_and_die
+
+
 def test_a_goal_that_is_killed_leaves_one_branch_and_the_checkout_as_it_was(
-    shop, provider, tmp_path, monkeypatch
+    shop, provider, monkeypatch
 ):
     need_sandbox()
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
@@ -39,14 +53,8 @@ def test_a_goal_that_is_killed_leaves_one_branch_and_the_checkout_as_it_was(
     seen = provider.requests[1]["messages"][-1]["content"]
     assert all(each in seen for each in ("Read-only", "?? notes", "assert 5 == 6")), seen
 
-    # This git kills its worker once tick 2 is on the branch, before the store knows of it.
-    real = shutil.which("git")
-    is_second = f'{real} -C {shop} log -1 --format=%s wakeful/fix | grep -q "tick 2"'
-    script = f'#!/bin/sh\n{real} "$@" || exit\n! {is_second} || kill -9 $PPID\n'
-    write(tmp_path, {"bin/git": script})
-    (tmp_path / "bin/git").chmod(0o755)
-    with Child("worker", env=os.environ | {"PATH": f"{tmp_path}/bin:{os.defpath}"}) as second:
-        assert second.finish().code == -9
+    with Forked("worker", before=die_after_the_second_commit) as second:
+        assert second.finish(25) == -9
     assert wakeful("show", "fix", "--json").json["status"] == "active"
 
     with Child("worker") as third:
