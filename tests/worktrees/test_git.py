@@ -162,3 +162,18 @@ async def test_python_imports_the_worktree_and_not_an_editable_install(
     workspace = Workspace(tree.folder, None, f"{shop}/.venv", sandbox, worktree=True, linked=tree)
     async with workspace.start(command, tick="fix") as process:
         assert await process.stdout.read() == f"{tree.root}/src/pkg/part.py\n".encode()
+
+
+def test_node_modules_are_copied_and_their_links_lead_to_the_worktrees_packages(shop, home):
+    commit(shop, {".gitignore": "node_modules\n", "packages/cart/index.js": "old"})
+    installed = ("node_modules/jest/bin.js", "packages/cart/node_modules/pad/index.js")
+    write(shop, dict.fromkeys(installed, "code"))
+    (shop / "node_modules/cart").symlink_to("../packages/cart")
+    before = checkout_bytes(shop)
+    tree = Worktree.plan("fix", str(shop), home)
+    tree.create()
+    assert [Path(tree.root, each).read_text() for each in installed] == ["code", "code"]
+    write(tree.root, {"node_modules/cart/index.js": "new", installed[0]: "changed"})
+    assert tree.diff().files == {"packages/cart/index.js": "changed"}
+    tree.remove()
+    assert (checkout_bytes(shop), os.path.exists(tree.root)) == (before, False)

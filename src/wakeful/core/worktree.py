@@ -124,6 +124,7 @@ class Worktree(Struct, frozen=True, kw_only=True):
             with self._index(git, keep=True) as inside:
                 if not os.path.exists(inside.variables["GIT_INDEX_FILE"]):
                     inside.run("read-tree", "--reset", "-u", self._ref)
+                    self._copy_node_modules(git)
             os.makedirs(self.folder, exist_ok=True)
 
     def commit(self, subject: str, body: str, *, key: str) -> None:
@@ -194,6 +195,23 @@ class Worktree(Struct, frozen=True, kw_only=True):
     @property
     def _start_ref(self) -> str:
         return f"refs/wakeful-start/{self.name}"
+
+    def _copy_node_modules(self, git: Git) -> None:
+        """Copy the checkout's untracked `node_modules` folders, without which no test would run.
+
+        They are not linked: in a copy, a monorepo's relative links lead to the worktree's packages.
+        """
+        draft = f"{self.root}.copy"
+        for path in git.fields("ls-files", "--others", "--directory"):
+            target = Path(self.root, path)
+            if not f"/{path}".endswith("/node_modules/") or os.path.lexists(target):
+                continue
+            # On a branch that exists already, an agent may have made its folder a link.
+            if target.parent.is_dir() and target.parent.resolve() == target.parent:
+                if os.path.isdir(draft):  # an earlier copy was cut off
+                    shutil.rmtree(draft)
+                shutil.copytree(Path(self.repository, path), draft, symlinks=True)
+                os.rename(draft, target)
 
     def _tip(self, git: Git) -> str | None:
         return git.ask("rev-parse", "--verify", "--quiet", self._ref)
