@@ -9,7 +9,7 @@ from tests.support.provider import Say
 from tests.support.repositories import BUG, TEST, checkout_bytes, commit, git, write
 from tests.support.runtimes import serving, verdict
 from tests.support.shell import wakeful
-from wakeful import Agent, Goal, UsageError, Workspace, testing
+from wakeful import Agent, Goal, Runtime, UsageError, Workspace, testing
 
 PROOF = "grep -q '[*]' shop.py"
 FIX = Say(calls=[("edit_file", {"path": "shop.py", "old_text": "+", "new_text": "*"})])
@@ -190,3 +190,14 @@ def test_a_proof_that_changes_a_protected_path_proves_nothing(shop, provider):
     provider.script = ["They pass."]
     assert goal("--protect", "tests", "--max-ticks", "1", proof="rm tests/*.py").code == 3
     assert Path("shop.py").read_text() == BUG
+
+
+async def test_removing_a_scope_deletes_its_worktrees_but_no_unmerged_work(shop, home, clock):
+    agent = Agent(testing.ScriptedModel([]), workspace=Workspace(shop, worktree=True))
+    async with Runtime(agent, clock=clock) as runtime:
+        for name in ("idle", "busy"):
+            await runtime.add(Goal("mend it", name=name, scope="ada"))
+        write(next(home.glob("worktrees/busy-*/")), {"notes": "x"})
+        assert await runtime.remove_scope("ada") == 2
+    assert list(home.glob("worktrees/*/")) == []
+    assert git(shop, "branch", "--list", "wakeful/*") == "wakeful/busy"

@@ -19,7 +19,7 @@ from wakeful.core.threads import in_thread
 from wakeful.routines.budgets import account_for
 from wakeful.routines.presets import check_option, options_of
 from wakeful.routines.spec import RoutineSpec
-from wakeful.runtime.control import memory
+from wakeful.runtime.control import memory, worktrees
 from wakeful.runtime.internal.api import Internal
 from wakeful.runtime.peers import live_workers
 from wakeful.runtime.services import Services
@@ -175,7 +175,7 @@ class Operations(ABC):
         return [dead_letter(send) for send in dead]
 
     async def resend(self, id: str | None = None) -> int:
-        """Queue a report's dead letters again, or all of them. Gives how many there were."""
+        """Queue a report's dead letters again, or all of them. Returns how many there were."""
         from wakeful.runtime.delivery.outbox import resend
 
         return await self._services.store.write(lambda tx: resend(tx, _report_id(id)))
@@ -227,12 +227,15 @@ class Operations(ABC):
     async def remove_scope(self, scope: str) -> int:
         """Delete a scope's routines, conversations, memory, approvals and reports, all at once.
 
-        Whatever is running in it is cut off. Gives the number of routines.
+        Whatever is running in it is cut off. Returns the number of routines.
         """
         from wakeful.runtime.worker.retention import remove_scope
 
         check_option("scope", scope)
-        return await self._services.store.write(lambda tx: remove_scope(tx, scope))
+        removed = await self._services.store.write(lambda tx: remove_scope(tx, scope))
+        for spec in removed:
+            await worktrees.clean_up(self._services, spec)
+        return len(removed)
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy a SQLite store as it is at one instant, to a new file, while workers go on."""

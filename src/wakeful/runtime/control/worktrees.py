@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from wakeful.core.errors import ConflictError, UsageError
 from wakeful.core.git import GitError
+from wakeful.core.logs import log
 from wakeful.core.protection import matcher, protected_in, relative_glob
 from wakeful.core.text import spelled_out
 from wakeful.core.threads import in_thread
@@ -78,16 +79,17 @@ async def diff(services: Services, name: str) -> Diff:
     return await in_thread(partial(worktree.diff, patch=True))
 
 
-async def clean_up(services: Services, spec: RoutineSpec) -> list[str]:
-    """Delete a removed routine's worktree and branch, unless they hold work. Returns what stays."""
+async def clean_up(services: Services, spec: RoutineSpec) -> None:
+    """Delete a removed routine's worktree and branch. What holds work stays, with a warning."""
     _forget_changes(services, spec)
     worktree = _worktree_of(spec)
     if worktree is None or worktree.name != spec.name:  # a follow-up only borrows it
-        return []
+        return
     try:
-        return await in_thread(worktree.remove)
+        for kept in await in_thread(worktree.remove):
+            log.warning("%s", kept)
     except GitError as error:
-        return [f"What is left of {worktree.branch} and its worktree is kept. {error}"]
+        log.warning("What is left of %s and its worktree is kept. %s", worktree.branch, error)
 
 
 def _worktree_of(spec: RoutineSpec) -> Worktree | None:

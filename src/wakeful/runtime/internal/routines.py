@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.errors import NotFoundError
-from wakeful.core.logs import log
 from wakeful.core.worktree import Diff
 from wakeful.routines import transitions
 from wakeful.routines.rehearsal import Rehearsal
@@ -96,8 +95,7 @@ class Routines:
             return spec
 
         services = self._internal._services
-        for kept in await worktrees.clean_up(services, await services.store.write(write)):
-            log.warning("%s", kept)
+        await worktrees.clean_up(services, await services.store.write(write))
 
     async def diff(self, name: str) -> Diff:
         return await worktrees.diff(self._internal._services, name)

@@ -6,6 +6,7 @@ from functools import partial
 
 from wakeful.core.settings import Settings
 from wakeful.routines.clock_jumps import TOLERATED
+from wakeful.routines.spec import RoutineSpec
 from wakeful.routines.turn_context import MemoryOwner
 from wakeful.runtime.control import commands
 from wakeful.runtime.services import Services
@@ -106,17 +107,17 @@ _ALL: tuple[Rule, ...] = (
 )
 
 
-def remove_scope(tx: Tx, scope: str) -> int:
-    """Delete a scope, and return how many routines it had.
+def remove_scope(tx: Tx, scope: str) -> list[RoutineSpec]:
+    """Delete a scope, and return the routines that it had.
 
     Its budget and spend stay, for billing.
     """
     names = scopes.conversations_of(tx, scope)
-    doomed = [each.spec.name for name in names for each in routines.find(tx, conversation=name)]
+    doomed = [each.spec for name in names for each in routines.find(tx, conversation=name)]
     scopes.forget_reports(tx, scope)  # now, while its conversations still say which they are
-    for name in doomed:
-        if routines.get(tx, name):  # a follow-up goes with what booked it
-            commands.remove(tx, name)
+    for spec in doomed:
+        if routines.get(tx, spec.name):  # a follow-up goes with what booked it
+            commands.remove(tx, spec.name)
     for name in names:
         if found := conversations.get(tx, name):
             turn_end.take_over(tx, found)
@@ -127,4 +128,4 @@ def remove_scope(tx: Tx, scope: str) -> int:
     notice_groups.forget_scope(tx, scope)
     early_results.forget_scope(tx, scope)
     memory.forget(tx, MemoryOwner("scope", scope))
-    return len(doomed)
+    return doomed
