@@ -290,6 +290,7 @@ async def test_only_this_conversations_calls_can_be_answered(clock):
         "/heartbeat --allow-actions",
         "/loop 5m look --notify http://127.0.0.1:9/",
         '/approve ask_1 {"command": "true"}',
+        "/approve ask_1 --always",
     ],
 )
 async def test_a_guest_chooses_no_model_command_process_or_destination(idle, text):

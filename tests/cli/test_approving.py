@@ -1,5 +1,6 @@
 """`approve --always`, `--on-ask deny`, and the diff that an approval shows."""
 
+import asyncio
 import subprocess
 from pathlib import Path
 
@@ -7,8 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.chat.test_slash import Typist
 from tests.support.provider import Provider, Say
 from tests.support.shell import Child, eventually, wakeful
+from tests.support.web import api_of
+from wakeful import Runtime
 from wakeful.tools.write_diff import write_diff
 
 
@@ -46,6 +50,22 @@ def test_always_spares_the_same_call_and_no_other(provider):
     assert Path("log").read_text() == "a\na\n"
     assert waiting()["arguments"] == {"command": "echo a >> log; rm log"}
     assert "shell(echo a >> log)" in wakeful("export").out
+
+
+@pytest.mark.parametrize("frontend", ["http", "slash"])
+def test_always_works_from_the_api_and_from_chat(provider, frontend):
+    async def approve(id):
+        async with Runtime() as runtime:
+            if frontend == "http":
+                await api_of(runtime).post(f"/approvals/{id}/approve", json={"always": True})
+            else:
+                assert "shell(make)" in await Typist(runtime, "x")(f"/approve {id} --always")
+
+    provider.script = [call("shell", command="make")]
+    first_tick()
+    asyncio.run(approve(waiting()["id"]))
+    assert wakeful("approvals", "--json").json == []
+    assert "shell(make)" in wakeful("export").out
 
 
 @pytest.mark.parametrize(

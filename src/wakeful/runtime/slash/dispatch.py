@@ -11,9 +11,11 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from wakeful.core.errors import NotFoundError, UsageError
+from wakeful.core.text import spelled_out
 from wakeful.models.resolve import missing_key
 from wakeful.runtime.control import answers
 from wakeful.runtime.control import commands as commands_module
+from wakeful.runtime.control.always import approve_always
 from wakeful.runtime.conversation import cancel_in, settings_of
 from wakeful.runtime.slash import alerts as slash_alerts
 from wakeful.runtime.slash import create as slash_creation
@@ -129,12 +131,30 @@ async def _compact(caller: Caller) -> str:
 
 
 async def _approve(caller: Caller, text: str) -> str:
+    words = text.split()
+    if "--always" in words[:2]:
+        words.remove("--always")
+        return await _approve_always(caller, words)
     which, edit = first_word(text)
     if edit and caller.guest:
         raise UsageError(f"A call's arguments cannot be edited from {caller.guest}.")
     if edit and which == "all":
         raise UsageError("Arguments can be edited for one call only: give its id.")
     return await _decide(caller, which, approved=True, arguments=_arguments(edit), reason="")
+
+
+async def _approve_always(caller: Caller, words: list[str]) -> str:
+    if caller.guest:
+        raise UsageError(f"A routine's rules cannot be changed from {caller.guest}.")
+    if len(words) > 1 or words == ["all"]:
+        raise UsageError("--always is for one call, with its own arguments: /approve ID --always")
+
+    def write(tx: Tx) -> str:
+        (call,) = _calls_named("".join(words), waiting_calls(tx, caller.conversation.id))
+        rule = spelled_out(approve_always(tx, call.id))
+        return f"Approved {call.tool} ({call.id}). From now on its routine allows {rule}."
+
+    return await caller.services.store.write(write)
 
 
 async def _reject(caller: Caller, text: str) -> str:

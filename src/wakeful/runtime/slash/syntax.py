@@ -99,7 +99,7 @@ _USAGE = {
     "reports": ["/reports [TEXT]"],
     "ack": ["/ack [NAME | KEY | all]", "You still hear if it gets worse or clears."],
     "snooze": ["/snooze [NAME | KEY | all] DURATION", "/snooze 4h"],
-    "approve": ["/approve [ID | all]", "/approve ID ARGUMENTS_AS_JSON"],
+    "approve": ["/approve [ID | all]", "/approve [ID] --always", "/approve ID ARGUMENTS_AS_JSON"],
     "reject": ["/reject [ID | all] [REASON]"],
     "answer": ["/answer [ID] TEXT", "While one question waits, any message answers it."],
 }
