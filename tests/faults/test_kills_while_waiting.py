@@ -1,11 +1,15 @@
 """kill -9 of a real worker while a question waits, while an event waits, and inside a sub-agent."""
 
 import asyncio
+import re
 from pathlib import Path
+
+import httpx2
 
 from tests.faults.processes import Forked
 from tests.support.provider import Provider, Say
 from tests.support.shell import eventually, wakeful
+from tests.support.web import signed
 from wakeful import Agent, At, Pending, Runtime
 
 MODEL = ("--model", "openai:mock", "--allow", "shell")
@@ -100,3 +104,28 @@ def test_a_kill_in_the_middle_of_a_childs_turn(tmp_path):
     assert provider.requests[3]["messages"][1:] == provider.requests[2]["messages"][1:]
     assert provider.requests[5]["messages"][-1]["content"] == "Both are noted."
     assert (notes.read_text(), len(provider.requests)) == ("one\ntwo\n", 6)
+
+
+def test_an_accepted_webhook_is_handled_once_across_a_kill_and_a_redelivery(tmp_path):
+    def deliver(server):
+        address = eventually(lambda: re.search(r"http://[\d.]+:\d+", server.output), 20)[0]
+        body = b"build 17 failed"
+        headers = signed(wakeful("show", "x", "--secret").out.strip(), body)
+        sent = httpx2.post(f"{address}/hooks/x", content=body, headers=headers, trust_env=False)
+        return sent.json()
+
+    notes = tmp_path / "notes"
+    with Provider([noting(notes, "seen"), Say("It", then="hang"), "Done."]) as provider:
+        env = provider.env() | {"WAKEFUL_LEASE": "2s"}
+        wakeful("on", "webhook", "Go.", "--name", "x", "--detach", *MODEL, env=env)
+        with Forked("serve", "--port", "0", env=env) as server:
+            assert deliver(server) == {"fired": True}
+            provider.wait_for(2)
+        with Forked("serve", "--port", "0", env=env) as server:
+            assert deliver(server) == {"fired": False}
+            assert reported() == [("reported", "Done.")]
+    assert str(provider.requests[2]["messages"]).count("build 17 failed") == 1
+    assert (notes.read_text(), wakeful("show", "x", "--json").json["events_waiting"]) == (
+        "seen\n",
+        0,
+    )

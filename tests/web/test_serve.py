@@ -22,6 +22,8 @@ def test_serve_runs_what_is_posted_and_ends_on_sigterm_with_a_stream_open(home):
             eventually(lambda: api.get("/api/v1/routines/x").json()["status"] == "done")
             assert api.get("/api/v1/routines").json() == wakeful("list", "--json").json
             assert api.get("/api/v1/routines/x/ticks").json() == wakeful("log", "x", "--json").json
+            wakeful("on", "webhook", "--say", "hello", "--name", "hook", "--detach")
+            assert f"{address}/hooks/hook" in wakeful("show", "hook").out
             with api.stream("GET", "/api/v1/events"):
                 server.signal(signal.SIGTERM)
                 ended = server.finish()

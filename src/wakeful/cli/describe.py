@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from wakeful.cli.output import one_line
+from wakeful.cli.server_address import last_address
 from wakeful.core.durations import format_duration
 from wakeful.routines.option_words import limits_words, reports_words, value_words
 from wakeful.routines.resolve import BUDGET_UNITS, TIMING
 from wakeful.routines.schedule import grace
 from wakeful.routines.times import local_time
 from wakeful.runtime.views import Details, routine_info
-
-DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8420  # of `wakeful serve`
 
 # The options that the summary's rows already tell, and the PATH, which is too long for a row.
 _SUMMARISED = {
@@ -32,7 +33,9 @@ def when(instant: float | None, tz: str, now: float) -> str | None:
     return f"{local_time(instant, tz)}, {'now' if abs(instant - now) < 1 else relative}"
 
 
-def settings_of(details: Details, now: float, *, brief: bool = False) -> list[tuple[str, object]]:
+def settings_of(
+    details: Details, now: float, home: Path, *, brief: bool = False
+) -> list[tuple[str, object]]:
     """Return labels and values for `fields`: a summary, and then every other option that is set."""
     routine, spec = details.routine, details.routine.spec
     info, agent = routine_info(routine), spec.agent
@@ -47,7 +50,7 @@ def settings_of(details: Details, now: float, *, brief: bool = False) -> list[tu
         ("says" if spec.say else "prompt", one_line(spec.prompt, 200) if brief else spec.prompt),
         ("when", f"{info.schedule} · grace {late}"),
         ("cron", spec.schedule.cron),
-        *(_webhook(spec.name) if spec.schedule.source == "webhook" else ()),
+        *(_webhook(spec.name, home) if spec.schedule.source == "webhook" else ()),
         ("until", None if info.until == spec.prompt else info.until),
         ("limits", limits_words(spec)),
         ("budgets", ", ".join(filter(None, [*info.budgets, shared]))),
@@ -64,10 +67,9 @@ def settings_of(details: Details, now: float, *, brief: bool = False) -> list[tu
     ]
 
 
-def _webhook(name: str) -> list[tuple[str, str]]:
-    address = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}/hooks/{name}"
+def _webhook(name: str, home: Path) -> list[tuple[str, str]]:
     return [
-        ("address", f"{address} (or that path wherever `wakeful serve` listens)"),
+        ("address", f"{last_address(home)}/hooks/{name} (while `wakeful serve` listens there)"),
         ("secret", f"wakeful show {name} --secret"),
     ]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from pathlib import Path
 from textwrap import fill
 
 from wakeful.cli.describe import settings_of, when
@@ -23,14 +24,16 @@ _HEADLINES = {
 }
 
 
-def echo(details: Details, change: str, rights: Rights, notes: list[str], now: float) -> None:
+def echo(
+    details: Details, change: str, rights: Rights, notes: list[str], now: float, home: Path
+) -> None:
     routine, spec = details.routine, details.routine.spec
     note(_HEADLINES[change].format(kind=spec.traits.noun, name=spec.name), "bold")
     tools = [(label, _wrapped(names)) for label, names in rights.by_verdict()]
     coming = when(next(iter(routine.next_times), None), spec.schedule.tz, now)
     times = [("next", coming), ("then", later_times(routine, spec.schedule.tz))]
     last = [*times, ("to ask", TurnContext.of(spec).how_to_ask)]
-    note(fields([*settings_of(details, now, brief=True), *tools, *last]))
+    note(fields([*settings_of(details, now, home, brief=True), *tools, *last]))
     for each in (*notes, *rights.notes):
         note(f"Note: {each}", "yellow")
     warn_of_rights(rights)

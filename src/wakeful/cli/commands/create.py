@@ -151,7 +151,8 @@ async def _store_and_run(runtime: Runtime, drafted: Draft, *, detach: bool) -> i
     async def store() -> Routine:
         routine, change = await routines.store(drafted, restart=True)
         details = Details(routine, drafted.options | spec.agent.to_options(), 0)
-        echo(details, change, rights, notes, runtime.internal.clock.now())
+        now, home = runtime.internal.clock.now(), runtime.internal.settings.home
+        echo(details, change, rights, notes, now, home)
         if detach or not can_ask():
             warn_of_unheard_asks(spec, rights)
         return routine

@@ -74,7 +74,7 @@ async def show(
         ("backlog", details.backlog or None),
     ]
     output.show(status_line(info, now), "bold")
-    output.show(fields([*progress, *settings_of(details, now)]))
+    output.show(fields([*progress, *settings_of(details, now, runtime.internal.settings.home)]))
 
 
 async def log(

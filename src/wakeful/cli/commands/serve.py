@@ -12,9 +12,9 @@ from urllib.parse import quote
 import typer
 from fastapi import FastAPI
 
-from wakeful.cli.describe import DEFAULT_HOST, DEFAULT_PORT
 from wakeful.cli.options import Flags
 from wakeful.cli.output import is_terminal, refuse_in_tick, show, warn
+from wakeful.cli.server_address import DEFAULT_HOST, DEFAULT_PORT, save_address
 from wakeful.cli.worker_process import WORKER, open_worker, work
 from wakeful.runtime.runtime import Runtime
 from wakeful.web.app import create_app
@@ -55,6 +55,12 @@ async def _answer(runtime: Runtime, app: FastAPI, listener: socket.socket) -> No
 
 def _announce(runtime: Runtime, token: str, listener: socket.socket) -> None:
     address = address_of(listener)
+    try:
+        save_address(runtime.internal.settings.home, address)
+    except OSError as error:  # as in a container with a read-only home
+        warn(
+            f"`wakeful show` cannot give this address for webhooks, since it is not saved: {error}"
+        )
     if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
         warn(
             "Other machines can reach this port, and it has no TLS. Put a proxy with TLS before it."
