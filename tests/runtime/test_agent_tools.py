@@ -158,6 +158,26 @@ async def test_create_routine_always_asks_and_only_a_persons_turn_has_it(clock):
     assert not agent.model.requests[-1].tools
 
 
+@pytest.mark.parametrize(
+    ("options", "weekday_and_hour"),
+    [
+        ({"kind": "at", "at": "friday 17:00"}, (4, 17)),
+        ({"kind": "cron", "cron": "every monday at 8"}, (0, 8)),
+        ({"kind": "loop", "every": "sundays at 6pm"}, (6, 18)),
+    ],
+)
+async def test_create_routine_takes_a_time_in_words(clock, options, weekday_and_hour):
+    create = Call("create_routine", {"prompt": "brief", "name": "x", "tz": "UTC"} | options)
+    agent = scripted([create, "set up"], tools=["create_routine"])
+    async with serving(agent, clock) as runtime:
+        await runtime.conversation("ops").run("set it up")
+        await runtime.approve((await runtime.approvals())[0].id)
+        await clock.advance()
+        due = (await runtime.get("x")).next_at
+    assert (due.weekday(), due.hour) == weekday_and_hour
+    assert f"{due.hour:02}:00" in agent.model.requests[1].messages[-1].text
+
+
 async def test_a_job_runs_once_under_its_key_and_its_result_can_be_awaited(clock):
     numbers, reports = count(1), []
     agent = scripted(lambda _: f"answer {next(numbers)}")

@@ -22,6 +22,7 @@ from wakeful.routines.phrases import (
     END,
     MONTH,
     STATES,
+    THROUGH,
     WEEKDAY,
     WEEKDAYS,
     Phrase,
@@ -39,10 +40,12 @@ _MOST_ANCHORS = 300  # words such as `every` that are looked at in one prompt
 _IS_TEXT = "If it is part of the prompt, add --self-paced (self_paced)."
 _QUOTE = "If it begins the prompt, put the prompt in quotes."
 _UNIT = "(?:second|minute|hour|day|week|month|year)"
+_COUNT = r"(?:\d+|one|two|three|four|five|ten)"
 _MISTYPED = r"[-+]?[0-9.]++(?!st\b|mb\b)(?:[a-z]|[smhdw][a-z0-9.]*+)"
 # Schedules that people type, and that have no one meaning or no cron expression.
 _UNSUPPORTED = (
-    rf"(?:every (?:(?:few|couple(?: of)?) {_UNIT}s|(?:other|second|third|\d\w\w) {WEEKDAY}"
+    rf"(?:every (?:(?:few|several|couple(?: of)?) {_UNIT}s|(?:other|second|third|\d\w\w) {WEEKDAY}"
+    rf"|{_COUNT}(?:{THROUGH}| or ){_COUNT} ?(?:{_UNIT}s?|(?:sec|min|hr)s?|[smhd])"
     r"|(?:\d+|two|three|six|other) (?:month|year)s?|fortnight|quarter|so often|now and then)"
     rf"|(?:twice|(?:\d+|two|three|four) times) (?:(?:an?|per|every) {_UNIT}|{ADVERB})"
     rf"|bi-?weekly|fortnightly){END}"
@@ -58,6 +61,7 @@ _ZONE = (
 )
 _NUMBERED = rf"(?:\d[\d:.]*(?: ?[ap]m)?|noon|midnight|today|tomorrow|{WEEKDAY})"
 _LAST_DAY = rf"(?:tomorrow|on {WEEKDAY})(?: morning| afternoon| evening)?"
+_LAST_CLOCK = r"at (?:\d\d?(?:[:.]\d\d)?(?: ?[ap]m)?|noon|midnight)"
 # What may come after a phrase and change its meaning, and what to write instead.
 _QUALIFIERS = {
     rf"(?:from|between) {_NUMBERED}(?: (?:to|and|until|till) | ?- ?){_NUMBERED}|(?:to |- ?)\d\S*"
@@ -90,6 +94,8 @@ def split_interval(words: Sequence[str]) -> Split:
     if phrase.seconds == 0:
         raise UsageError(f"The interval {phrase.text!r} must be longer than zero.")
     _refuse_qualifier(phrase, words, rest)
+    if "clock" not in phrase.parts and (phrase.seconds or 0) >= DAY:
+        _refuse_ending(phrase.text, rest, _LAST_CLOCK, "time")
     text = " ".join(phrase.text.split())
     return (re.sub("(?i)^every ", "", text) if read_duration(text) else text), rest
 
@@ -123,15 +129,8 @@ def split_time(words: Sequence[str]) -> Split:
         raise UsageError("The time is missing. Write it like 20m, 18:30 or 'tomorrow 9am'.")
     when, rest = _split_phrase(words)
     phrase = scan(when or "")
-    if phrase.parts.keys() <= {"clock", "zone", "part"} and len(rest) > 1:
-        ending = " ".join(rest[-4:]) if " " not in rest[-1] else ""
-        day = rf"(?:^|(?<!for)(?<!about)(?<!of)(?<!by)(?<!until)(?<!is) )({_LAST_DAY})\Z"
-        if found := pattern(day).search(ending):
-            meant = f"{when} {found[1]}"
-            raise UsageError(
-                f"The prompt ends with {found[1]!r}. If that is the day, begin with {meant!r}. "
-                "Otherwise put the prompt in quotes."
-            )
+    if phrase.parts.keys() <= {"clock", "zone", "part"}:
+        _refuse_ending(when or "", rest, _LAST_DAY, "day")
     return re.sub(r"(?i)^in\s+(?=\d)", "", when or "") if len(phrase.parts) == 1 else when, rest
 
 
@@ -151,7 +150,8 @@ def _schedule_in(prompt: str) -> str | None:
         if not before.strip() and is_instruction(rest):
             return phrase.text
         is_object = pattern(r"\b(?:the|an?|my|our|is|of|for|in|about|and|or) \Z").search(before)
-        is_plain = pattern(r"each|\w+s\b").match(text)  # `each day` and `weekends` are often nouns
+        # `each day` and `weekends` are often nouns.
+        is_plain = pattern(r"each(?! (?:morning|afternoon|evening|night))|\w+s\b").match(text)
         if not (is_object or is_plain) and pattern(_NEW_CLAUSE).match(rest):
             return phrase.text
     return None
@@ -255,6 +255,18 @@ def _refuse_qualifier(phrase: Phrase, words: Sequence[str], rest: list[str]) -> 
         raise UsageError(f"{zone!r} is not a zone's name. Give one such as --tz America/New_York.")
     if "clock" in phrase.parts and (more := _more_time_at(after, phrase)):
         raise phrase.refusal(f"cannot go on with {more!r}. {_QUOTE}")
+
+
+def _refuse_ending(when: str, rest: list[str], source: str, what: str) -> None:
+    """Raise a UsageError if an unquoted prompt ends with the day or time that `when` lacks."""
+    ending = " ".join(rest[-4:]) if len(rest) > 1 and " " not in rest[-1] else ""
+    last = rf"(?:^|(?<!for)(?<!about)(?<!of)(?<!by)(?<!until)(?<!is) )({source})\Z"
+    if found := pattern(last).search(ending):
+        meant = f"{when} {found[1]}"
+        raise UsageError(
+            f"The prompt ends with {found[1]!r}. If that is the {what}, begin with {meant!r}. "
+            "Otherwise put the prompt in quotes."
+        )
 
 
 def _zone_at(text: str) -> str | None:
