@@ -239,6 +239,21 @@ async def test_a_childs_provider_trouble_parks_the_tick_and_loses_no_work(clock)
     assert len(child.model.requests) == 4
 
 
+@pytest.mark.parametrize("cut", ["restart", "wait"])
+async def test_what_a_child_spent_before_a_break_counts_once_toward_its_parents_limit(clock, cut):
+    costly = Say(calls=[Call("look")], usage=Usage(100, 20_000))
+    pause = Say("never", delay=3600) if cut == "restart" else Call("ask", question="On?")
+    child = scripted([costly, pause, costly, costly, "Found."], clock, tools=[look, "ask"])
+    parent = parent_of(child, stop=[{"type": "token_budget", "max_total": 35_000}])
+    async with serving(parent, clock) as runtime:
+        await run(runtime, clock)
+    async with serving(parent, clock) as runtime:
+        for each in await runtime.approvals():
+            await runtime.answer(each.id, "Yes.")
+        await clock.advance("1m")
+    assert len(child.model.requests) == 3
+
+
 async def test_a_childs_failure_is_an_error_that_its_parent_reads():
     result = await parent_of(scripted([ModelError("error", "the model broke")])).run("Go.")
     assert (result.outcome, result.failed_calls) == ("completed", 1)

@@ -149,6 +149,8 @@ class Progress(Struct, omit_defaults=True):
     started: tuple[str, ...] = ()  # those of its calls that may have run
     # Those that have run and wait for a result, each with the text that goes before it.
     waits: dict[str, tuple[Wait, str]] = field(default_factory=dict)
+    # What each of its sub-agents has added to `usage` and `cost_usd`.
+    charged: dict[str, tuple[Usage, float]] = field(default_factory=dict)
 
     ended: tuple[TurnOutcome, str | None] | None = None  # set when there is nothing to resume
     ended_by: str | None = None  # the message of the error that stopped it
@@ -180,7 +182,7 @@ class Progress(Struct, omit_defaults=True):
         self.error_streak = self.error_streak + 1 if calls and failed == len(calls) else 0
         # A step without calls breaks any cycle.
         self.rounds = (*self.rounds, _round(calls, results))[-keep_rounds:] if calls else ()
-        self.step_open, self.started, self.waits = False, (), {}
+        self.step_open, self.started, self.waits, self.charged = False, (), {}, {}
         if calls:
             self.mending.note_calls(self.text, calls, results)
 

@@ -35,6 +35,18 @@ class Parent:
         self.progress.spend(usage, cost_usd)
         self.setup.on_spend(usage, cost_usd)
 
+    def spend_for(self, child: str, usage: Usage, cost_usd: float | None) -> None:
+        """Count a sub-agent's model call, and note its share for `catch_up`."""
+        used, cost = self.progress.charged.get(child, (Usage(), 0.0))
+        self.progress.charged[child] = (used + usage, cost + (cost_usd or 0.0))
+        self.spend(usage, cost_usd)
+
+    def catch_up(self, child: str, saved: Progress) -> None:
+        """Make a resumed sub-agent's share equal its checkpoint, which was saved separately."""
+        used, cost = self.progress.charged.get(child, (Usage(), 0.0))
+        missing = None if saved.cost_usd is None else saved.cost_usd - cost
+        self.spend_for(child, saved.usage - used, missing)
+
     def _check_tokens(self) -> None:
         limit = self.config.stop.token_limit
         if limit and self.progress.usage.total_tokens >= limit:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ from msgspec.structs import replace
 from wakeful.agents.base import Child, SuspendedError, TurnResult, TurnSetup
 from wakeful.agents.config import AgentConfig
 from wakeful.agents.connections import ConnectionPool, ConnectionUse
-from wakeful.agents.journal import NoJournal
+from wakeful.agents.journal import NoJournal, Progress
 from wakeful.agents.parent import Parent, current_call
 from wakeful.agents.spec import RUNTIME_TOOLS
 from wakeful.agents.traffic import Routing
@@ -76,6 +77,8 @@ class _Subagent(SchemaTool, ABC):
         parent = call.parent
         above = parent.setup.id if parent.setup.depth else None
         child = await children.open(context.call_id, self.name, task, above)
+        if child.checkpoint:
+            parent.catch_up(child.id, Progress.restore(child.checkpoint))
         config, setup = self._prepare(parent, _inherited(parent, child, context))
         if setup.depth >= MAX_DEPTH:
             config = dataclasses.replace(config, tools=_without_subagents(config.tools))
@@ -192,7 +195,7 @@ def _inherited(parent: Parent, child: Child, context: ToolContext) -> TurnSetup:
         checkpoint=child.checkpoint,
         emit=emit,
         meter=parent.meter,
-        on_spend=parent.spend,
+        on_spend=partial(parent.spend_for, child.id),
         routing=routing and Routing(routing.traffic, routing.parks, routing.queues),
         depth=parent.setup.depth + 1,
         split_marker=None,

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 
 class Image(Struct, frozen=True):
@@ -36,6 +37,9 @@ class Usage(Struct, frozen=True):
             self.cache_write_tokens + other.cache_write_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
         )
+
+    def __sub__(self, other: Usage) -> Usage:
+        return self + Usage(*(-count for count in astuple(other)))
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):
