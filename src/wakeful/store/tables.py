@@ -383,6 +383,8 @@ spend = Table(
     _statuses("spend", "reserved", "settled", "estimated"),
 )
 _index("spend_by_time", spend.c.at)
+_index("spend_by_routine", spend.c.routine, spend.c.at, where=spend.c.routine.is_not(None))
+_index("spend_by_scope", spend.c.scope, spend.c.at, where=spend.c.scope.is_not(None))
 _index("spend_by_turn", spend.c.turn)
 _index("spend_reserved", spend.c.conversation, where=spend.c.status == literal("reserved"))
 

@@ -328,6 +328,8 @@ def _status() -> None:
         ("routines_in_trouble", "routines", ["trouble", "name"], "trouble IS NOT NULL"),
         ("routines_with_alerts", "routines", ["name"], "alerts IS NOT NULL"),
         ("reports_by_scope", "reports", ["scope", "id"], "scope IS NOT NULL"),
+        ("spend_by_routine", "spend", ["routine", "at"], "routine IS NOT NULL"),
+        ("spend_by_scope", "spend", ["scope", "at"], "scope IS NOT NULL"),
         ("reports_unread", "reports", ["id"], "read_at IS NULL"),
     ):
         op.create_index(name, table, columns, sqlite_where=text(rule), postgresql_where=text(rule))
