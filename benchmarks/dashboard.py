@@ -50,6 +50,8 @@ async def fill(runtime: Runtime, count: int) -> None:
     for _ in range(TICKS):
         await asyncio.gather(*(runtime.fire(name, wait=True) for name in names[:WITH_HISTORY]))
     await runtime.set_budget(cost="1000/month")
+    for name in names[-30:]:
+        await runtime.set_budget(ticks="1000/month", scope=name)
     add_charge = insert_into(tables.spend)
 
     def write(tx):

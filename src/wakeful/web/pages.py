@@ -19,7 +19,7 @@ router = APIRouter(include_in_schema=False)
 _OF_APPROVALS = "approval_requested,approval_answered"
 _OF_ROUTINES = f"routine_changed,tick_started,tick_ended,{_OF_APPROVALS}"
 _MAX_APPROVALS = 100
-_NEEDS, _ALL_NEEDS = 5, 200  # of each kind
+_NEEDS, _ALL_NEEDS = 5, 50  # of each kind
 _REPORTS, _REPORTS_OF_ROUTINE, _SUBAGENTS = 20, 5, 20
 _DIFF_LINES = 5000
 
