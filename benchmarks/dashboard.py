@@ -12,6 +12,7 @@ import statistics
 import sys
 import tempfile
 import time
+from itertools import product
 
 import httpx2
 from msgspec.structs import replace
@@ -69,15 +70,17 @@ async def fill(runtime: Runtime, count: int) -> None:
                 notify = ("http://127.0.0.1:9/hook",) if (n % 100, tick) == (2, 0) else ()
                 context = TurnContext.of(replace(spec, notify=notify), tick)
                 records.issue(tx, context, "result", f"{REPORT}\nReport {n}.{tick}")
-                whose = {"conversation": name, "turn": name, "routine": name, "scope": name}
-                used = {"usd": 0.001, "input_tokens": 900, "output_tokens": 90, "ticks": 1}
-                at = tx.now - tick * 86400
-                tx.run(add_charge, at=at, shared=None, status="settled", **whose, **used)
+        used = {"usd": 0.001, "input_tokens": 900, "output_tokens": 90, "ticks": 1}
+        for days, name in product(reversed(range(10)), names):  # oldest first, as a worker writes
+            whose = {"conversation": name, "turn": name, "routine": name, "scope": name}
+            at = tx.now - days * 86400
+            tx.run(add_charge, at=at, shared=None, status="settled", **whose, **used)
         for send in outbox.find_sends(tx, ALL_ROWS, status="pending"):
             outbox.save(tx, send._replace(status="dead", error="It answered 404."))
         tx.events.clear()
 
     await runtime._services.store.write(write)
+    await runtime.fire(names[0], wait=True)  # a budget's first tick starts its running sum
 
 
 async def measure(client: httpx2.AsyncClient, path: str) -> tuple[list[float], list[float]]:

@@ -12,7 +12,7 @@ from wakeful.routines.presets import check_option
 from wakeful.runtime.diagnostics.chat import Table
 from wakeful.runtime.diagnostics.chat_log import Cursor
 from wakeful.runtime.slash.syntax import COMMANDS
-from wakeful.web.pages import _frame
+from wakeful.web.frame import read_frame
 from wakeful.web.rendering import render
 from wakeful.web.site import Here
 
@@ -44,7 +44,7 @@ async def chat(
     before: Annotated[Cursor, Depends(_cursor)],
 ) -> Response:
     conversations = site.runtime.internal.conversations
-    frame = await _frame(site, conversation, conversation=conversation)
+    frame = await read_frame(site, conversation, conversation=conversation)
     return await asyncio.to_thread(  # parsing a long reply would hold up the worker
         render,
         request,
@@ -65,7 +65,7 @@ async def all_conversations(
     q: Annotated[str, Query(max_length=200)] = "",
     page: Annotated[int, Query(ge=1, le=10**6)] = 1,
 ) -> Response:
-    frame = await _frame(site, types="turn_started,turn_ended,report")
+    frame = await read_frame(site, types="turn_started,turn_ended,report")
     rows, has_more = await site.runtime.internal.conversations.search(q.strip(), page)
     return render(
         request, "conversations.html", frame=frame, rows=rows, has_more=has_more, q=q, page=page

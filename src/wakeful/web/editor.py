@@ -22,7 +22,7 @@ from wakeful.routines.wording import status_words
 from wakeful.runtime.manifest.diff import FILE_PREFIX, Difference, differences, restore_secrets
 from wakeful.runtime.views import Rights, routine_info
 from wakeful.web import forms
-from wakeful.web.pages import _frame
+from wakeful.web.frame import read_frame
 from wakeful.web.rendering import fragment, render
 from wakeful.web.site import Here, Site
 
@@ -53,7 +53,7 @@ class _Plan(NamedTuple):
 @router.get("/new")
 async def create(request: Request, site: Here) -> Response:
     groups = forms.groups(KINDS, {}, site.runtime.internal.agent_names)
-    frame = await _frame(site)
+    frame = await read_frame(site)
     return render(request, "editor.html", frame=frame, groups=groups, kinds=KINDS, editing=None)
 
 
@@ -66,7 +66,7 @@ async def edit(request: Request, site: Here, name: str) -> Response:
     given = routine.spec.agent.given
     agents = list(dict.fromkeys([*internal.agent_names, given])) if given else []
     kinds = [routine.spec.kind]
-    groups, frame = forms.groups(kinds, options, agents), await _frame(site)
+    groups, frame = forms.groups(kinds, options, agents), await read_frame(site)
     return render(request, "editor.html", frame=frame, groups=groups, kinds=kinds, editing=name)
 
 

@@ -54,7 +54,7 @@ def argument(value: Any) -> str:
 def proposed_routine(call: Approval, now: float) -> RoutineInfo | None:
     """Return the routine that approving the call would create, if it would create one."""
     routine = proposed_by(call.tool, call.arguments, now, machine_zone())
-    return routine and routine_info(routine)
+    return routine_info(routine) if routine else None
 
 
 def changed_values(change: Difference) -> list[str]:

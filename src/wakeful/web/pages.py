@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from datetime import date
-from typing import Annotated, Any, Literal, NamedTuple
-from urllib.parse import urlencode
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from wakeful.routines.memory import BLOCKS, PERSONAL_SCOPE
-from wakeful.runtime.views import Approval, ReportFilter
+from wakeful.runtime.views import ReportFilter
+from wakeful.web.frame import read_frame
 from wakeful.web.hooks import webhook_info
 from wakeful.web.rendering import render
 from wakeful.web.site import Here, Site, root_of
@@ -28,31 +28,6 @@ _Search = Annotated[str, Query(max_length=200)]
 _Page = Annotated[int, Query(ge=1, le=10**6)]
 
 
-class _Frame(NamedTuple):
-    """What surrounds every page, and the events on which it is drawn again."""
-
-    now: float
-    after: int
-    events: str
-    approvals: list[Approval]
-    can_add_rules: bool  # the rules of an application's own agents are in its code
-
-    @property
-    def waiting(self) -> int:
-        return len(self.approvals)
-
-
-async def _frame(site: Site, following: str | None = None, **events: str) -> _Frame:
-    """Return a page's frame.
-
-    Read it before the page's data, so that no event is missed in between.
-    """
-    internal = site.runtime.internal
-    after = await internal.monitoring.feed_position(following)
-    waiting = await site.runtime.approvals()
-    return _Frame(internal.clock.now(), after, urlencode(events), waiting, not internal.agent_names)
-
-
 @router.get("/")
 async def home(
     request: Request,
@@ -63,7 +38,7 @@ async def home(
     before: _Before = None,
     every_need: Annotated[bool, Query(alias="all")] = False,
 ) -> Response:
-    frame = await _frame(site, types=f"{_OF_ROUTINES},report")
+    frame = await read_frame(site, types=f"{_OF_ROUTINES},report")
     wanted = ReportFilter(routine=routine or None, search=q.strip() or None, unread=unread)
     found = await site.runtime.internal.delivery.reports(wanted, _REPORTS + 1, before)
     return render(
@@ -87,7 +62,7 @@ async def overview(
     status: Literal["", "active", "paused", "done", "stopped"] = "",
     page: _Page = 1,
 ) -> Response:
-    frame = await _frame(site, types=_OF_ROUTINES)
+    frame = await read_frame(site, types=_OF_ROUTINES)
     view = await site.runtime.internal.monitoring.overview(q.strip(), status, page)
     asked: dict[str, Any] = {"q": q, "chosen": status, "page": page}
     return render(request, "overview.html", frame=frame, view=view, **asked)
@@ -112,7 +87,7 @@ async def tick(
 async def _routine_page(
     request: Request, site: Site, name: str, number: int | None, before: int | None
 ) -> Response:
-    frame = await _frame(site, (await site.runtime.get(name)).conversation, routine=name)
+    frame = await read_frame(site, (await site.runtime.get(name)).conversation, routine=name)
     internal = site.runtime.internal
     view = await internal.monitoring.routine(name, number, before)
     reports = await internal.delivery.reports(ReportFilter(routine=name), _REPORTS_OF_ROUTINE)
@@ -135,7 +110,7 @@ async def _routine_page(
 
 @router.get("/routines/{name}/diff")
 async def diff(request: Request, site: Here, name: str) -> Response:
-    frame, work = await _frame(site), await site.runtime.diff(name)
+    frame, work = await read_frame(site), await site.runtime.diff(name)
     lines = work.patch.split("\n")
     return render(
         request,
@@ -150,21 +125,21 @@ async def diff(request: Request, site: Here, name: str) -> Response:
 
 @router.get("/routines/{name}/subagents/{id}")
 async def subagent(request: Request, site: Here, name: str, id: str) -> Response:
-    frame = await _frame(site, (await site.runtime.get(name)).conversation, routine=name)
+    frame = await read_frame(site, (await site.runtime.get(name)).conversation, routine=name)
     messages = await site.runtime.internal.subagents.transcript(id)
     return render(request, "subagent.html", frame=frame, name=name, messages=messages)
 
 
 @router.get("/spend")
 async def spend(request: Request, site: Here, day: date | None = None, page: _Page = 1) -> Response:
-    frame = await _frame(site, types=_OF_APPROVALS)
+    frame = await read_frame(site, types=_OF_APPROVALS)
     view = await site.runtime.internal.monitoring.spend(day, page)
     return render(request, "spend.html", frame=frame, view=view, page=page)
 
 
 @router.get("/memory")
 async def memory(request: Request, site: Here, q: _Search = "", page: _Page = 1) -> Response:
-    frame = await _frame(site, types=_OF_APPROVALS)
+    frame = await read_frame(site, types=_OF_APPROVALS)
     view = await site.runtime.internal.monitoring.memory(q.strip(), page)
     known: dict[str, Any] = {"blocks": BLOCKS, "personal": PERSONAL_SCOPE}
     return render(request, "memory.html", frame=frame, view=view, q=q, page=page, **known)
@@ -172,14 +147,14 @@ async def memory(request: Request, site: Here, q: _Search = "", page: _Page = 1)
 
 @router.get("/undelivered")
 async def undelivered(request: Request, site: Here) -> Response:
-    frame = await _frame(site, types=f"{_OF_APPROVALS},report")
+    frame = await read_frame(site, types=f"{_OF_APPROVALS},report")
     letters, count = await site.runtime.internal.monitoring.dead_letters()
     return render(request, "undelivered.html", frame=frame, letters=letters, count=count)
 
 
 @router.get("/approvals")
 async def approvals(request: Request, site: Here) -> Response:
-    frame = await _frame(site, types=_OF_APPROVALS)
+    frame = await read_frame(site, types=_OF_APPROVALS)
     return render(
         request, "approvals.html", frame=frame, approvals=frame.approvals[:_MAX_APPROVALS]
     )
@@ -193,7 +168,7 @@ async def docs(request: Request, site: Here) -> Response:
         for method, route in methods.items():
             groups.setdefault(route["tags"][0], []).append((method, path, route))
     address = request.base_url.replace(path=root_of(request))
-    frame = await _frame(site)
+    frame = await read_frame(site)
     return render(
         request, "docs.html", frame=frame, document=document, groups=groups, address=address
     )
