@@ -37,7 +37,7 @@ def paths(count: int) -> list[str]:
         *("/", "/?all=1", "/?unread=1", "/?q=carrier", "/?q=zebra", "/?before=100"),
         *("/routines", f"/routines?page={count // 50}", "/routines?q=shop-099"),
         *("/routines/shop-00000", "/routines/shop-00000/edit", "/new", "/approvals", "/chat"),
-        *("/spend", "/memory", "/undelivered", "/docs"),
+        *("/chat/all", "/spend", "/memory", "/undelivered", "/docs"),
         *("/api/v1/routines", "/api/v1/routines?limit=1000", "/healthz"),
     ]
 

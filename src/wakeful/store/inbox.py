@@ -39,6 +39,7 @@ _WAITING = Query(
     )
 )
 _TURN_OF = Query(lambda: select(_i.turn).where(_i.key == bindparam("of")))
+_GET = Query(lambda: select(_i.body).where(_i.key == bindparam("of")))
 _TAKE = Query(
     lambda: (
         update(inbox)
@@ -63,6 +64,11 @@ def put_command(tx: Tx, conversation: str, item: Item) -> None:
     body = encode(item)
     if not tx.count(_REWRITE, of=item.key, body=body):
         tx.run(_ADD, key=item.key, conversation=conversation, turn=NO_TURN, at=tx.now, body=body)
+
+
+def get(tx: Tx, key: str) -> Item | None:
+    body = tx.value(_GET, of=key)
+    return None if body is None else _decode(body)
 
 
 def waiting(tx: Tx, conversation: str) -> list[Item]:

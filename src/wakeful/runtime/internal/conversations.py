@@ -109,24 +109,33 @@ class Conversations:
         return await dispatch(Caller(conversation, guest=conversation.id if guest else None), text)
 
     async def kept_command(self, conversation: Conversation, text: str, key: str | None) -> str:
-        """Run a known slash command, and keep it in the conversation with its reply or refusal."""
+        """Run a known slash command, and keep it in the conversation with its reply or refusal.
+
+        Under a key that is kept already, return that reply instead. A refusal uses up no key.
+        """
+        store = self._internal._services.store
         key = chat.command_key(conversation.id, new_id("item") if key is None else key)
         item = inbox.Item(key=key, kind="command", messages=(UserMessage(text),))
 
-        async def keep(item: inbox.Item) -> None:
-            def write(tx: Tx) -> None:
-                open_conversation(tx, conversation, agent=None)
-                inbox.put_command(tx, conversation.id, item)
+        def begin(tx: Tx) -> str | None:
+            if (known := inbox.get(tx, item.key)) and not known.is_refused:
+                return known.reply or "This command has been started already."
+            open_conversation(tx, conversation, agent=None)
+            inbox.put_command(tx, conversation.id, item)
+            return None
 
-            await self._internal._services.store.write(write)
+        async def keep(reply: str, *, is_refused: bool = False) -> None:
+            ended = replace(item, reply=reply, is_refused=is_refused)
+            await store.write(lambda tx: inbox.put_command(tx, conversation.id, ended))
 
-        await keep(item)
+        if earlier := await store.write(begin):
+            return earlier
         try:
             reply = await self.command(conversation, text) or ""
         except UsageError as error:
-            await keep(replace(item, reply=mask(describe_error(error)), is_refused=True))
+            await keep(mask(describe_error(error)), is_refused=True)
             raise
-        await keep(replace(item, reply=reply))
+        await keep(reply)
         return reply
 
     async def send_without_delivery(

@@ -155,20 +155,16 @@ async def resolve_event(site: Here, body: Resolving) -> Resolved:
 async def _command(site: Site, conversation: Conversation, body: NewMessage) -> str | None:
     """Run a slash command. Under a key its start is stored first, so that it runs once."""
     conversations, delivery = site.runtime.internal.conversations, site.runtime.internal.delivery
-    is_command = read_command(body.text) is not None
-
-    async def run() -> str | None:
-        if is_command and not body.deliver:
-            return await conversations.kept_command(conversation, body.text, body.key)
-        return await conversations.command(conversation, body.text)
-
-    if body.key is None or not is_command:
-        return await run()
+    run = conversations.command
+    if not body.deliver and read_command(body.text):
+        return await conversations.kept_command(conversation, body.text, body.key)
+    if body.key is None or not read_command(body.text):
+        return await run(conversation, body.text)
     key = f"command {blake2b(encode([conversation.id, body.key]).encode()).hexdigest()[:32]}"
     if not await delivery.use_key(key, _REMEMBERED):
         return "A command has been sent under this key already, so nothing was done."
     try:
-        return await run()
+        return await run(conversation, body.text)
     except UsageError:  # nothing was done, so the key is not used up
         await delivery.release_key(key)
         raise
