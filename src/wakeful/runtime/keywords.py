@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from wakeful.core.durations import Duration
 from wakeful.core.options import Function
-from wakeful.routines.presets import When
+from wakeful.routines.presets import Watch, When
 from wakeful.routines.spec import Silence
 from wakeful.routines.traits import NotifyOn
 
