@@ -25,6 +25,8 @@ from tests.support.sinks import WebhookSink
 from wakeful import Runtime
 from wakeful.testing import VirtualClock
 
+pytestmark = pytest.mark.slow
+
 LEASE = 1.5  # a worker checks in three times in this span
 
 SHIPPING = """

@@ -16,7 +16,10 @@ from tests.faults.processes import Forked
 from tests.support.shell import eventually, wakeful
 from wakeful import At, Runtime, UsageError
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs RLIMIT_AS and /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="it needs RLIMIT_AS and /proc"),
+]
 
 MB = 1_000_000
 ROOM = 400 * MB  # of address space, most of which goes to the threads' stacks and arenas

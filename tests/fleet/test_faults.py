@@ -1,4 +1,8 @@
+import pytest
+
 from benchmarks import fleet_faults
+
+pytestmark = pytest.mark.slow
 
 
 def test_worker_processes_keep_every_promise_through_a_kill_a_freeze_and_a_restart(

@@ -2,6 +2,8 @@ import pytest
 
 from benchmarks.fleet_races.trial import Trial
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(240)
 async def test_racing_workers_keep_every_promise_and_no_event_is_skipped(postgres, tmp_path):

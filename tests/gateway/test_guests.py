@@ -39,7 +39,7 @@ async def test_of_all_the_options_a_guest_has_only_the_schedule_and_the_stop_con
             await create(runtime, **{field.name: object()})
         if "cannot be set from here" not in str(refusal.value):
             accepted.add(field.name)
-    schedule = {"every", "fixed_rate", "cron", "pace", "tz", "active", "grace"}
+    schedule = {"every", "fixed_rate", "cron", "pace", "self_paced", "tz", "active", "grace"}
     assert accepted == schedule | {"name", "notify", "times", "until", "criteria"}
 
 

@@ -3,10 +3,14 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.runtimes import scripted
 from tests.support.web import TOKEN, listening
 from wakeful import ConflictError, Loop, Runtime
 from wakeful.runtime.worker.worker import Worker
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "4")
 # Most operations are aimed at a routine that exists, and so it must not be removed.
