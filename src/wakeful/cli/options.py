@@ -77,7 +77,7 @@ def to_annotation(option: Option) -> Any:
     """Return the annotation that makes a Typer parameter of an option."""
     help = option.help + (" Repeatable." if option.type.repeatable else "")
     if option.default is True:
-        help = f"Turn this off: {help}"
+        help = f"Do not {help[0].lower()}{help[1:]}"
     declared = typer.Option(
         *flag_names(option),
         metavar=option.metavar or None,

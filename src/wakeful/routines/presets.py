@@ -152,9 +152,7 @@ class Preset:
     times: int | None = _until(
         count(1), "N", "It is done after this many ticks.", frontends=_FOR_GUESTS
     )
-    count_failed: bool = _until(
-        SWITCH, "", "Whether failed ticks count toward `times`. By default they do.", default=True
-    )
+    count_failed: bool = _until(SWITCH, "", "Count failed ticks toward `times`.", default=True)
     until: str | None = _until(
         TEXT, "TEXT", "It is done when the judge finds this met.", frontends=_FOR_GUESTS, once=True
     )
