@@ -30,6 +30,8 @@ def test_a_loop_that_ends_with_its_condition_unmet_exits_with_3(reply, flags):
     assert wakeful("list", "--json").json[0]["met"] is False
     for shown in (wakeful("list").out, wakeful("show", "job").out, ran.err):
         assert "over (condition not met)" in shown
+    assert "the task is finished" not in ran.out + ran.err
+    assert "Routines: 1 ended." in wakeful("status").out
 
 
 def test_a_server_that_rejects_the_schema_still_judges_and_show_lists_the_criteria():
@@ -60,6 +62,13 @@ def test_a_routine_that_is_stopped_before_its_condition_is_met_exits_with_3(comm
     with Child("loop", "1h", "look", *PROGRAM, "--until-cmd", "false") as child:
         child.wait_for("working\n")
         wakeful(command, "job")
+        assert child.finish().code == 3
+
+
+def test_a_routine_that_is_replaced_by_one_without_its_condition_exits_with_3():
+    with Child("loop", "1h", "look", *PROGRAM, "--until-cmd", "false") as child:
+        child.wait_for("working\n")
+        wakeful("loop", "1h", "look", *PROGRAM, "-c", "elsewhere", "--detach")
         assert child.finish().code == 3
 
 

@@ -309,3 +309,12 @@ async def test_a_timed_pause_of_a_per_replica_routine_ends_for_its_children_too(
         assert [each.status for each in await runtime.list()] == ["paused"] * 2
         await clock.advance("10m")
         assert [each.status for each in await runtime.list()] == ["active"] * 2
+
+
+async def test_why_promises_no_reminder_from_a_routine_that_is_over(clock):
+    async with serving(Disk().agent, clock) as runtime:
+        await runtime.add(Loop("look", every="1h", times=2, name="x"))
+        await clock.advance("1m")
+        assert "the next reminder is due" in (await runtime.why("x")).because
+        await clock.advance("2h")
+        assert "no reminder comes" in (await runtime.why("x")).because

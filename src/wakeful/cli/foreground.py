@@ -200,7 +200,7 @@ def _exit_code(routine: Routine | None, spec: RoutineSpec, start: State) -> int:
     only_failed = state.failed > start.failed and state.succeeded == start.succeeded
     if state.status == "done" and (only_failed or state.reason in ("failed", "interrupted")):
         return FAILED
-    if conditions(routine.spec):
+    if conditions(routine.spec) or conditions(spec):  # one that was taken away was never shown
         return FINISHED if endings.met(routine) else UNMET
     is_unverified = routine.spec.check and state.streak  # its last tick failed
     return UNMET if is_unverified else FINISHED

@@ -21,6 +21,7 @@ _QUOTED = 300
 _NAMED_FILES = 20
 
 _AGENT_SAYS = "The agent says that the task is finished."
+_AGENT_ENDED = "The agent ended it."  # it may also have given up
 _NOT_MET = "The condition was not met."
 _NOT_SHOWN = "The condition counts as not met, since nothing showed it."
 
@@ -110,7 +111,8 @@ def conclude(spec: RoutineSpec, state: State, evidence: Evidence, *, ended: bool
         return replace(state, met=state_met)
     unmet = "" if is_met else _NOT_SHOWN if is_met is None else _NOT_MET
     if state.status == "done":
-        return replace(state, met=state_met, detail=_joined(unmet, state.detail, grounds))
+        how = _AGENT_ENDED if unmet and state.detail == _AGENT_SAYS else state.detail
+        return replace(state, met=state_met, detail=_joined(unmet, how, grounds))
     known = "" if is_met is None else unmet  # a paused routine may yet show it
     return replace(state, met=state_met, detail=_joined(state.detail, known, grounds))
 

@@ -43,8 +43,14 @@ def sections(found: Status, now: float) -> Iterator[tuple[str, list[str]]]:
 
 
 def summary(found: Status) -> str:
-    """Return the counts of routines and unread reports."""
-    counts = ", ".join(f"{count:,} {status}" for status, count in sorted(found.routines.items()))
+    """Return the counts of routines and unread reports.
+
+    Those that are `done` are called ended, since some may have left their condition unmet.
+    """
+    counts = ", ".join(
+        f"{count:,} {'ended' if status == 'done' else status}"
+        for status, count in sorted(found.routines.items())
+    )
     routines = (
         f"Routines: {counts}."
         if counts

@@ -149,8 +149,12 @@ class _Diagnosis:
     def _alerts(self) -> _Cause:
         lines = []
         for each in self.routine.open_alerts:
-            at = reminder_at(each)
-            then = f"the next reminder is due from {self._at(at)}" if at else "it is acknowledged"
+            if (at := reminder_at(each)) is None:
+                then = "it is acknowledged"
+            elif self.state.status == "active":
+                then = f"the next reminder is due from {self._at(at)}"
+            else:
+                then = "no reminder comes while no ticks run"
             since = self._at(each.opened_at)
             lines.append(f"The alert {each.key!r} has been open since {since}, and {then}.")
         return _Cause("alert", " ".join(lines), f"wakeful alerts {self.name}")
