@@ -34,7 +34,14 @@ def working(clock, started, seconds=20, price=None):
 
 async def add_jobs(runtime, scope, count, cron="*/5 * * * *", task=None, **options):
     jobs = [
-        Cron(cron, f"<<{task or scope}>>", tz="UTC", name=f"{scope}-{n}", scope=scope, **options)
+        Cron(
+            cron,
+            f"<<{task or scope}>>",
+            tz="UTC",
+            name=f"{task or scope}-{n}",
+            scope=scope,
+            **options,
+        )
         for n in range(count)
     ]
     await asyncio.gather(*map(runtime.add, jobs))
@@ -113,7 +120,10 @@ async def test_like_notices_become_one_that_counts_them_within_each_scope(clock)
         await clock.advance("5m")
         assert Counter(each.scope for each in told) == {"large": 5, "small": 1}
         await clock.advance("1m")
-    (merged,) = told[6:]
+        await add_jobs(runtime, "large", 3, cron="11 9 * * *", task="later")
+        await clock.advance("7m")
+    merged, later = told[6:]
+    assert later.text.startswith("3 more notices")
     assert (merged.kind, merged.scope) == ("notice", "large")
     assert merged.text.startswith("15 more notices are like this one. They are about large-")
     assert "the model broke" in merged.text and "small" not in merged.text

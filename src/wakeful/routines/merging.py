@@ -38,7 +38,9 @@ def first_window_ends(now: float) -> float:
     return now + _FIRST_WINDOW
 
 
-def add(group: NoticeGroup, routine: str, conversation: str, text: str) -> tuple[NoticeGroup, bool]:
+def add(
+    group: NoticeGroup, routine: str, conversation: str, text: str, now: float
+) -> tuple[NoticeGroup, bool]:
     """Return the group with one more notice, and whether that is to be sent by itself."""
     if routine in group.apart:
         return group, True
@@ -46,15 +48,16 @@ def add(group: NoticeGroup, routine: str, conversation: str, text: str) -> tuple
         return replace(group, apart=(*group.apart, routine)), True
     names = tuple(dict.fromkeys((*group.names, routine)))[: _NAMED + 1]
     if not group.count:
-        group = replace(group, conversation=conversation, example=text)
+        group = replace(group, conversation=conversation, example=text, until=now + group.window)
     return replace(group, count=group.count + 1, names=names), False
 
 
 def merge(group: NoticeGroup, now: float) -> tuple[NoticeGroup, str]:
-    """Return the group as it goes on counting, for twice as long, and the merged notice."""
+    """Return the group and the merged notice. The group stays, to count for twice as long."""
     text = group.example
     if group.count > 1:
         names = ", ".join(group.names[:_NAMED]) + (" and others" if group.names[_NAMED:] else "")
         text = f"{group.count:,} more notices are like this one. They are about {names}.\n\n{text}"
     window = min(2 * group.window, _LONGEST_WINDOW)
-    return replace(group, until=now + window, window=window, count=0, names=(), example=""), text
+    emptied = replace(group, count=0, names=(), example="")
+    return replace(emptied, until=now + _LONGEST_WINDOW, window=window), text

@@ -73,7 +73,7 @@ def issue_or_count(tx: Tx, context: TurnContext, text: str, *, outcome: str | No
         notify=context.notify,
         until=merging.first_window_ends(tx.now),
     )
-    group, is_apart = merging.add(before, name, context.conversation, text)
+    group, is_apart = merging.add(before, name, context.conversation, text, tx.now)
     notice_groups.put(tx, key, group)
     if is_apart:
         issue(tx, context, "notice", text, outcome=outcome)
