@@ -40,7 +40,7 @@ from wakeful.store.sqlite import Sqlite
 from wakeful.testing import Say
 
 TURN = 5.0
-SENDS = 500
+SENDS, ROUNDS = 50, 13  # with the 200 under way, fewer than 1,000
 STARTS = 500
 
 
@@ -165,19 +165,25 @@ async def outbox_with(db, waiting: int, destinations: int):
                     await sending
 
 
+async def send_ratio(new_store, most: int, *, one_each: bool) -> float:
+    """Return the cost of a send with `most` waiting, over that with 1,000. The two take turns."""
+    async with (
+        outbox_with(new_store(), 1000, 1000 if one_each else 1) as few,
+        outbox_with(new_store(), most, most if one_each else 1) as many,
+    ):
+        # The first round takes in the single pass that holds a long queue back.
+        _, *rounds = [(await few(SENDS), await many(SENDS)) for _ in range(ROUNDS + 1)]
+    small, large = map(statistics.median, zip(*rounds, strict=True))
+    print(
+        f"A send, {'a destination each' if one_each else 'one destination'}: {small:.2f} ms with "
+        f"1,000 waiting, {large:.2f} ms with {most:,}. Ratio {large / small:.2f}."
+    )
+    return large / small
+
+
 async def sends(new_store, scale: float) -> bool:
-    most, ratios = int(100_000 * scale), []
-    for name, one_each in (("a destination each", True), ("one destination", False)):
-        times = []
-        for waiting in (1000, most):
-            async with outbox_with(new_store(), waiting, waiting if one_each else 1) as measure:
-                await measure(100)  # this takes in the single pass that holds a long queue back
-                times.append(statistics.median([await measure(SENDS // 5) for _ in range(5)]))
-        ratios.append(times[1] / times[0])
-        small, large = (f"{each:.2f} ms" for each in times)
-        print(f"A send, {name}: {small} with 1,000 waiting, {large} with {most:,}.", end=" ")
-        print(f"Ratio {ratios[-1]:.2f}.")
-    return max(ratios) <= 1.5
+    most = max(int(100_000 * scale), 1000)
+    return max([await send_ratio(new_store, most, one_each=each) for each in (False, True)]) <= 1.5
 
 
 def main() -> bool:
