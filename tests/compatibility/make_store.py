@@ -24,7 +24,7 @@ from tests.support.runtimes import serving
 from tests.support.sinks import WebhookSink
 from wakeful import At, Cron, Goal, Heartbeat, Loop, On, Runtime
 from wakeful.runtime.manifest.apply import apply
-from wakeful.store import attachments, turns
+from wakeful.store import attachments, quotas, turns
 from wakeful.testing import VirtualClock
 
 STORES = Path(__file__).with_name("stores")
@@ -70,6 +70,7 @@ async def _finished_work(runtime, clock):
         Loop("[finish]", name="done", every="5m", notify="${SHOP_HOOK}"),
         Loop("[break]", name="paused", every="5m", max_failures=1),
         Loop("[hang]", name="stopped"),
+        Loop("[finish]", name="thrifty", times=1, token_budget=50),
         Loop("[hand over]", name="handed-over", times=1, data={"shop": 1}),
         Loop("[plan]", name="planner", times=1, scope="ada", shared_budget="nightly"),
         Goal("Sort the stock.", name="goal", criteria="It is tidy.", cost_budget=1),
@@ -122,6 +123,7 @@ async def _unfinished_work(runtime, clock, shop):
         attachments.put(tx, turns.unfinished(tx, "thinking").turn.id, "call_1", [file])
 
     await services_of(runtime).store.write(attach)
+    await services_of(runtime).store.write(lambda tx: quotas.block(tx, "other", tx.now + 3600))
 
 
 async def _make(copy):

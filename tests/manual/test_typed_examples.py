@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import subprocess
 import tomllib
 from itertools import takewhile
 
@@ -10,6 +11,7 @@ import pytest
 
 from scripts.reference import commands
 from tests.manual.pages import blocks, for_each
+from tests.support.sandbox import need_sandbox
 from tests.support.shell import wakeful
 from wakeful import Runtime
 from wakeful.core.settings import env_file_names, load_settings
@@ -19,7 +21,7 @@ from wakeful.tools.mcp.config import read_mcp_file
 
 pytestmark = pytest.mark.usefixtures("desk")
 
-PRESETS = {"loop", "goal", "heartbeat", "cron", "at"}
+PRESETS = {"loop", "goal", "heartbeat", "cron", "at", "on"}
 # These need nothing but the store. The rest serve, ask, or name something of the reader's.
 RUNNABLE = {"list", "usage", "approvals", "budget", "memory"}
 
@@ -57,8 +59,14 @@ def test_command_lines_are_taken(block, monkeypatch):
         monkeypatch.setenv(name, value)
     for words in command_lines(block):
         parse(words)
+        if "--sandbox" in words:
+            need_sandbox()
+        if "--worktree" in words:
+            commit = "git -c user.name=a -c user.email=a@example.com commit -qm a --allow-empty"
+            subprocess.run(f"git init -q && {commit}", shell=True, check=True)
         if words[0] in PRESETS | RUNNABLE:
-            ran = wakeful(*words, *["--dry-run"] * (words[0] in PRESETS))
+            # A later line of the block may name an `on` routine as its source, so that is stored.
+            ran = wakeful(*words, *["--dry-run"] * (words[0] in PRESETS - {"on"}))
             assert ran.code == 0, f"{shlex.join(words)}\n{ran.err}"
 
 
