@@ -56,9 +56,14 @@ class Slots:
         self._seconds = sorted(fields.seconds)
         self._minutes = sorted(h * 3600 + m * 60 for h in fields.hours for m in fields.minutes)
         self._minutes_on = lru_cache(maxsize=2)(self._place)
+        # Routines with one expression share their next slots, and a list asks for each routine's.
+        self._after = lru_cache(maxsize=8)(self._find_after)
 
     def after(self, instant: float) -> float:
         """Return the first slot strictly after the instant."""
+        return self._after(instant)
+
+    def _find_after(self, instant: float) -> float:
         # From a minute back, since the minute under way may have seconds left.
         for day in self._days(instant - 60, _DAY):
             minutes = self._minutes_on(day)
