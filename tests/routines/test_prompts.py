@@ -79,7 +79,7 @@ def test_outside_text_cannot_leave_its_fence():
 
 def test_outside_text_is_clipped():
     huge = "x" * 2**20
-    prompt = prompt_for(Loop("a"), change=huge, last_reply=huge, feedback=huge)
+    prompt = prompt_for(Loop("a"), last_reply=huge, feedback=huge)
     assert len(prompt) < 30_000
     question = judge_text(huge + "THE END")
     assert len(judge_text(huge, window=4096)) < 8000
