@@ -72,6 +72,13 @@ async def test_a_feed_is_decoded_as_it_declares_and_not_as_an_entry_does(fetched
         assert (await fetched(body, "text/xml")).startswith("News\n- Привет\n")
 
 
+@pytest.mark.parametrize("date", ["0000-00-00 00:00:00", "0000-00-00T00:00:00Z"])
+async def test_an_entry_with_an_impossible_date_is_listed_without_it(fetched, date):
+    feed = rss("one").replace("<item>", f"<item><pubDate>{date}</pubDate>")
+    assert date in feed
+    assert (await fetched(feed, "text/xml")).startswith("News\n- one\n")
+
+
 async def test_other_xml_is_fetched_as_it_is(fetched):
     assert await fetched("<feedback>a</feedback>", "text/xml") == "<feedback>a</feedback>"
 

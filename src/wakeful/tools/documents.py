@@ -181,7 +181,8 @@ def _entry(parsed: Any, url: str) -> Entry:
     with suppress(ValueError):  # a malformed address is shown as it is written
         link = link and urljoin(url, link)
     if time := parsed.get("published_parsed") or dict(parsed).get("updated_parsed"):
-        date = f"{datetime(*time[:5]):%Y-%m-%d %H:%M} UTC"
+        with suppress(ValueError):  # 0000-00-00 stands for no date, and is parsed as the year -1
+            date = f"{datetime(*time[:5]):%Y-%m-%d %H:%M} UTC"
     title, summary = _field(parsed, "title"), _field(parsed, "summary")
     return Entry(str(parsed.get("id") or "").strip(), title, link, date, summary)
 
