@@ -60,6 +60,22 @@ async def test_a_key_serves_its_own_scope_and_is_neither_stored_nor_logged(
     assert not any(b"key-of" in file.read_bytes() for file in tmp_path.glob("store.db*"))
 
 
+@pytest.mark.parametrize(("key", "tries"), [("key-of-bo", 1), (None, 2)])
+async def test_a_worker_stands_aside_for_its_own_key_and_not_for_a_customers(
+    provider, clock, monkeypatch, key, tries
+):
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    provider.script = lambda request: Refuse(401, "Incorrect API key")
+    first, second = (PerScope(lambda ctx: Agent("openai:mock", api_key=key)) for _ in range(2))
+    async with serving(first, clock) as runtime, serving(second, clock):
+        await runtime.add(Loop("Look", every="5m", name="bo", scope="bo"))
+        await clock.advance("1m")
+        assert (await runtime.get("bo")).status == "paused"
+        notices = [each.text for each in await runtime.reports()]
+    assert len(provider.headers) == tries
+    assert sum("stands aside" in each for each in notices) == tries - 1
+
+
 @pytest.mark.parametrize("wait", ["20", "7200"], ids=["rate limit", "quota"])
 async def test_one_customers_limit_does_not_hold_up_another(provider, clock, wait):
     limit = Refuse(429, headers={"Retry-After": wait})

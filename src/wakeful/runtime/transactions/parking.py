@@ -10,6 +10,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from wakeful.agents.base import HeldCall, TurnResult
+from wakeful.agents.per_scope import PerScope
 from wakeful.core.backoff import backoff
 from wakeful.core.codec import new_id
 from wakeful.core.errors import Failure
@@ -179,7 +180,7 @@ def _plan_retry(
         return paused, Outcome("waiting", "quota", failure.message), until
 
     if failure.cause == "key":
-        if services.worker in trouble.refused_by:
+        if services.worker in trouble.refused_by or _has_scopes_key(services, routine, account):
             return None
         trouble = replace(trouble, refused_by=(*trouble.refused_by, services.worker))
         if not peers.another_can_run(tx, routine.spec, services.settings.lease, trouble.refused_by):
@@ -197,6 +198,13 @@ def _plan_retry(
         limits.tell_once(tx, context, f"trouble {account}", f"{text} {failure.message}")
     reason = "unreachable" if failure.kind == "unreachable" else "provider_trouble"
     return retry[0], Outcome("waiting", reason, failure.message), retry[1]
+
+
+def _has_scopes_key(services: Services, routine: Routine, account: str | None) -> bool:
+    """Return whether a `PerScope` gave the key, so that every worker would send the same one."""
+    given = services.registry.given.get(routine.spec.agent.given or "")
+    # An account's name has a digest after `#` if its key is not from the environment.
+    return isinstance(given, PerScope) and "#" in (account or "")
 
 
 def stands_aside(services: Services, tx: Tx, work: Work) -> bool:
