@@ -19,7 +19,7 @@ from wakeful.runtime.control import memory, sources
 from wakeful.runtime.transactions import limits, parking, records, triggers, turn_end
 from wakeful.runtime.transactions.agenda import poke
 from wakeful.runtime.views import Draft, Stored
-from wakeful.store import conversations, ledger, routines, ticks, turns
+from wakeful.store import conversations, inbox, ledger, routines, ticks, turns
 from wakeful.store.query import Tx
 
 PARENT_STOPPED = "parent_stopped"
@@ -279,11 +279,21 @@ def remove(tx: Tx, name: str) -> None:
     routines.remove(tx, name)
     limits.forget_routine(tx, name)
     if routine.spec.conversation == name and not routines.find(tx, conversation=name, limit=1):
-        conversations.remove(tx, name)
+        remove_conversation(tx, name)
     if conversations.get(tx, name) is None:  # otherwise that conversation still uses the memory
         memory.forget_unscoped(tx, name)
     poke(tx, routine.spec.conversation)
     records.announce(tx, routine, "removed")
+
+
+def remove_conversation(tx: Tx, name: str) -> None:
+    """Delete a conversation, and end what people wait for in it, since nothing could finish it."""
+    for item in inbox.waiting(tx, name):
+        inbox.take(tx, item.key, inbox.NO_TURN)
+    if unfinished := turns.unfinished(tx, name):
+        turn_end.interrupt(tx, unfinished.turn, "removed")
+    conversations.remove(tx, name)
+    tx.topics.add(conversations.topic_of(name))
 
 
 def intact(tx: Tx, name: str) -> Routine:

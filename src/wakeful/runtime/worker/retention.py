@@ -122,7 +122,7 @@ def remove_scope(tx: Tx, scope: str) -> list[RoutineSpec]:
         if found := conversations.get(tx, name):
             turn_end.take_over(tx, found)
             commands.interrupt(tx, name, "removed")
-            conversations.remove(tx, name)
+            commands.remove_conversation(tx, name)
     scopes.forget_reports(tx, scope)  # what the endings above had to say
     outbox.release_heads(tx)
     notice_groups.forget_scope(tx, scope)
