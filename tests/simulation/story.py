@@ -28,6 +28,7 @@ _EXPECTED_LOGS = (
     "Another worker has taken over",
     "A report was not sent, and will be tried again",
     "An outside agent is charged only",
+    "It may only read, so it is not offered",
     machine.DISK_FULL,
 )
 

@@ -136,7 +136,7 @@ class Preset:
     grace: Duration | None = _when(
         DURATION,
         "DURATION",
-        "How late a slot may still run. Default: half the period, from 2m to 2h.",
+        "How late a slot may still run. Default: half the period, from 2m to 2h; with none, 1d.",
     )
 
     precheck: str | Function | None = _gate(

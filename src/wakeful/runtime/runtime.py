@@ -197,9 +197,10 @@ class Runtime(Operations):
     async def edit(self, name: str, /, **changes: Unpack[EditKeywords]) -> RoutineInfo:
         """Change only these options. None clears one, and `conversation` moves the routine.
 
-        `scope` is also an option, so a routine that has no scope is given that one.
+        `scope` refuses a routine of another scope. It is also an option: a routine with no scope is
+        given that one, and so is one that is moved to another `conversation`.
         """
-        if (scope := changes.get("scope")) is not None:
+        if (scope := changes.get("scope")) is not None and "conversation" not in changes:
             found = await self.internal.routines.find(name) if name.isprintable() else None
             if found is None or found.spec.scope:
                 await self.get(name, scope=scope)
