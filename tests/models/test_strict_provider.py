@@ -255,6 +255,7 @@ def test_the_provider_does_refuse(provider, name, change, why):
         assert why in provider.refusals[0]
 
 
+@pytest.mark.slow
 def test_the_demo_runs_to_its_end_with_only_an_openai_key_or_only_an_anthropic_key(tmp_path):
     script = (ROOT / "scripts/demo").read_text().replace("\\\n", "")
     words = shlex.split(re.search(r"^exec \S+/wakeful (.*) --name", script, re.MULTILINE)[1])

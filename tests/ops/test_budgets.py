@@ -27,6 +27,7 @@ from wakeful.testing import Say
 DIME = {"script": lambda _: Say("HEARTBEAT_OK", usage=Usage(900, 100)), "price": Price(100, 100)}
 
 
+@pytest.mark.slow
 def test_twenty_routines_on_three_workers_never_pass_a_shared_dollar_and_one_notice_goes_out():
     bills = []
 

@@ -32,6 +32,7 @@ def billing(text):
     return scripted(lambda _: Say(text, usage=Usage(900, 100)), price=Price(100, 100))
 
 
+@pytest.mark.slow
 async def test_over_a_year_the_store_stops_growing_and_a_later_budget_still_counts_it_all(clock):
     async with serving(billing("News"), clock, notify=ignore, retention="30d") as runtime:
         await runtime.add(Cron("0 12 * * Mon", "go", name="x", scope="a", tick_budget="5/day"))

@@ -33,6 +33,7 @@ async def test_a_daily_job_and_a_reminder_outlast_an_overload(clock, seconds):
         assert await texts(runtime, "notice") == []
 
 
+@pytest.mark.slow
 async def test_a_reminder_fails_after_a_day_with_a_notice_that_carries_its_task(clock):
     agent = scripted(lambda request: OVERLOADED, stop=[{"type": "timeout", "seconds": 1}])
     async with serving(agent, clock) as runtime:
@@ -108,6 +109,7 @@ async def test_a_tick_that_is_paused_while_it_waits_for_its_judge_keeps_its_resu
         assert await outcomes(runtime, "x") == ["reported"]
 
 
+@pytest.mark.slow
 async def test_jobs_that_fall_due_at_once_find_the_rate_that_the_account_allows(clock):
     answers, refusals = Counter(), []
 

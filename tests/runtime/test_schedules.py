@@ -23,6 +23,7 @@ def hhmm(moment):
     return moment.strftime("%H:%M")
 
 
+@pytest.mark.slow
 async def test_a_year_of_an_office_hours_heartbeat_in_oslo_fires_at_exactly_the_right_instants():
     oslo, clock = ZoneInfo("Europe/Oslo"), VirtualClock("2026-01-01T00:00:00+01:00")
     days = [date(2026, 1, 1) + timedelta(days=n) for n in range(365)]
