@@ -57,6 +57,7 @@ async def chatting(browser, agent, **options):
 
 async def say(page, text):
     await page.get_by_label("Message").fill(text)
+    await page.wait_for_load_state()  # until its script has run, Enter only adds a line
     await page.keyboard.press("Enter")
 
 
