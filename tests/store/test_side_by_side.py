@@ -169,7 +169,7 @@ async def test_one_statement_renews_the_leases_that_are_still_held(url, open_sto
     monkeypatch.setattr(Pipeline, "queue", lambda *given: sent.append(given[1]) or queue(*given))
     await store.write(lambda tx: conversations.renew(tx, claims[:-1], 900), only=workers.part("w"))
     assert sum("conversations" in each for each in sent) == 1
-    found = await store.read(lambda tx: conversations.recent(tx, 100))
+    found = await store.read(lambda tx: [conversations.get(tx, f"c{n}") for n in range(100)])
     assert {c.id for c in found if c.lease_until < c.used_at + 600} == {"c0", "c99"}
 
 
@@ -200,9 +200,8 @@ async def test_a_server_with_few_connections_left_is_only_slower(postgres, open_
     store, names = await open_store(url.replace("//wakeful:", f"//{name}:")), "abcdefghij"
     await store.write(lambda tx: [conversations.ensure(tx, each, None) for each in names])
     await asyncio.gather(*(store.write(count_up(each), only=part(each)) for each in names * 5))
-    assert await store.write(lambda tx: {c.cancel for c in conversations.recent(tx, 10)}) == {
-        "xxxxx"
-    }
+    counted = await store.write(lambda tx: {conversations.get(tx, each).cancel for each in names})
+    assert counted == {"xxxxx"}
 
 
 async def test_pgbouncer_works_in_session_mode_and_is_refused_in_transaction_mode(postgres):
