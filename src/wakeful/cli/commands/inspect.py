@@ -128,7 +128,9 @@ def _show_tick(tick: TickInfo, zone: str) -> None:
         spending(Usage(tick.input_tokens, tick.output_tokens), tick.cost_usd),
     ]
     output.show(" · ".join(filter(None, parts)), "bold")
-    for text in filter(None, (*(tick.reports or [tick.text.strip()]), tick.detail)):
+    said = tick.reports or [tick.text.strip()]
+    is_repeated = any(tick.detail in text for text in said)  # a final report quotes the judge
+    for text in filter(None, (*said, "" if is_repeated else tick.detail)):
         output.show(indent(text, "  "))
 
 

@@ -120,7 +120,7 @@ def _next(info: RoutineInfo, now: float) -> str:
     left = info.next_at.timestamp() - now if info.next_at else 0
     when = f"in {format_duration(left, parts=2)}" if left >= 1 else "now"
     verb = "resumes " if info.status == "paused" and left >= 1 else "" if left >= 1 else "due "
-    return f"{info.name}: {verb}{when} ({info.cadence})"
+    return f"{info.name}: {verb}{when} ({info.schedule})"
 
 
 def _one_line(text: str) -> str:
