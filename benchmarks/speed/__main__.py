@@ -62,10 +62,10 @@ def turns(rounds):
         name = name or min(peers, key=lambda each: peers[each][key])
         return ratio(measure, ours[key], name, peers[name][key], target)
 
-    yield against("CPU a step in a 200-step turn, ms", "step200_ms", 0.35)
+    yield against("CPU a step in a 200-step turn, ms", "step200_ms", 0.25)
     yield ratio("The same", ours["step200_ms"], "ours at 20 steps", ours["step20_ms"], 1.5)
     yield against("CPU a streamed chunk, µs", "chunk_us", 0.3)
-    yield against("CPU for 200 turns at once, s", "at_once_s", 0.7)
+    yield against("CPU for 200 turns at once, s", "at_once_s", 0.55)
     for measure, key in (
         ("CPU to the first finished turn, ms", "start_ms"),
         ("Memory then, MB", "memory_mb"),
