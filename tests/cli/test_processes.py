@@ -13,6 +13,8 @@ from tests.support.provider import Provider, Say
 from tests.support.shell import Child, eventually, wakeful
 from tests.support.sinks import WebhookSink
 
+pytestmark = pytest.mark.slow
+
 HOLD = "echo $$ >> pids; exec sleep 100"  # a command that says it has started, and stays
 
 
@@ -62,7 +64,6 @@ def test_after_kill_9_a_worker_finishes_the_same_tick_and_repeats_no_command(fol
     assert "unknown" in provider.requests[2]["messages"][-1]["content"]
 
 
-@pytest.mark.slow
 def test_two_workers_never_double_a_tick_and_feed_the_ping(folder):
     record = "echo $WAKEFUL_TICK >> ran; echo $$"
     with WebhookSink() as switch, ExitStack() as stack:
@@ -102,7 +103,6 @@ def test_stop_from_another_process_ends_a_streaming_loop():
     assert [tick["outcome"] for tick in ticks()] == ["interrupted"]
 
 
-@pytest.mark.slow
 def test_steering_from_another_process_ends_a_sleeping_loop():
     codes = {"stop": 0, "pause": 3, "remove": 0}
     with ExitStack() as stack:
@@ -138,7 +138,6 @@ def test_ctrl_c_cancels_a_run_whose_last_line_still_says_what_it_used(folder):
     assert is_gone(pid)
 
 
-@pytest.mark.slow
 def test_sigterm_hands_the_tick_back_and_a_second_one_does_not_wait():
     with Provider([Say("Half", then="hang"), "Whole."]) as provider:
         words = ("loop", "work", "--times", "1", "--name", "job")
@@ -153,7 +152,6 @@ def test_sigterm_hands_the_tick_back_and_a_second_one_does_not_wait():
     assert [(tick["number"], tick["outcome"]) for tick in ticks()] == [(1, "reported")]
 
 
-@pytest.mark.slow
 def test_the_foreground_stands_by_and_shows_a_tick_that_a_draining_worker_finishes(folder):
     waits = "touch started; until [ -e go ]; do sleep 0.05; done; echo Elsewhere."
     words = ("at", "now", "work", "--exec", waits, "--name", "job")
@@ -170,7 +168,6 @@ def test_the_foreground_stands_by_and_shows_a_tick_that_a_draining_worker_finish
     assert (ran.code, ran.out) == (0, "Elsewhere.\n")
 
 
-@pytest.mark.slow
 def test_an_approval_outlives_kill_9_and_two_answers_run_the_call_once(folder):
     with Provider([shell("echo deployed >> ran"), "Deployed."]) as provider:
         words = ("at", "now", "deploy", "--name", "job")
@@ -187,7 +184,6 @@ def test_an_approval_outlives_kill_9_and_two_answers_run_the_call_once(folder):
     assert lines(folder / "ran") == ["deployed"]
 
 
-@pytest.mark.slow
 def test_a_report_keeps_its_id_through_failures_and_kill_9_and_the_agent_runs_once(folder):
     with WebhookSink(503, 503) as sink:
         words = ("at", "now", "work", "--exec", "echo once >> ran; echo Found it.")
@@ -202,7 +198,6 @@ def test_a_report_keeps_its_id_through_failures_and_kill_9_and_the_agent_runs_on
     assert (report["text"], lines(folder / "ran")) == ("Found it.", ["once"])
 
 
-@pytest.mark.slow
 def test_a_program_cut_off_by_a_restart_is_not_run_again_and_is_told_of_once(folder, monkeypatch):
     monkeypatch.setenv("WAKEFUL_LEASE", "1s")
     with WebhookSink() as sink:

@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+import pytest
+
 from tests.support.fleets import apart, ended, eventually, worker
 from tests.support.internals import services_of
 from tests.support.runtimes import outcomes, scripted
@@ -12,6 +14,8 @@ from wakeful.core.clock import Clock
 from wakeful.runtime.worker import retention
 from wakeful.store import conversation_costs, guests, pages, reports
 from wakeful.testing import Call, Say, VirtualClock
+
+pytestmark = pytest.mark.slow
 
 
 def calling(call, then="done"):

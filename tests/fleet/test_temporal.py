@@ -19,6 +19,8 @@ from wakeful.runtime.worker.temporal.workflow import ConversationWorkflow
 from wakeful.store import conversations
 from wakeful.testing import Say
 
+pytestmark = pytest.mark.slow
+
 RECORDED = sorted(Path(__file__).with_name("histories").glob("*.json"))
 
 

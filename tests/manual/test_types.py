@@ -16,6 +16,9 @@ from dataclasses import dataclass
 from typing import assert_type
 
 from wakeful import Agent, Client, RoutineInfo, Runtime, TextDelta
+import pytest
+
+pytestmark = pytest.mark.slow
 
 @dataclass
 class Order:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def simulate(*flags):
     command = [sys.executable, "-m", "tests.simulation", *map(str, flags)]
@@ -39,7 +41,6 @@ def test_the_promises_hold_through_random_faults():
     assert re.search(r"[1-9]\d* event_time_outs", output), output
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("part", "promise"),
     [("fencing", "[1-4]"), ("journal", "3"), ("parking", "9"), ("conditions", "8")],

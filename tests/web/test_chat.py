@@ -24,7 +24,7 @@ from tests.web.test_dashboard import (
 from wakeful import Agent, Policy
 from wakeful.testing import Call, Say, ScriptedModel
 
-pytestmark = on_the_browsers_loop
+pytestmark = [pytest.mark.slow, on_the_browsers_loop]
 
 PHONE = {"width": 360, "height": 700}
 

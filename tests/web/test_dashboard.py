@@ -27,6 +27,8 @@ from wakeful import (
 from wakeful.testing import Call, Say, ScriptedModel
 from wakeful.web.rendering import exact_json
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = (
     "<script>window.hit = 1</script> <img src=/hit onerror='window.hit = 1'> </pre></textarea>"
     "![a](/hit) [b](javascript:window.hit=1) <javascript:window.hit=1> {{ 7 * 7 }} "
