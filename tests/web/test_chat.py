@@ -7,6 +7,7 @@ import struct
 import zlib
 from contextlib import asynccontextmanager
 
+import pytest
 from playwright.async_api import expect
 
 from tests.support.provider import Provider, Refuse
