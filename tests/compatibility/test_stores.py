@@ -22,6 +22,8 @@ from wakeful.routines.traits import Kind
 from wakeful.store.tables import metadata
 from wakeful.testing import VirtualClock
 
+pytestmark = pytest.mark.slow
+
 DUMPS = sorted(STORES.glob("*.sql"), key=lambda path: [*map(int, path.stem.split("."))])
 
 for_each_release = pytest.mark.parametrize("dump", DUMPS, ids=lambda path: path.stem)

@@ -23,6 +23,8 @@ from wakeful.runtime.slash.caller import Caller
 from wakeful.runtime.slash.dispatch import dispatch
 from wakeful.web.forms import groups
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = ROUTINE_OPTIONS | AGENT_OPTIONS
 HOOK = "http://127.0.0.1:9/hook"
 PRICE = {"input": 1.5, "output": 6.0}

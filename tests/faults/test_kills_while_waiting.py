@@ -5,12 +5,15 @@ import re
 from pathlib import Path
 
 import httpx2
+import pytest
 
 from tests.faults.processes import Forked
 from tests.support.provider import Provider, Say
 from tests.support.shell import eventually, wakeful
 from tests.support.web import signed
 from wakeful import Agent, At, Pending, Runtime
+
+pytestmark = pytest.mark.slow
 
 MODEL = ("--model", "openai:mock", "--allow", "shell")
 

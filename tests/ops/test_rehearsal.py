@@ -10,6 +10,8 @@ from wakeful import At, Cron, Goal, Heartbeat, Loop, Price, Runtime, Usage, Usag
 from wakeful.runtime.diagnostics.rehearsal import describe_rehearsal
 from wakeful.testing import Say, VirtualClock
 
+pytestmark = pytest.mark.slow
+
 OSLO = {"tz": "Europe/Oslo", "name": "x"}
 
 

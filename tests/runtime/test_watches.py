@@ -15,6 +15,8 @@ from tests.support.runtimes import BROKEN, outcomes, scripted, serving
 from tests.support.shell import Child, eventually, wakeful
 from wakeful import Heartbeat, Loop, UsageError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def site(monkeypatch):

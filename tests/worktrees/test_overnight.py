@@ -6,12 +6,16 @@ import signal
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.faults.processes import Forked
 from tests.support.provider import Say
 from tests.support.repositories import TEST, checkout_bytes, git, write
 from tests.support.sandbox import need_sandbox
 from tests.support.shell import Child, eventually, wakeful
 from wakeful.core.worktree import Worktree
+
+pytestmark = pytest.mark.slow
 
 README = (Path(__file__).parents[2] / "README.md").read_text()
 COMMAND = next(line for line in README.splitlines() if line.startswith("wakeful goal"))

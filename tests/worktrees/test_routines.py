@@ -11,6 +11,8 @@ from tests.support.runtimes import serving, verdict
 from tests.support.shell import wakeful
 from wakeful import Agent, Goal, Runtime, UsageError, Workspace, testing
 
+pytestmark = pytest.mark.slow
+
 PROOF = "grep -q '[*]' shop.py"
 FIX = Say(calls=[("edit_file", {"path": "shop.py", "old_text": "+", "new_text": "*"})])
 
