@@ -68,6 +68,8 @@ async def test_a_worker_stands_aside_for_its_own_key_and_not_for_a_customers(
     provider.script = lambda request: Refuse(401, "Incorrect API key")
     first, second = (PerScope(lambda ctx: Agent("openai:mock", api_key=key)) for _ in range(2))
     async with serving(first, clock) as runtime, serving(second, clock):
+        await clock.advance()  # both have checked in, so each knows of the other
+        assert len(await runtime.workers()) == 2
         await runtime.add(Loop("Look", every="5m", name="bo", scope="bo"))
         await clock.advance("1m")
         assert (await runtime.get("bo")).status == "paused"
