@@ -109,6 +109,19 @@ async def test_a_routine_is_created_approved_watched_streaming_and_stopped_under
 
 
 @on_the_browsers_loop
+async def test_the_page_of_a_routine_that_is_removed_elsewhere_gives_way_to_the_list(browser):
+    async with (
+        serving(scripted("ok"), None) as runtime,
+        listening(runtime) as address,
+        browsing(browser, address) as page,
+    ):
+        await runtime.add(Cron("@yearly", "Wish me well", name="wish"))
+        await page.goto(f"{address}/routines/wish")
+        await runtime.remove("wish")
+        await expect(page).to_have_url(f"{address}/routines")
+
+
+@on_the_browsers_loop
 async def test_hostile_model_output_stays_text_on_every_page_even_without_the_content_policy(
     browser,
 ):

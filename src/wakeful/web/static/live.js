@@ -48,7 +48,7 @@ async function redraw() {
   const finished = document.querySelectorAll("[data-finished]");
   const response = await fetch(location.href, { headers: { accept: "text/html" }, signal: AbortSignal.timeout(LATEST) });
   if (response.status === 401) return location.reload();
-  if (response.status === 404) return location.replace(`${root}/`); // it has been removed
+  if (response.status === 404) return location.replace(`${root}/routines`); // as its Remove button does
   if (!response.ok) throw new Error(`The server answered ${response.status}.`);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   document.title = page.title;
