@@ -120,6 +120,22 @@ async def test_met_is_null_with_no_condition_or_no_verdict_yet_and_false_once_st
         assert (await runtime.stop("unjudged")).met is False
 
 
+async def test_a_condition_shown_while_paused_is_not_met_once_a_later_tick_is_given_up(clock):
+    quota = ModelError("wait", "The quota is used up.", retry_after=3600)
+    agent = scripted([Say("Live.", delay=10), quota], clock)
+    async with serving(agent, clock) as runtime:
+        await runtime.add(Loop("look", every="1m", until_cmd=lambda: True, name="x"))
+        await clock.advance(5)
+        await runtime.pause("x")
+        await clock.advance(10)
+        assert (await runtime.get("x")).met is True
+        await runtime.fire("x")
+        await clock.advance(30)
+        await runtime.pause("x")
+        assert await outcomes(runtime, "x") == ["reported", "skipped"]
+        assert (await runtime.get("x")).met is False
+
+
 # Edits
 
 

@@ -247,6 +247,8 @@ def give_up(
     skipped = skip(routine, tick, tick.reason or "waiting", now, detail=tick.detail, until=until)
     state = skipped.state
     state = replace(state, half_done=state.half_done or made_calls)
+    if state.met:  # an earlier tick showed that, and this one may have undone it
+        state = replace(state, met=False)
     state, drafts = sending.results(
         replace(routine, state=state), tick, reports, now, succeeded=False
     )
