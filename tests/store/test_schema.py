@@ -157,7 +157,7 @@ def test_postgres_can_plan_every_query_that_a_store_module_declares(postgres):
     with closing(backend.connect(create=True)) as connection:
         for found in pkgutil.iter_modules(wakeful.store.__path__, "wakeful.store."):
             for query in queries_in(list(vars(importlib.import_module(found.name)).values())):
-                sql, constants = query.compile(backend.dialect)
+                sql, constants, _ = query.compile(backend.dialect)
                 names = (part.partition(")")[0] for part in sql.split("%(")[1:])
                 try:
                     connection.execute(f"EXPLAIN {sql}", dict.fromkeys(names) | constants)

@@ -17,7 +17,7 @@ from wakeful.models.base import ModelSpec
 from wakeful.routines.fairness import Lane
 from wakeful.routines.requirements import Capabilities, Requirements
 from wakeful.store.parts import Part, row_query
-from wakeful.store.query import Query, Tx, insert_into, update_of
+from wakeful.store.query import Query, Row, Tx, insert_into, update_of
 from wakeful.store.tables import conversations, literal
 
 WAKES = "wakes"  # the topic for drivers
@@ -82,7 +82,9 @@ _c = conversations.c
 _THIS = _c.id == bindparam("id")
 _NEEDS = [f"needs_{name}" for name in Requirements._fields]
 _ADD = insert_into(conversations)
-_GET = row_query("conversation")
+_GET = Query(lambda: select(conversations).where(_THIS))
+_LEASE = row_query("conversation")
+_NO_LEASE: Row = (None, 0, 0, None)
 _SET_SCOPE = update_of(conversations, "scope")
 _SET_SETTINGS = update_of(conversations, "settings", "used_at")
 _SET_WAKE = update_of(conversations, "wake_at", *_NEEDS, "poked", "lane", "waiting_since")
@@ -267,10 +269,10 @@ def claim(
 
 def fence(tx: Tx, held: Claim) -> int:
     """Return the conversation's revision. Raises `LeaseLostError` unless the lease is held."""
-    found = get(tx, held.conversation)
-    if found is None or (found.owner, found.epoch) != (held.owner, held.epoch):
+    owner, epoch, revision, _ = tx.first(_LEASE, id=held.conversation) or _NO_LEASE
+    if (owner, epoch) != (held.owner, held.epoch):
         raise LeaseLostError(f"Another worker has taken over {held.conversation}.")
-    return found.revision
+    return int(revision)
 
 
 def renew(tx: Tx, held: Sequence[Claim], seconds: float) -> None:
@@ -324,8 +326,8 @@ def signal_leased(tx: Tx) -> None:
 
 def cancel_reason(tx: Tx, conversation: str) -> str | None:
     """Return why a person has asked the lease holder to cancel, if one has."""
-    found = get(tx, conversation)
-    return found.cancel if found else None
+    reason: str | None = (tx.first(_LEASE, id=conversation) or _NO_LEASE)[-1]
+    return reason
 
 
 def ask_to_cancel(tx: Tx, conversation: str, reason: str) -> None:

@@ -259,8 +259,9 @@ def _count(tx: Tx, at: float, owners: Sequence[str | None], charge: Charge) -> N
     tx.run(_COUNT, at=at, **_accounts(*owners), **more)
 
 
-def _accounts(*names: str | None) -> dict[str, str]:
+def _accounts(routine: str | None, scope: str | None, shared: str | None) -> dict[str, str]:
     return {
-        f"{kind}_account": "" if name is None else f"{kind}:{name}"
-        for kind, name in zip(_KINDS, names, strict=True)
+        "routine_account": "" if routine is None else f"routine:{routine}",
+        "scope_account": "" if scope is None else f"scope:{scope}",
+        "shared_account": "" if shared is None else f"shared:{shared}",
     }

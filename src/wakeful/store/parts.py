@@ -45,6 +45,7 @@ _KEYS: dict[str, dict[str, str]] = {
 }
 # What a narrow write can lock.
 _ROOTS = {"conversation": t.conversations.c.id, "send": t.outbox.c.id, "worker": t.workers.c.id}
+_LEASE = ("owner", "epoch", "revision", "cancel")  # what every write under a lease checks
 # Keys whose row names its conversation, or a turn of it.
 _MEMBERS = {
     "routine": t.routines.c.name,
@@ -80,16 +81,19 @@ class Reach(NamedTuple):
 
 @cache
 def row_query(kind: str) -> Query:
-    """Return the query for a part's own row. Taking the lock answers it too."""
-    column = _ROOTS[kind]
-    return Query(lambda: select(column.table).where(column == bindparam("id")))
+    """Return the query for a part's own row, or for a conversation's lease. The lock answers it."""
+    return Query(lambda: _own_row(kind))
 
 
 @cache
 def lock_query(kind: str) -> Query:
-    column = _ROOTS[kind]
-    this = column == bindparam("id")
-    return Query(lambda: select(column.table).where(this).with_for_update(key_share=True))
+    return Query(lambda: _own_row(kind).with_for_update(key_share=True))
+
+
+def _own_row(kind: str) -> Select[Any]:
+    key = _ROOTS[kind]
+    columns = key.table.c[_LEASE] if kind == "conversation" else key.table.c
+    return select(*columns).where(key == bindparam("id"))
 
 
 @cache

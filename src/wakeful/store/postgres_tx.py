@@ -67,9 +67,6 @@ class PostgresTx(Tx):
     def count(self, query: Query, **parameters: object) -> int:
         return self._pipeline.outcome(self._queue(query, parameters)).command_tuples or 0
 
-    def all(self, query: Query, **parameters: object) -> list[Row]:
-        return list(self._pipeline.rows(self._queue(query, parameters)))
-
     def expect(
         self, read: Callable[Concatenate[Tx, P], object], /, *args: P.args, **kwargs: P.kwargs
     ) -> None:
@@ -79,6 +76,9 @@ class PostgresTx(Tx):
                 read(self, *args, **kwargs)
         finally:
             self._is_expecting = was_expecting
+
+    def _rows(self, query: Query, parameters: dict[str, Any]) -> list[Row]:
+        return list(self._pipeline.rows(self._queue(query, parameters)))
 
     def _queue(self, query: Query, parameters: dict[str, Any]) -> Result:
         reach = _reach(query)
@@ -97,7 +97,7 @@ class PostgresTx(Tx):
         return self._reads[key].result
 
     def _send(self, query: Query, parameters: dict[str, Any]) -> Result:
-        sql, constants = query.compile(self._dialect)
+        sql, constants, _ = query.compile(self._dialect)
         return self._pipeline.queue(sql, constants | parameters)
 
     def _forget(self, tables: frozenset[str] | None) -> None:
@@ -138,7 +138,7 @@ class NarrowTx(PostgresTx):
     def _check(self, query: Query, reach: Reach, parameters: dict[str, Any]) -> None:
         if reach.needs is None:
             if not self._is_expecting:
-                raise Rerun(f"it runs {' '.join(query.compile(self._dialect)[0].split())[:120]}")
+                raise Rerun(f"it runs {' '.join(query.compile(self._dialect).sql.split())[:120]}")
             return
         for kind, name in reach.needs:
             used = Part(kind, parameters[name])

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Concatenate, ParamSpec
+from operator import itemgetter
+from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 from sqlalchemy import Dialect, Insert, Table, Update, bindparam, insert, update
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -28,6 +29,13 @@ class Rerun(BaseException):
     """
 
 
+class Compiled(NamedTuple):
+    sql: str
+    constants: dict[str, Any]
+    # Puts the parameters in the driver's form. SQLite binds a tuple much faster than a mapping.
+    arrange: Callable[[dict[str, Any]], Any]
+
+
 class Query:
     """A statement that is built when first used, and compiled once for each kind of database.
 
@@ -40,7 +48,7 @@ class Query:
 
     def __init__(self, build: Callable[[], ClauseElement], *, side_by_side: bool = False) -> None:
         self._build, self.side_by_side = build, side_by_side
-        self._compiled: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._compiled: dict[str, Compiled] = {}
 
     @cached_property
     def statement(self) -> ClauseElement:
@@ -51,16 +59,26 @@ class Query:
         """Whether it changes only its own table. A delete may cascade."""
         return isinstance(self.statement, Insert | Update)
 
-    def compile(self, dialect: Dialect) -> tuple[str, dict[str, Any]]:
-        if dialect.name not in self._compiled:
-            compiled = self.statement.compile(dialect=dialect)
-            assert isinstance(compiled, SQLCompiler)
-            given = compiled.construct_expanded_state(
-                {name: None for name, bind in compiled.binds.items() if bind.required}
-            )
-            constants = {k: v for k, v in given.parameters.items() if v is not None}
-            self._compiled[dialect.name] = given.statement, constants
-        return self._compiled[dialect.name]
+    def compile(self, dialect: Dialect) -> Compiled:
+        if (found := self._compiled.get(dialect.name)) is None:
+            found = self._compiled[dialect.name] = self._compile(dialect)
+        return found
+
+    def _compile(self, dialect: Dialect) -> Compiled:
+        compiled = self.statement.compile(dialect=dialect)
+        assert isinstance(compiled, SQLCompiler)
+        given = compiled.construct_expanded_state(
+            {name: None for name, bind in compiled.binds.items() if bind.required}
+        )
+        constants = {k: v for k, v in given.parameters.items() if v is not None}
+        arrange = _in_order(given.positiontup or ()) if dialect.positional else dict
+        return Compiled(given.statement, constants, arrange)
+
+
+def _in_order(names: Sequence[str]) -> Callable[[dict[str, Any]], Row]:
+    if len(names) > 1:  # of a single name, `itemgetter` gives no tuple
+        return itemgetter(*names)
+    return lambda values: (values[names[0]],) if names else ()
 
 
 def insert_into(table: Table) -> Query:
@@ -95,16 +113,14 @@ def upsert_into(table: Table) -> Query:
 class _Upsert(Query):
     """Both databases spell the clause alike, but SQLAlchemy has a construct for each."""
 
-    def compile(self, dialect: Dialect) -> tuple[str, dict[str, Any]]:
-        if dialect.name not in self._compiled:
-            sql, constants = super().compile(dialect)
-            assert isinstance(self.statement, Insert)
-            columns = self.statement.table.c
-            keys = ", ".join(f'"{c.name}"' for c in columns if c.primary_key)
-            rest = [f'"{c.name}" = excluded."{c.name}"' for c in columns if not c.primary_key]
-            action = f"UPDATE SET {', '.join(rest)}" if rest else "NOTHING"
-            self._compiled[dialect.name] = f"{sql} ON CONFLICT ({keys}) DO {action}", constants
-        return self._compiled[dialect.name]
+    def _compile(self, dialect: Dialect) -> Compiled:
+        plain = super()._compile(dialect)
+        assert isinstance(self.statement, Insert)
+        columns = self.statement.table.c
+        keys = ", ".join(f'"{c.name}"' for c in columns if c.primary_key)
+        rest = [f'"{c.name}" = excluded."{c.name}"' for c in columns if not c.primary_key]
+        action = f"UPDATE SET {', '.join(rest)}" if rest else "NOTHING"
+        return plain._replace(sql=f"{plain.sql} ON CONFLICT ({keys}) DO {action}")
 
 
 class Tx:
@@ -134,23 +150,21 @@ class Tx:
 
     def run(self, query: Query, **parameters: object) -> None:
         """Run a statement whose result is not needed. Its error may be raised by a later one."""
-        self.all(query, **parameters)
+        self._rows(query, parameters)
 
     def count(self, query: Query, **parameters: object) -> int:
         """Run a statement, and return how many rows it changed."""
-        return len(self.all(query, **parameters)) or max(int(self._cursor.rowcount), 0)
+        return len(self._rows(query, parameters)) or max(int(self._cursor.rowcount), 0)
 
     def all(self, query: Query, **parameters: object) -> list[Row]:
-        sql, constants = query.compile(self._dialect)
-        rows: list[Row] = self._cursor.execute(sql, constants | parameters).fetchall()
-        return rows
+        return self._rows(query, parameters)
 
     def first(self, query: Query, **parameters: object) -> Row | None:
-        rows = self.all(query, **parameters)
+        rows = self._rows(query, parameters)
         return rows[0] if rows else None
 
     def value(self, query: Query, **parameters: object) -> Any:
-        rows = self.all(query, **parameters)
+        rows = self._rows(query, parameters)
         return rows[0][0] if rows else None
 
     def put(self, change: Query, add: Query, **parameters: object) -> None:
@@ -171,3 +185,8 @@ class Tx:
 
     def own(self, kind: str, key: object) -> None:
         """Let a narrow write use the rows of a key that it has locked, or knows to be its own."""
+
+    def _rows(self, query: Query, parameters: dict[str, Any]) -> list[Row]:
+        sql, constants, arrange = query.compile(self._dialect)
+        rows: list[Row] = self._cursor.execute(sql, arrange(constants | parameters)).fetchall()
+        return rows

@@ -24,7 +24,7 @@ from wakeful.store.query import Tx
 from wakeful.store.tables import REVISION
 
 _LOCK_WAIT = 20.0
-DIALECT = sqlite.dialect(paramstyle="named")
+DIALECT = sqlite.dialect(paramstyle="qmark")
 
 
 class _Connection(sqlite3.Connection):
@@ -64,6 +64,7 @@ class Sqlite(Backend):
             raise self._damaged("the file is empty")
         connection = self._open(self.path)
         connection.execute("PRAGMA foreign_keys=ON")  # a migration's own connection has them off
+        connection.execute("PRAGMA temp_store=MEMORY")  # or savepoints spill to a temporary file
         connection.file, self._has_existed = self._file(), True
         try:
             if (revision := self._revision(connection)) != REVISION:

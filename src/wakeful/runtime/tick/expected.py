@@ -10,12 +10,13 @@ from wakeful.routines.state import Routine
 from wakeful.routines.turn_context import TurnContext
 from wakeful.runtime.tick.session import account_of
 from wakeful.runtime.transactions.agenda import expect_next_work
-from wakeful.store import ledger, memory, quotas, routines, ticks, turns
+from wakeful.store import conversations, ledger, memory, quotas, routines, ticks, turns
 from wakeful.store.query import Tx
 from wakeful.store.turns import StoredTurn
 
 
 def claim(conversation: str, tx: Tx) -> None:
+    tx.expect(conversations.get, conversation)
     expect_next_work(tx, conversation)
 
 
