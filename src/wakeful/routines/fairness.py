@@ -20,6 +20,11 @@ Scope = str | None
 # How long no slot must have come free before a lane may use the spare ones.
 _STALLED_AFTER: dict[Lane, float] = {"person": 5.0, "tick": 30.0, "no_model": 30.0}
 _SPARE_SHARE = 10  # one spare slot for each ten
+_SHARING: dict[Lane, tuple[Lane, ...]] = {  # the lanes that use the same slots
+    "person": ("person", "tick"),
+    "tick": ("person", "tick"),
+    "no_model": ("no_model",),
+}
 
 
 class Due(NamedTuple):
@@ -46,14 +51,15 @@ class Slots:
         self._size, self._spare = concurrency, max(concurrency // _SPARE_SHARE, 1)
         self._held: dict[str, tuple[Lane, Scope, bool]] = {}
         self._running: dict[Lane, Counter[Scope]] = {lane: Counter() for lane in LANES}
+        self._used: Counter[tuple[Lane, ...]] = Counter()
         self._spare_used: Counter[Lane] = Counter()
         self._given_at: dict[Lane, float] = dict.fromkeys(LANES, 0.0)
         self._turns = 0
         self._last_turn: dict[Lane, dict[Scope, tuple[float, int]]] = {lane: {} for lane in LANES}
 
     def room(self, lane: Lane, monotonic: float) -> Room:
-        sharing = _sharing(lane)
-        if (free := self._size - sum(self._running[each].total() for each in sharing)) > 0:
+        sharing = _SHARING[lane]
+        if (free := self._size - self._used[sharing]) > 0:
             return Room(free)
         spare_at = max(self._given_at[each] for each in sharing) + _STALLED_AFTER[lane]
         if monotonic < spare_at - 1e-3:
@@ -64,6 +70,7 @@ class Slots:
         is_spare = self.room(lane, monotonic).is_spare
         self._held[conversation] = lane, scope, is_spare
         self._running[lane][scope] += 1
+        self._used[_SHARING[lane]] += 1
         self._spare_used[lane] += is_spare
         if not is_spare:
             self._given_at[lane] = monotonic
@@ -71,6 +78,7 @@ class Slots:
     def free(self, conversation: str) -> None:
         lane, scope, is_spare = self._held.pop(conversation)
         self._spare_used[lane] -= is_spare
+        self._used[_SHARING[lane]] -= 1
         self._running[lane][scope] -= 1
         if not self._running[lane][scope]:
             del self._running[lane][scope]
@@ -106,7 +114,3 @@ class Slots:
             if not (spare and share):
                 ranked.append(((share, *rest), due))
         return [due for _, due in sorted(ranked, key=lambda each: each[0])]
-
-
-def _sharing(lane: Lane) -> tuple[Lane, ...]:
-    return (lane,) if lane == "no_model" else ("person", "tick")

@@ -101,7 +101,7 @@ def messages(spec: RoutineSpec, evidence: Evidence) -> list[ToolReport]:
     return [
         ToolReport(each.call_id, text, key=each.key)
         for each in said
-        if (text := without_markers(each.text)) and not _is_silence(spec, evidence, each)
+        if not _is_silence(spec, evidence, each) and (text := without_markers(each.text))
     ]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from wakeful.core.text import clip
-from wakeful.routines.replies import COMPLETE, QUIET, is_marker
+from wakeful.routines.replies import COMPLETE, QUIET, is_marker, mentions
 
 
 def as_data(label: str, text: str | None, limit: int) -> str | None:
@@ -19,7 +19,10 @@ def as_data(label: str, text: str | None, limit: int) -> str | None:
 
 def paragraphs(*parts: str | None) -> str:
     """Join the parts. A marker on its own line is quoted, so that an echo of it has no effect."""
-    lines = "\n\n".join(filter(None, parts)).splitlines(keepends=True)
+    text = "\n\n".join(filter(None, parts))
+    if not mentions(text, COMPLETE, *QUIET):
+        return text
+    lines = text.splitlines(keepends=True)
     return "".join(
         f'"{line.strip()}"\n' if is_marker(line, COMPLETE, *QUIET) else line for line in lines
     )

@@ -91,6 +91,12 @@ def is_marker(line: str, *markers: str) -> bool:
     return False
 
 
+def mentions(text: str, *markers: str) -> bool:
+    """Return whether the text has a marker's word anywhere. If not, no line of it is a marker."""
+    folded = text.replace("\\", "").upper()
+    return any(marker.strip("[]") in folded for marker in markers)
+
+
 def _is_only_a_quiet_marker(text: str) -> bool:
     """Return whether the whole reply is one. Here it may also be in quotes or in a code fence."""
     if len(text) <= _LONGEST_MARKER and (fenced := _FENCED.fullmatch(text)):
@@ -106,6 +112,8 @@ def _lines(text: str) -> Iterator[tuple[str, bool]]:
 
 
 def _without_lines(text: str, *markers: str) -> str:
+    if not mentions(text, *markers):
+        return text.strip()
     kept = (line for line, prose in _lines(text) if not (prose and is_marker(line, *markers)))
     return "".join(kept).strip()
 
@@ -116,7 +124,8 @@ def _trailing(text: str) -> re.Match[str] | None:
 
 def says_complete(text: str) -> bool:
     """Return whether LOOP_COMPLETE stands on a line of its own, outside any code fence."""
-    return any(prose and is_marker(line, COMPLETE) for line, prose in _lines(text))
+    lines = _lines(text) if mentions(text, COMPLETE) else ()
+    return any(prose and is_marker(line, COMPLETE) for line, prose in lines)
 
 
 def read_silence(text: str) -> Literal["quiet", "unclear", "report"]:
@@ -124,6 +133,8 @@ def read_silence(text: str) -> Literal["quiet", "unclear", "report"]:
 
     `unclear` is HEARTBEAT_OK beside a little text, which may be an all-clear or an alert.
     """
+    if text in QUIET:
+        return "quiet"
     text = _without_lines(text, COMPLETE)
     if _is_only_a_quiet_marker(text) or (text and not _without_lines(text, *QUIET)):
         return "quiet"

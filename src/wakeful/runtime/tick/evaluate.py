@@ -62,7 +62,7 @@ async def _gather(
         evidence = replace(unjudged, judge_error=None, judge_failure=None)
         await _judge(session, spec, evidence, await _calls(session))
         return evidence
-    services, tool_context = session.lease.services, session.context.for_tools
+    services = session.lease.services
     evidence = Evidence(result=result, approval_expired=session.approval_expired, changes=changes)
     if session.agent and "report" in session.agent.runtime_tools and result.calls:
         stored = await services.store.read(lambda tx: turns.get(tx, session.turn.id))
@@ -80,11 +80,13 @@ async def _gather(
 
     evidence.examined = conditions(spec)
     if spec.check and (outcome.succeeded or spec.until_cmd):
-        evidence.check = await run_probe(services, spec, spec.check, tool_context)
+        evidence.check = await run_probe(services, spec, spec.check, session.context.for_tools)
     if spec.until_cmd:
-        evidence.until = await run_probe(services, spec, spec.until_cmd, tool_context)
+        evidence.until = await run_probe(services, spec, spec.until_cmd, session.context.for_tools)
+    if evidence.check or evidence.until:
+        outcome = outcomes.read_tick(spec, evidence)
 
-    if outcomes.read_tick(spec, evidence).succeeded:  # failed and empty turns are not judged
+    if outcome.succeeded:  # failed and empty turns are not judged
         if outcomes.may_be_all_clear(spec, evidence):
             evidence.all_clear = await judge.is_all_clear(session, result.text)
         if evidence.all_clear and not result.calls:
