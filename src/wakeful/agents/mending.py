@@ -17,7 +17,6 @@ from msgspec.structs import replace
 from wakeful.core.errors import ModelError
 from wakeful.core.messages import AssistantMessage, Reasoning, ToolCall, ToolResult
 from wakeful.models.base import (
-    CallChunk,
     Chunk,
     Model,
     ReasoningChunk,
@@ -85,20 +84,20 @@ async def mend_stream(model: Model, request: Request) -> AsyncGenerator[Chunk, N
     splitter, deltas, characters = _ReasoningSplitter(), 0, 0
     async with aclosing(model.stream(request)) as chunks:
         async for chunk in chunks:
-            if isinstance(chunk, Reply):
+            if type(chunk) is Reply:
                 for piece in splitter.flush():
                     yield piece
                 yield replace(chunk, message=_separate_reasoning(chunk.message))
                 continue
             deltas += 1
-            characters += 0 if isinstance(chunk, CallChunk) else len(chunk.text)
+            characters += len(getattr(chunk, "text", ""))
             if deltas > MAX_DELTAS or characters > MAX_CHARACTERS:
                 raise ModelError(
                     "error",
                     f"The response of {model.name} did not end within the limit of "
                     f"{MAX_DELTAS:,} deltas or {MAX_CHARACTERS:,} characters.",
                 )
-            if isinstance(chunk, TextChunk) and not splitter.in_answer:
+            if not splitter.in_answer and type(chunk) is TextChunk:
                 for piece in splitter.feed(chunk.text):
                     yield piece
             else:

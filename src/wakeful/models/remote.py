@@ -21,7 +21,7 @@ from wakeful.core.logs import log
 from wakeful.core.proxies import Proxy, proxy_for, through
 from wakeful.core.threads import in_thread
 from wakeful.models import failures
-from wakeful.models.base import Chunk, Price, Reply, Request
+from wakeful.models.base import Chunk, Price, Reply, Request, TextChunk
 from wakeful.models.connections import PerLoop
 from wakeful.models.decoding import Decoder
 from wakeful.models.prices import ListedModel
@@ -105,7 +105,7 @@ class RemoteModel(ListedModel):
                     for data in events:
                         for chunk in decoder.feed(data):
                             spoke = True
-                            yield builder.received(chunk)
+                            yield chunk if type(chunk) is TextChunk else builder.received(chunk)
                         if decoder.done:
                             break
                     if spoke or decoder.done:

@@ -321,4 +321,4 @@ def _is_for_a_person(event: Event) -> bool:
 
     Its end is sent last, from the store.
     """
-    return event.routine is None and not isinstance(event, TurnEnded)
+    return event.routine is None and type(event) is not TurnEnded
