@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import msgspec
 from typer.core import TyperArgument, TyperOption
 
+from wakeful.cli.flag_groups import AGENT, ROUTINE
 from wakeful.cli.main import COMMANDS
-from wakeful.cli.options import AGENT, DB, ROUTINE, flag_names
+from wakeful.cli.options import DB, flag_names
 from wakeful.cli.parser import load_command, to_parser
 from wakeful.core.durations import format_duration
 from wakeful.core.events import Event

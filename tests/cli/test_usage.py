@@ -128,6 +128,7 @@ def test_the_overview_and_the_list_load_only_what_they_need():
     wakeful(*REMINDER)
     loaded = modules_loaded_by("list")
     ours = {"wakeful.runtime.worker.worker", "wakeful.agents.agent", "wakeful.models.resolve"}
+    ours |= {"wakeful.runtime.control.commands", "wakeful.routines.presets"}
     assert "wakeful.store.routines" in loaded
     assert not loaded & {*ours, "rich", "openai", "aiohttp", "alembic"}
 

@@ -102,11 +102,14 @@ Flags:
 
 Exit codes: 0 finished, 1 failed, 2 bad usage, 3 paused or cut short, 130 interrupted.
 """
+_COLLECT_AFTER = 50_000  # new objects; at the default of 700, a start is a tenth slower
 _CLOSED_PIPE = 141  # as a shell reports a program that SIGPIPE ended
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and give its exit code."""
+    if arguments is None:  # the process is ours, and most of its objects are modules that stay
+        gc.set_threshold(_COLLECT_AFTER)
     try:
         code = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()

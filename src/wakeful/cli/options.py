@@ -1,21 +1,14 @@
-"""The flags that commands share. Those of routines and agents come from their declarations.
-
-A command takes whole groups with one parameter, `flags: Annotated[Flags, AGENT, ROUTINE]`. It
-holds only the flags that were given, under the names of their options: `--max-ticks` is
-`max_ticks`.
-"""
+"""How a flag is declared, shown to Typer and read back; and the parameters that commands share."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
 
-from wakeful.agents.spec import AGENT_OPTIONS
 from wakeful.core.errors import UsageError
 from wakeful.core.options import SWITCH, WORD, Option, ValueType
-from wakeful.routines.presets import ROUTINE_OPTIONS
 
 Flags = dict[str, Any]
 
@@ -51,22 +44,7 @@ class FlagGroup:
         return {each.name: flags[each.name] for each in self.options if each.name in flags}
 
 
-def _with_flags(options: Iterable[Option]) -> FlagGroup:
-    return FlagGroup(*(each for each in options if "flag" in each.frontends))
-
-
 DB = flag("--db STORE", "The store, as a path or a postgresql:// URL.")
-AGENT = _with_flags(AGENT_OPTIONS.values())
-ROUTINE = _with_flags(ROUTINE_OPTIONS.values())
-CONVERSATION = ROUTINE.only("conversation")
-REHEARSAL = FlagGroup(
-    flag("--from TIME", "Walk it as if it were new and due then.", group="Rehearsal"),
-    flag("--for DURATION", "How long a span. Default: 7d.", group="Rehearsal"),
-    flag(
-        "--cost-per-tick DOLLARS", "An estimate, instead of its history's mean.", group="Rehearsal"
-    ),
-    flag("--json", "Print the rehearsal as JSON.", group="Rehearsal"),
-)
 
 
 def flag_names(option: Option) -> list[str]:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Struct, field, structs
 from msgspec.structs import force_setattr
@@ -22,14 +22,15 @@ from wakeful.core.options import PATH, SWITCH, WORD, Option, as_list, check_text
 from wakeful.core.process import ProcessResult, Sink, guarded, run_command
 from wakeful.core.protection import protected_in
 from wakeful.core.sandbox import discovery, toolchain, variables
-from wakeful.core.sandbox.canary import require_sandbox
 from wakeful.core.sandbox.hosts import Host
-from wakeful.core.sandbox.launch import Sandbox, open_sandbox, private_folder
 from wakeful.core.sandbox.programs import SYSTEM_PATH
 from wakeful.core.settings import secret_names
 from wakeful.core.text import expand_variables
 from wakeful.core.threads import in_thread
 from wakeful.core.worktree import Worktree
+
+if TYPE_CHECKING:
+    from wakeful.core.sandbox.launch import Sandbox
 
 _SECRET = re.compile(
     r"(ANTHROPIC|AZURE|AZURE_OPENAI|CEREBRAS|CO|COHERE|DEEPSEEK|FIREWORKS|GEMINI|GOOGLE|GROK|GROQ"
@@ -146,6 +147,8 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
         """Raise UsageError if a sandbox is asked for and cannot be had here."""
         self.check_limits()
         if self.sandbox:
+            from wakeful.core.sandbox.canary import require_sandbox
+
             await require_sandbox()
 
     def refuse_link_outside(self, path: str) -> None:
@@ -176,6 +179,8 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
         argv = self._through_shell(command)
         async with AsyncExitStack() as stack:
             if self.sandbox:
+                from wakeful.core.sandbox.launch import private_folder
+
                 scope = await stack.enter_async_context(process_scope())
                 shared = await scope.share(self, self._open_sandbox)
                 temporary = await stack.enter_async_context(private_folder())
@@ -254,6 +259,8 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
 
     @asynccontextmanager
     async def _open_sandbox(self) -> AsyncIterator[Sandbox]:
+        from wakeful.core.sandbox.launch import open_sandbox
+
         await self.check_sandbox()
         is_protected = protected_in(self.path, self.protect)
         env = self.environment(tick="")

@@ -17,15 +17,12 @@ from wakeful.core.logs import log
 from wakeful.core.settings import Settings
 from wakeful.core.threads import in_thread
 from wakeful.routines.budgets import account_for
-from wakeful.routines.presets import check_option, options_of
 from wakeful.routines.spec import RoutineSpec
-from wakeful.runtime.control import memory, worktrees
 from wakeful.runtime.internal.api import Internal
 from wakeful.runtime.peers import live_workers
 from wakeful.runtime.services import Services
 from wakeful.runtime.views import DeadLetter, dead_letter
 from wakeful.store import feed, files, outbox
-from wakeful.store.copying import copy_store
 from wakeful.store.query import ALL_ROWS, Tx
 from wakeful.store.sqlite import Sqlite
 
@@ -107,6 +104,8 @@ class Operations(ABC):
 
         Nothing is called, sent or stored. From a `start`, it is walked as if new and due then.
         """
+        from wakeful.routines.presets import options_of
+
         routines = self.internal.routines
         what: str | RoutineSpec
         if isinstance(routine, str):
@@ -197,10 +196,15 @@ class Operations(ABC):
 
     async def memory_scopes(self) -> list[str]:
         """Return the names of the scopes, routines and conversations that remember something."""
+        from wakeful.runtime.control import memory
+
         return await self._services.store.read(memory.owner_names)
 
     async def memory(self, scope: str) -> dict[str, list[str]]:
         """Return the entries of each block. A routine with no scope remembers under its name."""
+        from wakeful.routines.presets import check_option
+        from wakeful.runtime.control import memory
+
         check_option("scope", scope)
         return await self._services.store.read(lambda tx: memory.blocks_of(tx, scope))
 
@@ -217,6 +221,9 @@ class Operations(ABC):
     async def _change_memory(
         self, scope: str, block: str, *, old: str | None, new: str | None
     ) -> list[str]:
+        from wakeful.routines.presets import check_option
+        from wakeful.runtime.control import memory
+
         check_option("scope", scope)
         return await self._services.store.write(
             lambda tx: memory.change(tx, memory.owner_named(tx, scope), block, old=old, new=new)
@@ -229,6 +236,8 @@ class Operations(ABC):
 
         Whatever is running in it is cut off. Returns the number of routines.
         """
+        from wakeful.routines.presets import check_option
+        from wakeful.runtime.control import worktrees
         from wakeful.runtime.worker.retention import remove_scope
 
         check_option("scope", scope)
@@ -247,6 +256,8 @@ class Operations(ABC):
 
 def copy_to_postgres(settings: Settings, url: str) -> dict[str, int]:
     """Copy a SQLite store that nobody has open. Returns each table's count of rows."""
+    from wakeful.store.copying import copy_store
+
     return copy_store(settings.db, url, lease=settings.lease)
 
 

@@ -1,4 +1,7 @@
-"""`Runtime`, through which every frontend reaches routines and conversations."""
+"""`Runtime`, through which every frontend reaches routines and conversations.
+
+A method that writes imports its work when called, so that a command that reads starts quickly.
+"""
 
 from __future__ import annotations
 
@@ -22,14 +25,10 @@ from wakeful.core.messages import Message
 from wakeful.core.sandbox import reserved
 from wakeful.core.settings import load_settings
 from wakeful.core.worktree import Diff
-from wakeful.routines.presets import options_of
 from wakeful.routines.state import PROVISIONAL, Routine, Tick
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.control import alerts, answers, commands
-from wakeful.runtime.control.always import approve_always
 from wakeful.runtime.event_bus import EventBus
 from wakeful.runtime.internal.api import Internal
-from wakeful.runtime.keywords import EditKeywords, JobKeywords, SettingKeywords
 from wakeful.runtime.operations import Operations, prune_if_untended
 from wakeful.runtime.registry import DEFAULT, Registry
 from wakeful.runtime.services import Services, Write
@@ -45,14 +44,13 @@ from wakeful.runtime.views import (
 from wakeful.store import approvals, reports, routines, ticks, turns
 from wakeful.store.outbox import Report
 from wakeful.store.query import Tx
-from wakeful.store.status import Within
 from wakeful.store.store import Store
-from wakeful.tools.function import to_output
 
 if TYPE_CHECKING:
     from wakeful.models.base import Model
     from wakeful.routines.presets import Preset, When
     from wakeful.runtime.conversation import Conversation
+    from wakeful.runtime.keywords import EditKeywords, JobKeywords, SettingKeywords
 
 T = TypeVar("T")
 Destination = str | Callable[..., Any]
@@ -189,6 +187,8 @@ class Runtime(Operations):
 
     async def add(self, routine: Preset) -> RoutineInfo:
         """Store a routine. The same one again changes nothing, so this can run at each start."""
+        from wakeful.routines.presets import options_of
+
         drafted = await self.internal.routines.draft(routine.kind, options_of(routine))
         for note in drafted.notes:
             log.warning("%s: %s", drafted.spec.name, note)
@@ -294,6 +294,7 @@ class Runtime(Operations):
         self, name: str, *, duration: Duration | None = None, scope: str | None = None
     ) -> RoutineInfo:
         """Start no more ticks until `resume`, or for that long. A running tick finishes."""
+        from wakeful.runtime.control import commands
 
         def end(tx: Tx) -> float | None:
             return None if duration is None else commands.time_after(tx, duration)
@@ -302,16 +303,22 @@ class Runtime(Operations):
 
     async def resume(self, name: str, *, scope: str | None = None) -> RoutineInfo:
         """Renew the tick allowance and the failure count, and fire once."""
+        from wakeful.runtime.control import commands
+
         return await self._change(name, scope, lambda tx: commands.resume(tx, name))
 
     async def stop(self, name: str, *, scope: str | None = None) -> RoutineInfo:
         """Interrupt it, and cancel its follow-ups. Its history stays."""
+        from wakeful.runtime.control import commands
+
         return await self._change(name, scope, lambda tx: commands.stop(tx, name))
 
     async def fire(
         self, name: str, *, payload: str | None = None, wait: bool = False, scope: str | None = None
     ) -> TickInfo | None:
         """Run a tick now, whatever its precheck and watch say. `wait` gives that tick."""
+        from wakeful.runtime.control import commands
+
         fired = await self._write(name, scope, lambda tx: commands.fire(tx, name, payload))
         if not wait:
             return None
@@ -334,6 +341,8 @@ class Runtime(Operations):
         scope: str | None = None,
     ) -> RoutineInfo:
         """Have a goal sleep for a time, or until a process on its worker's machine exits."""
+        from wakeful.runtime.control import commands
+
         if (delay is None) == (pid is None) or (pid is not None and pid <= 0):
             raise UsageError("Give either a delay or the id of a process to wait for.")
         seconds = None if delay is None else to_seconds(delay)
@@ -343,6 +352,8 @@ class Runtime(Operations):
 
     async def push(self, name: str, text: str, *, scope: str | None = None) -> int:
         """Add to a routine's backlog, and give its length. Each tick takes the oldest item."""
+        from wakeful.runtime.control import commands
+
         return await self._write(name, scope, lambda tx: commands.push(tx, name, text))
 
     async def remove(self, name: str, *, scope: str | None = None) -> None:
@@ -381,6 +392,9 @@ class Runtime(Operations):
 
         With `always`, the narrowest rule that allows the call joins its routine and is returned.
         """
+        from wakeful.runtime.control import answers
+        from wakeful.runtime.control.always import approve_always
+
         edited = None if arguments is None else dict(arguments)
         if always and edited is not None:
             raise UsageError("A call with edited arguments can be approved only once.")
@@ -391,10 +405,14 @@ class Runtime(Operations):
 
     async def reject(self, id: str, reason: str = "", *, scope: str | None = None) -> None:
         """Refuse a call, or decline to answer a question. The agent is told, and goes on."""
+        from wakeful.runtime.control import answers
+
         await self._services.store.write(lambda tx: answers.reject(tx, id, reason, scope=scope))
 
     async def answer(self, id: str, text: str, *, scope: str | None = None) -> None:
         """Answer a question that an agent put with the `ask` tool."""
+        from wakeful.runtime.control import answers
+
         await self._services.store.write(lambda tx: answers.answer(tx, id, text, scope=scope))
 
     async def resolve(self, key: str, result: object = None, *, scope: str | None = None) -> bool:
@@ -404,6 +422,9 @@ class Runtime(Operations):
         the model is shown as JSON. Each scope has its own keys. With no `scope`, the result goes
         to whichever scope waits for the key, and `ConflictError` is raised if several do.
         """
+        from wakeful.runtime.control import answers
+        from wakeful.tools.function import to_output
+
         output = to_output(result)
         if output.wait or output.images:
             raise UsageError("An event's result is text or data, not an Image or a Pending.")
@@ -443,6 +464,9 @@ class Runtime(Operations):
         self, *, routine: str | None = None, scope: str | None = None
     ) -> builtins.list[AlertInfo]:
         """Return the open alerts, by routine."""
+        from wakeful.runtime.control import alerts
+        from wakeful.store.status import Within
+
         find = partial(alerts.find, within=Within(scope), routine=routine)
         return await self._services.store.read(find)
 
@@ -450,12 +474,16 @@ class Runtime(Operations):
         self, name: str, *, key: str | None = None, scope: str | None = None
     ) -> builtins.list[AlertInfo]:
         """Stop the reminders of a routine's alerts, or of one, until it gets worse."""
+        from wakeful.runtime.control import alerts
+
         return await self._write(name, scope, lambda tx: alerts.acknowledge(tx, name, key))
 
     async def snooze(
         self, name: str, duration: Duration, *, key: str | None = None, scope: str | None = None
     ) -> builtins.list[AlertInfo]:
         """Put off the next reminder of a routine's alerts, or of one."""
+        from wakeful.runtime.control import alerts
+
         return await self._write(name, scope, lambda tx: alerts.snooze(tx, name, duration, key))
 
     async def _write(self, name: str, scope: str | None, work: Callable[[Tx], T]) -> T:

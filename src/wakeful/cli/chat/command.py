@@ -14,8 +14,9 @@ from wakeful.agents.spec import AgentSpec
 from wakeful.cli.approval_prompt import answering_commands
 from wakeful.cli.chat.session import Chat, Session
 from wakeful.cli.conversations import agent_of_routine, find_conversation
+from wakeful.cli.flag_groups import AGENT, CONVERSATION, ROUTINE
 from wakeful.cli.live import catching_signals
-from wakeful.cli.options import AGENT, CONVERSATION, ROUTINE, Flags
+from wakeful.cli.options import Flags
 from wakeful.cli.output import (
     FINISHED,
     INTERRUPTED,

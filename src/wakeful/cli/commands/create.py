@@ -12,9 +12,10 @@ from wakeful.agents.configure import require_keys
 from wakeful.cli.approval_prompt import can_ask
 from wakeful.cli.commands.rehearse import show_rehearsal
 from wakeful.cli.echo import echo, warn_of_detaching, warn_of_unheard_asks
+from wakeful.cli.flag_groups import AGENT, REHEARSAL, ROUTINE
 from wakeful.cli.foreground import in_foreground
 from wakeful.cli.inputs import read_prompt
-from wakeful.cli.options import AGENT, REHEARSAL, ROUTINE, FlagGroup, Flags, flag
+from wakeful.cli.options import FlagGroup, Flags, flag
 from wakeful.cli.output import FINISHED, is_terminal, note, open_runtime, show, warn_if_no_worker
 from wakeful.core.errors import UsageError
 from wakeful.routines.presets import check_options

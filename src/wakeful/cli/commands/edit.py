@@ -10,7 +10,8 @@ from typer import Option
 from wakeful.agents.configure import configure_agent, require_keys
 from wakeful.agents.spec import AGENT_OPTIONS
 from wakeful.cli.commands.manifest import show_change
-from wakeful.cli.options import AGENT, ROUTINE, AsJson, FlagGroup, Flags, Name, flag
+from wakeful.cli.flag_groups import AGENT, ROUTINE
+from wakeful.cli.options import AsJson, FlagGroup, Flags, Name, flag
 from wakeful.cli.output import open_runtime, show_json
 from wakeful.core.errors import UsageError, suggest
 from wakeful.core.workspace import Workspace

@@ -8,7 +8,6 @@ from typing import Annotated
 from typer import Option
 
 from wakeful.cli import output
-from wakeful.cli.describe import settings_of, when
 from wakeful.cli.options import AsJson, Name, OfScope
 from wakeful.cli.output import fields, note, one_line, open_runtime, show_json, show_table
 from wakeful.cli.render import spending
@@ -18,7 +17,6 @@ from wakeful.routines.state import AWAITING
 from wakeful.routines.times import local_time
 from wakeful.routines.wording import outcome_words, status_words
 from wakeful.runtime.views import RoutineInfo, TickInfo, later_times, routine_info, status_line
-from wakeful.web.token import load_token
 
 _DEFAULT_TICKS = 20
 _MET = {True: "yes", False: "no", None: "no verdict yet"}
@@ -43,6 +41,9 @@ async def show(
     secret: Annotated[bool, Option("--secret", help="Print only its webhook's secret.")] = False,
 ) -> None:
     """Show a routine's settings, how it stands, and its counts."""
+    from wakeful.cli.describe import settings_of, when
+    from wakeful.web.token import load_token
+
     async with open_runtime(looking=True) as runtime:
         details = await runtime.internal.routines.details(name)
     if secret:

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from wakeful.agents.configure import configure_agent
 from wakeful.agents.spec import AgentSpec
-from wakeful.cli.options import AGENT, Flags
+from wakeful.cli.flag_groups import AGENT
+from wakeful.cli.options import Flags
 from wakeful.cli.output import open_runtime
 
 

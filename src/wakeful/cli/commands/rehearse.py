@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from wakeful.cli.options import REHEARSAL, Flags, Name
+from wakeful.cli.flag_groups import REHEARSAL
+from wakeful.cli.options import Flags, Name
 from wakeful.cli.output import open_runtime, show, show_json
 from wakeful.core.errors import UsageError
 from wakeful.routines.spec import RoutineSpec

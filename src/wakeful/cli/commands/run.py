@@ -13,9 +13,10 @@ from wakeful.agents.configure import configure_agent, require_keys
 from wakeful.agents.spec import AgentSpec
 from wakeful.cli.approval_prompt import ask, can_ask, say_how_to_answer
 from wakeful.cli.conversations import agent_of_routine, find_conversation
+from wakeful.cli.flag_groups import AGENT, CONVERSATION, ROUTINE
 from wakeful.cli.inputs import read_image, read_prompt
 from wakeful.cli.live import Work, catching_signals, send_reports, showing
-from wakeful.cli.options import AGENT, CONVERSATION, ROUTINE, Flags
+from wakeful.cli.options import Flags
 from wakeful.cli.output import (
     FAILED,
     FINISHED,

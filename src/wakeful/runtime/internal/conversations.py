@@ -23,9 +23,6 @@ from wakeful.runtime.conversation import Conversation, open_conversation, send_w
 from wakeful.runtime.diagnostics import chat
 from wakeful.runtime.diagnostics.chat import Chat, Listed, Table
 from wakeful.runtime.diagnostics.chat_log import Cursor
-from wakeful.runtime.slash.caller import Caller
-from wakeful.runtime.slash.dispatch import dispatch
-from wakeful.runtime.slash.status import waiting_calls
 from wakeful.runtime.views import Activity, ConversationInfo, ConversationStatus
 from wakeful.store import (
     approvals,
@@ -97,15 +94,22 @@ class Conversations:
 
     async def agent(self, conversation: Conversation) -> AgentSpec:
         """Return the agent that would answer a message sent now."""
+        from wakeful.runtime.slash.caller import Caller
+
         return await Caller(conversation).answering()
 
     async def status(self, conversation: Conversation) -> ConversationStatus:
+        from wakeful.runtime.slash.caller import Caller
+
         return await Caller(conversation).status()
 
     async def command(
         self, conversation: Conversation, text: str, *, guest: bool = False
     ) -> str | None:
         """Run a slash command and return its reply; None if the text is no command."""
+        from wakeful.runtime.slash.caller import Caller
+        from wakeful.runtime.slash.dispatch import dispatch
+
         return await dispatch(Caller(conversation, guest=conversation.id if guest else None), text)
 
     async def kept_command(self, conversation: Conversation, text: str, key: str | None) -> str:
@@ -234,6 +238,7 @@ class Conversations:
 
     async def finish_turn(self, id: str, turn: str) -> TurnResult:
         """Drive a turn whose approvals are answered, until it ends or asks again."""
+        from wakeful.runtime.slash.status import waiting_calls
 
         def look(tx: Tx) -> TurnResult | None:
             if (found := turns.get(tx, turn)) is None:
@@ -262,6 +267,8 @@ class Conversations:
             yield
 
     def _activity(self, tx: Tx, id: str, routine: str | None) -> Activity:
+        from wakeful.runtime.slash.status import waiting_calls
+
         stored = conversations.get(tx, id)
         holder = stored.owner if stored and stored.is_leased(tx) else None
         is_here = holder == self._internal._services.worker
