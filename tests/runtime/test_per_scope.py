@@ -78,6 +78,16 @@ async def test_a_worker_stands_aside_for_its_own_key_and_not_for_a_customers(
     assert sum("stands aside" in each for each in notices) == tries - 1
 
 
+async def test_no_worker_stands_aside_for_a_customers_key_that_the_judge_sent(provider, clock):
+    provider.script = ["Live.", *[Refuse(401, "Incorrect API key")] * 9]
+    async with serving(keyed(provider), clock) as runtime, serving(keyed(provider), clock):
+        await clock.advance()
+        await runtime.add(Loop("Look", every="5m", until="it is live", name="bo", scope="bo"))
+        await clock.advance("1m")
+        assert await outcomes(runtime, "bo") == ["reported"]
+        assert not any("stands aside" in each.text for each in await runtime.reports())
+
+
 @pytest.mark.parametrize("wait", ["20", "7200"], ids=["rate limit", "quota"])
 async def test_one_customers_limit_does_not_hold_up_another(provider, clock, wait):
     limit = Refuse(429, headers={"Retry-After": wait})

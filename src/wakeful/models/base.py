@@ -98,6 +98,7 @@ class Model(ABC):
 
     name: str
     account: str  # models with the same account share their rate limits
+    has_own_key: bool = False  # given in code, and not read from the environment
     context_window: int
     max_output: int | None = None
     price: Price | None = None  # None is unknown, not free

@@ -75,7 +75,7 @@ class RemoteModel(ListedModel):
         self.identity = (type(self), endpoint, key, context_window, max_output, price, read_timeout)
         self.max_output = max_output or vendor.max_output
         self._endpoint = endpoint
-        self._given_key = key
+        self._given_key, self.has_own_key = key, bool(key)
         self._read_timeout = read_timeout or vendor.read_timeout
         self._clients: PerLoop[Any] = PerLoop()
         self._builders = KeptBuilders()

@@ -31,7 +31,7 @@ def commit_or_park(session: Session, evidence: Evidence, tx: Tx) -> None:
         parking.await_answers(tx, turn, result, services.settings.approval_expiry)
         return
     elif _may_resume(session, evidence, cancelled) and parking.await_provider(
-        services, tx, turn, evidence, session.account
+        services, tx, turn, evidence, session.agent, session.account
     ):
         return
     if unpriced := session.charge_outside_agent(tx, result):
@@ -44,7 +44,10 @@ def commit_or_park(session: Session, evidence: Evidence, tx: Tx) -> None:
 
 
 def at_gate(routine: Routine, tick: Tick, gate: GateResult | None, tx: Tx) -> None:
-    """Record a tick that a probe turned away, or that failed in one. None is recorded already."""
+    """Record a tick that a probe turned away, or that failed in one.
+
+    With no `gate`, the tick was turned away earlier and is recorded already.
+    """
     if gate is None or (current := gates.still_due(tx, routine, tick)) is None:
         return
     if gate.failure:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from wakeful.agents.base import HeldCall, TurnResult
+from wakeful.agents.base import BaseAgent, HeldCall, TurnResult
 from wakeful.agents.per_scope import PerScope
 from wakeful.core.backoff import backoff
 from wakeful.core.codec import new_id
@@ -65,13 +65,20 @@ def await_answers(tx: Tx, turn: StoredTurn, result: TurnResult, expiry: float) -
 
 
 def await_provider(
-    services: Services, tx: Tx, turn: StoredTurn, evidence: Evidence, account: str
+    services: Services,
+    tx: Tx,
+    turn: StoredTurn,
+    evidence: Evidence,
+    agent: BaseAgent | None,
+    account: str,
 ) -> bool:
     """Park a tick whose own call, or whose judge's, may succeed later. False if it has to end."""
     result, failure = evidence.result, evidence.judge_failure or evidence.result.error
     if failure is None or not may_pass(failure) or not (ticking := tick_of(tx, turn)):
         return False
     routine, tick = ticking
+    if failure.cause == "key" and _used_scopes_key(services, routine, agent, evidence):
+        return False  # any other worker would send the same key
     trouble = turn.trouble
     if (
         trouble is None
@@ -180,7 +187,7 @@ def _plan_retry(
         return paused, Outcome("waiting", "quota", failure.message), until
 
     if failure.cause == "key":
-        if services.worker in trouble.refused_by or _has_scopes_key(services, routine, account):
+        if services.worker in trouble.refused_by:
             return None
         trouble = replace(trouble, refused_by=(*trouble.refused_by, services.worker))
         if not peers.another_can_run(tx, routine.spec, services.settings.lease, trouble.refused_by):
@@ -200,11 +207,15 @@ def _plan_retry(
     return retry[0], Outcome("waiting", reason, failure.message), retry[1]
 
 
-def _has_scopes_key(services: Services, routine: Routine, account: str | None) -> bool:
-    """Return whether a `PerScope` gave the key, so that every worker would send the same one."""
+def _used_scopes_key(
+    services: Services, routine: Routine, agent: BaseAgent | None, evidence: Evidence
+) -> bool:
+    """Return whether the call that failed carried a key that a `PerScope` gave."""
     given = services.registry.given.get(routine.spec.agent.given or "")
-    # An account's name has a digest after `#` if its key is not from the environment.
-    return isinstance(given, PerScope) and "#" in (account or "")
+    if agent is None or not isinstance(given, PerScope):
+        return False
+    model = (evidence.judge_failure and agent.judge_model) or agent.model
+    return bool(model and model.has_own_key)
 
 
 def stands_aside(services: Services, tx: Tx, work: Work) -> bool:
