@@ -1,10 +1,15 @@
 """Watches of pages, feeds and large sources. Only this file's loopback site is connected to."""
 
+import os
 import re
+import signal
 import sqlite3
+import subprocess
+import sys
 from collections import Counter
 from contextlib import closing
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +19,7 @@ from tests.support.proxies import set_proxies
 from tests.support.runtimes import BROKEN, outcomes, scripted, serving
 from tests.support.shell import Child, eventually, wakeful
 from wakeful import Heartbeat, Loop, UsageError
+from wakeful.testing import VirtualClock
 
 pytestmark = pytest.mark.slow
 
@@ -188,23 +194,41 @@ async def test_a_released_baseline_causes_at_most_one_tick(clock, site, tmp_path
 # Feeds
 
 
-async def test_a_week_of_two_feeds_mentions_each_entry_once(clock, site):
-    news, blog, succeeded, calls = ["e0"], [], [], count(1)
-    site.pages = {"/news": lambda: rss(*news[-4:]), "/blog": lambda: atom(*blog[-3:])}
+async def digest_feeds(url, clock, span, *, killed_at_call=None):
+    """Run a routine that reports the new entries, and of whose ticks every fourth fails."""
+    calls = count(1)
 
     def reply(request):
-        if next(calls) % 4 == 0:
-            return BROKEN
-        succeeded.extend(entries(request.messages[-1].text))
-        return "noted"
+        if (call := next(calls)) == killed_at_call:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return BROKEN if call % 4 == 0 else " ".join(entries(request.messages[-1].text))
+
+    feeds = [f"feed:{url}/news", f"feed:{url}/blog"]
+    async with serving(scripted(reply), clock) as runtime:
+        await runtime.add(Loop("list them", every="12h", fixed_rate=True, watch=feeds, name="x"))
+        await clock.advance(span)
+        return [each.text for each in await runtime.reports() if each.kind == "result"]
+
+
+async def test_a_week_of_two_feeds_mentions_each_entry_once_across_a_kill(site):
+    news, blog, polls = [], [], count()
 
     def publish():
-        news.extend([f"en{len(news)}", f"en{len(news)}b", f"en{len(news)}c"])
-        blog.extend([f"eb{len(blog)}"] * (len(news) % 2))
+        if (poll := next(polls)) < 12:
+            news.extend([f"en{poll}", f"en{poll}b", f"en{poll}c"] * (poll % 3 != 1))
+            blog.extend([f"eb{poll}"] * (poll % 2))
+        return rss(*news[-4:])
 
-    feeds = [f"feed:{site.url}/news", f"feed:{site.url}/blog"]
-    await watched(clock, feeds, *[publish, list] * 7, list, replies=reply, every="12h")
-    assert Counter(succeeded) == Counter(news + blog)
+    site.pages = {"/news": publish, "/blog": lambda: atom(*blog[-3:])}
+    first_days = (
+        f"import asyncio, {__name__} as this; clock = this.VirtualClock('2026-01-05T09:00Z');"
+        f"asyncio.run(this.digest_feeds({site.url!r}, clock, '3d', killed_at_call=6))"
+    )
+    killed = subprocess.run([sys.executable, "-c", first_days], cwd=Path(__file__).parents[2])
+    assert killed.returncode == -signal.SIGKILL
+    reports = await digest_feeds(site.url, VirtualClock("2026-01-08T10:00Z"), "5d")
+    assert len(news + blog) == 30
+    assert Counter(" ".join(reports).split()) == Counter(news + blog)
 
 
 def test_two_feeds_mention_each_entry_once_across_a_kill(site):
