@@ -147,8 +147,20 @@ def _one_tick_per_slot(story, seen):
             yield f"2: the counts of {name} differ from its log"
         if routine.running or any(tick.outcome in _PROVISIONAL for tick in ticks):
             yield f"3: {name} is {routine.status}, and has a tick that never ended"
-        if routine.kind in ("at", "follow_up") and succeeded > 1:
+        if routine.kind in ("at", "follow_up") and succeeded > 1 + _times_blocked(story, name):
             yield f"2: {name} was to run once, and succeeded {succeeded} times"
+
+
+def _times_blocked(story, name):
+    """Return how often a tick paused it as needing a person, whose `resume` then runs it again."""
+    return sum(
+        any(each.type == "tick_ended" and each.routine == name for each in events)
+        and any(
+            each.type == "routine_changed" and (each.routine, each.reason) == (name, "blocked")
+            for each in events
+        )
+        for _, events in story.machine.events
+    )
 
 
 def _failed(tick):
@@ -281,7 +293,7 @@ def _results_are_reported(story, seen):
                 yield f"4: the result of {name} {tick.number} reached nobody"
 
 
-# 5. Silence means checked
+# 5. Failures are reported
 
 
 def _trouble_is_told_once(story, seen):
@@ -380,7 +392,7 @@ def _stops_hold(story, seen):
                 yield f"6: {effect.mark} ran after {stop.target} was stopped"
 
 
-# 8. Done means done
+# 8. A condition is called met only when shown
 
 
 def _done_means_done(story, seen):
@@ -439,7 +451,7 @@ def _unproved(story, preset, tick, told, edits, at):
         yield "the judge was not asked about its present criteria"
 
 
-# 9. Provider trouble costs time, not work
+# 9. Work waits through an overload
 
 
 def _trouble_costs_only_time(story, seen):
