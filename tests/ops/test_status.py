@@ -126,7 +126,7 @@ def test_the_command_line_shows_and_silences_an_alert():
         assert "Alert from disks: The disk is 97% full" in wakeful(command).out
     log = wakeful("log", "disks").out
     assert "The disk is 97% full" in log and "sent" not in log
-    assert "done (it had all its ticks)" in wakeful("list").out
+    assert "done (it ran as many times as asked)" in wakeful("list").out
     assert wakeful("show", "other", "--json").json["reason"] == "max_iterations_reached"
 
     assert [each["read"] for each in wakeful("reports", "--json").json] == [False, False]

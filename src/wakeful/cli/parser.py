@@ -47,9 +47,7 @@ def load_command(target: str) -> Command | Mapping[str, Command]:
 
 
 def to_parser(function: Command, *, epilog: str | None = None) -> Any:
-    """Return the Typer command that calls the function, with its shared flags spread out and
-    `--db`.
-    """
+    """Return the Typer command that calls the function, with its flag groups and `--db`."""
     own, shared = [], []
     for parameter in inspect.signature(function, eval_str=True).parameters.values():
         groups = [each for each in get_args(parameter.annotation) if isinstance(each, FlagGroup)]

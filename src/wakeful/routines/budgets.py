@@ -136,9 +136,7 @@ def window(budget: Budget, now: float) -> tuple[float, float]:
 def grant(
     balances: Sequence[Balance], *, input_tokens: int, max_output: int, price: Price | None
 ) -> Grant | Balance | None:
-    """Return a grant for a call; or the balance that is spent; or None to wait for reservations to
-    end.
-    """
+    """Return a grant for a call, the balance that is spent, or None to wait for reservations."""
     metered = [balance for balance in balances if balance.budget.unit != "ticks"]
     if price is None and any(balance.budget.unit == "usd" for balance in metered):
         message = "A cost budget applies, but the model's price is unknown. Give it a price."

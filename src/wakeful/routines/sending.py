@@ -107,7 +107,7 @@ def is_left_out(before: Routine, outcome: Outcome, change: Change) -> bool:
 
 
 def _is_keyed(report: ToolReport) -> bool:
-    """An alert that could not be opened is an ordinary report, and its key holds nothing back."""
+    """Return whether its key marks it as a repeat. That of an unopened alert does not."""
     return report.key is not None and report.alert not in ("alert", "worse")
 
 

@@ -116,7 +116,7 @@ REASONS: Mapping[Reason, str] = {
     "replica_gone": "its worker is gone",
     "complete": "finished",
     "until_met": "condition met",
-    "max_iterations_reached": "it had all its ticks",
+    "max_iterations_reached": "it ran as many times as asked",
     "max_ticks": "tick cap reached",
     "blocked": "it needs a person",
     "stalled": "no progress",

@@ -99,8 +99,7 @@ class Operations(ABC):
         span: Duration | None = None,
         cost_per_tick: float | None = None,
     ) -> Rehearsal:
-        """Return when a routine, stored or not, would run and what it would cost, by default for a
-        week.
+        """Return when a routine, stored or not, would run in `span` (a week), and its cost.
 
         Nothing is called, sent or stored. From a `start`, it is walked as if new and due then.
         """

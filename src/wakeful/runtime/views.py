@@ -70,7 +70,7 @@ class RoutineInfo(Struct, frozen=True, kw_only=True):
 
 
 class TickInfo(Struct, frozen=True, kw_only=True):
-    """One waking of a routine."""
+    """One run of a routine."""
 
     routine: str
     number: int
@@ -327,9 +327,7 @@ def describe_agent(agent: AgentSpec) -> str | None:
 
 
 def status_line(info: RoutineInfo, now: float) -> str:
-    """Return one line with the schedule, the ticks against the cap, the condition and the
-    countdown.
-    """
+    """Return one line with the schedule, the ticks used, the condition and the countdown."""
     cap = "" if info.ticks_left is None else f"/{info.ticks + info.ticks_left}"
     parts = [info.name, info.schedule, f"{info.ticks}{cap} ticks"]
     if info.until:

@@ -1,4 +1,6 @@
-"""The terminal of a chat. What is finished scrolls away above what is still changing:
+"""The terminal of a chat.
+
+What is finished scrolls away above what is still changing:
 
     the block that the agent is writing
     > what the person is typing

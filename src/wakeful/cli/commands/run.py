@@ -112,9 +112,7 @@ async def _agent(runtime: Runtime, conversation: str, options: Flags) -> AgentSp
 
 
 async def _unless_interrupted(conversation: Conversation, talking: Work[TurnEnded]) -> TurnEnded:
-    """Await the turn, and cancel it on a signal or a closed pipe, so that no worker finishes it
-    later.
-    """
+    """Await the turn. A signal or a closed pipe cancels it, so that no worker finishes it."""
     signalled = asyncio.Event()
 
     async def cancel_when_signalled() -> None:

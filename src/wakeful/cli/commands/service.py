@@ -55,9 +55,7 @@ async def service(
 
 
 def _checked(command: list[str]) -> list[str]:
-    """Return the worker's flags, checked now so that a mistake does not restart the service for
-    ever.
-    """
+    """Return the worker's flags, checked now so that a mistake cannot cause endless restarts."""
     name, *flags = command
     if name not in ("worker", "serve"):
         raise UsageError(f"A service runs worker or serve, not {name[:60]!r}.")

@@ -112,7 +112,7 @@ def is_same(old: RoutineSpec, new: RoutineSpec, *, exactly: bool = False) -> boo
 
 
 def _update_follow_ups(tx: Tx, parent: RoutineSpec) -> None:
-    """Follow-ups cannot be edited, so what is taken from their parent is taken from them."""
+    """Give the follow-ups what they inherit from their parent, since they cannot be edited."""
     inherited = inherited_fields(parent)
     for child in routines.find(tx, parent=parent.name, kind="follow_up", live=True):
         if child.state.reason != routines.DAMAGED:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -106,7 +107,10 @@ def read_status(tx: Tx, within: Within, *, lease: float, limit: int = DEFAULT_LI
 
 
 def _no_worker(driven: list[str | None], wanting: list[str]) -> Iterator[Need]:
-    """`driven` has each worker's conversation, or None for a worker that takes them all."""
+    """Yield a need if no worker would take the work of the `wanting` conversations.
+
+    `driven` has each worker's conversation, or None for a worker that takes them all.
+    """
     if None not in driven and any(name not in driven for name in wanting):
         text = "No worker is running, so routines do not wake."
         yield Need(kind="no_worker", text=text, fix="wakeful worker")
@@ -120,24 +124,13 @@ def _waiting_calls(tx: Tx, within: Within) -> Iterator[Need]:
 
 def _waiting_call(call: Approval) -> Need:
     who = call.routine or call.conversation
+    need = partial(Need, routine=call.routine, id=call.id, since=call.asked_at)
     if call.question is not None:
-        return Need(
-            kind="question",
-            text=f"{who} asks: {call.question}",
-            routine=call.routine,
-            id=call.id,
-            since=call.asked_at,
-            fix=f"wakeful answer {call.id} TEXT",
-        )
+        text, fix = f"{who} asks: {call.question}", f"wakeful answer {call.id} TEXT"
+        return need(kind="question", text=text, fix=fix)
     asked = f"{call.tool} {spelled_out(clip(encode(call.arguments), _EXCERPT))}"
-    return Need(
-        kind="approval",
-        text=f"{who} asks to call {asked}",
-        routine=call.routine,
-        id=call.id,
-        since=call.asked_at,
-        fix=f"wakeful approve {call.id}",
-    )
+    text, fix = f"{who} asks to call {asked}", f"wakeful approve {call.id}"
+    return need(kind="approval", text=text, fix=fix)
 
 
 def _alert(alert: AlertInfo) -> Need:

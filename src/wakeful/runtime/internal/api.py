@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Internal:
-    """Each group is imported on first use, so that a command that only reads starts quickly."""
+    """What frontends need beyond `Runtime`, in groups that are imported on first use."""
 
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self.settings, self.clock = settings, clock

@@ -102,7 +102,7 @@ async def apply(
 
 
 def is_declarable(spec: RoutineSpec) -> bool:
-    """Follow-ups, jobs and a replica's children are made by others, though they share an origin."""
+    """Return whether a file can declare the routine: not a follow-up, job or replica's child."""
     return spec.traits.made_by == "person" and spec.parent is None
 
 
@@ -206,9 +206,7 @@ def _with_agent(services: Services, agents: Mapping[str, Table], routine: Table)
 
 
 async def _check_others_prices(services: Services, file: _File, *, prune: bool) -> None:
-    """Check that the routines outside the file have prices, since a new dollar budget binds them
-    too.
-    """
+    """Check the prices of routines outside the file, since a new dollar budget binds them too."""
     stored = await services.store.read(ledger.all_budgets)
     leaving = await services.store.read(lambda tx: _undeclared(tx, file)) if prune else []
     for account, limits in file.declared.budgets.items():

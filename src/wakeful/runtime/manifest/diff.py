@@ -110,7 +110,7 @@ def _masked(value: Any) -> Any:
 
 
 def _is_long_text(old: object, new: object) -> bool:
-    """Cut short, two such texts could look the same."""
+    """Return whether it is text so long that two could look the same once shortened."""
     are_texts = isinstance(old, str) and isinstance(new, str)
     return are_texts and old != new and max(len(encode(old)), len(encode(new))) > _LONGEST_VALUE
 

@@ -36,8 +36,7 @@ class Exported(NamedTuple):
 async def export(
     services: Services, names: Sequence[str] = (), *, secrets: bool = False
 ) -> Exported:
-    """Return those routines, or else all that are active or paused, with the budgets that bind
-    them.
+    """Return those routines, or all that are active or paused, with their budgets.
 
     Unless `secrets` is set they are masked, and only this store can then take the text.
     """

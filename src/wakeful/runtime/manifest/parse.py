@@ -30,7 +30,7 @@ class Declaration(NamedTuple):
 
 @contextmanager
 def located(where: str) -> Iterator[None]:
-    """Say where a complaint arose."""
+    """Prefix a UsageError from the block with the place in the file."""
     try:
         yield
     except UsageError as error:

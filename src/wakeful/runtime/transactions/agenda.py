@@ -49,8 +49,9 @@ def expect_next_work(tx: Tx, conversation: str) -> None:
 
 
 def next_work(tx: Tx, conversation: str) -> Work | None:
-    """Return an unfinished turn, else a person's message, else a goal, else the routine due
-    longest.
+    """Return what a conversation does next, or None if nothing is scheduled.
+
+    An unfinished turn comes first, then a person's message, a goal, and the routine due longest.
     """
     expect_next_work(tx, conversation)
     if unfinished := turns.unfinished(tx, conversation):
@@ -71,8 +72,9 @@ def next_work(tx: Tx, conversation: str) -> Work | None:
 
 
 def _while_awaiting(tx: Tx, unfinished: OpenTurn) -> Work:
-    """Return the work of a conversation whose turn is parked: skipping the slots that pass
-    meanwhile.
+    """Return the next work of a conversation whose turn waits for approvals, answers or events.
+
+    It is the first wait's time-out, or else skipping a slot that comes before that.
     """
     work = Work("expiry", unfinished.turn.resume_at or tx.now, unfinished=unfinished)
     conversation = unfinished.turn.conversation

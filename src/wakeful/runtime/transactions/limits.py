@@ -31,9 +31,7 @@ def balances(tx: Tx, context: TurnContext) -> list[Balance]:
 
 
 def spent_budget(tx: Tx, context: TurnContext, among: Sequence[Balance]) -> Balance | None:
-    """Return a budget that is empty, or has already had too little left for one of this payer's
-    calls.
-    """
+    """Return a budget that is empty, or has had too little left for one of this payer's calls."""
     for each in among:
         tx.expect(quotas.is_too_low, each, _payer(context))
     too_low = (each for each in among if quotas.is_too_low(tx, each, _payer(context)))

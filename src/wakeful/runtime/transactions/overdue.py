@@ -46,9 +46,7 @@ def _past_their_time(tx: Tx) -> Iterator[Routine]:
 
 
 def _excused_until(tx: Tx, routine: Routine) -> float | None:
-    """Return until when a routine that is not failing is not overdue, since its conversation is
-    busy.
-    """
+    """Return until when a busy conversation keeps a healthy routine from counting as overdue."""
     if routine.state.failing_since:
         return None
     conversation = conversations.get(tx, routine.spec.conversation)

@@ -71,7 +71,7 @@ class Maintenance:
         await asyncio.gather(*map(self._update_replica, due))
 
     async def _update_replica(self, routine: Routine) -> None:
-        """Each routine has a transaction of its own, so that its failure concerns only it."""
+        """Update one per-replica routine in its own transaction, so a failure affects no other."""
         services, name = self._services, routine.spec.name
 
         def update(tx: Tx) -> None:
@@ -108,9 +108,7 @@ class Maintenance:
         await self._check_the_clock()
 
     async def _sweep_on_time(self) -> None:
-        """Look for overdue routines when one may be due, or a minute after any change; never while
-        idle.
-        """
+        """Look for overdue routines when one may be due, or a minute after a change."""
         clock, store = self._services.clock, self._services.store
 
         async def sweep() -> None:
@@ -162,7 +160,7 @@ class Maintenance:
             self._clock_went_back.set()
 
     async def _sweep(self) -> float | None:
-        """Tell of what is overdue, a page to a write. Gives when to look again."""
+        """Send notices of overdue routines, a page to a write. Returns when to look again."""
         times: list[float | None] = []
         place: Place | None = FIRST_PAGE
         while place:

@@ -69,7 +69,7 @@ def _claim(tx: Tx) -> float | None:
 
 
 def _prune_some(settings: Settings, trusted: float, place: _Place, tx: Tx) -> _Place | None:
-    """Go on to the end of one full slice, so that other writes never wait for long."""
+    """Prune until one slice is full, so that other writes never wait for long."""
     now = min(tx.now, trusted)
     before = now - settings.retention
     cutoffs = Cutoffs(
@@ -121,7 +121,6 @@ def remove_scope(tx: Tx, scope: str) -> list[RoutineSpec]:
     for name in names:
         if found := conversations.get(tx, name):
             turn_end.take_over(tx, found)
-            commands.interrupt(tx, name, "removed")
             commands.remove_conversation(tx, name)
     scopes.forget_reports(tx, scope)  # what the endings above had to say
     outbox.release_heads(tx)

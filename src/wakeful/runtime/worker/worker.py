@@ -1,6 +1,4 @@
-"""The worker, which owns every task that does work: advances, the driver, the outbox and
-maintenance.
-"""
+"""The worker, which owns the tasks of advances, the driver, the outbox and maintenance."""
 
 from __future__ import annotations
 
@@ -90,9 +88,7 @@ class Worker:
             self._stopping.clear()
 
     def look_again(self) -> None:
-        """Look for due work and unsent reports again, since this worker has gained an agent or
-        callable.
-        """
+        """Look again for due work and unsent reports, after gaining an agent or a callable."""
         self.finished.set()
         self.outbox.wanted.set()
 

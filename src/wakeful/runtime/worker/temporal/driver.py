@@ -1,5 +1,4 @@
-"""The Temporal driver: Temporal keeps the timers and picks the worker, and the store keeps the
-state.
+"""The Temporal driver: Temporal keeps the timers and picks the worker; the store has the state.
 
 All that a workflow does is call `advance()`, so calling early or late does no harm. It hears of a
 change from outside by a poke, which is committed with the change and sent from here. If it is late
@@ -211,8 +210,9 @@ class TemporalDriver:
         return None
 
     async def _rescue(self, tasks: asyncio.TaskGroup) -> None:
-        """Advance the conversations whose lease has lapsed, since Temporal's retry may be far back
-        in a queue.
+        """Advance the conversations whose lease has lapsed.
+
+        Temporal's own retry may be far back in a queue.
         """
         await asyncio.sleep(_SWEEP_EVERY)
         if self._is_queueing:

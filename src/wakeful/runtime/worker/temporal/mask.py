@@ -14,7 +14,10 @@ _TO_MASK = re.compile(rf"([a-z0-9-]{{1,24}}|~[0-9a-f]+){_ENDING}")  # and what w
 
 
 class Mask:
-    """Its key is the store's identity, of which Temporal sees only the hash in `store`."""
+    """Hides names that were made from a prompt.
+
+    Its key is the store's identity, of which Temporal sees only the hash in `store`.
+    """
 
     def __init__(self, identity: str) -> None:
         self._key = identity
