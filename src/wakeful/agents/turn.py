@@ -6,12 +6,12 @@ A turn knows nothing of routines, budgets or the store: see `agents/base.py` for
 `Turn._work` is the loop. `model_calls.py` calls the model and compacts, `tool_calls.py` runs the
 tools, and `journal.py` has what is written.
 
-A step writes twice: the response, with the calls that are about to start, and then their results.
-After a crash the turn is built again from those writes. A call that had started and has no result
-runs again only if it just reads or is idempotent; otherwise the model is told that its outcome is
-unknown. If a call needs approval, none of the step's calls that act is started: the turn ends as
-`awaiting_approval`, and is later built again with the answers. It ends in the same way if a call
-has run and waits for its result.
+A step first writes the response, with the calls that are about to start. The result of a call that
+acts is written as soon as it has one. After a crash the turn is built again from those writes. A
+call that had started and has no result runs again only if it just reads or is idempotent; otherwise
+the model is told that its outcome is unknown. If a call needs approval, no more of the step's calls
+start: the turn ends as `awaiting_approval`, and is later built again with the answers. It ends in
+the same way if a call has run and waits for its result.
 """
 
 from __future__ import annotations

@@ -4,8 +4,8 @@
 
 Every write after the claim first checks the lease's epoch, and leaves the store in a state from
 which any worker can go on. So a crash needs no code of its own here: the lease lapses, the next
-claim finds an unfinished turn, and step 3 resumes it from its last journal write. A turn that
-must wait, for an approval or a provider, is parked at step 6 and later resumed in the same way.
+claim finds an unfinished turn, and stage 3 resumes it from its last journal write. A turn that
+must wait, for an approval or a provider, is parked at stage 6 and later resumed in the same way.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ async def advance(services: Services, leases: Leases, conversation: str) -> floa
 
 
 async def _work(lease: Lease, claimed: Claimed) -> float | None:
-    """Run steps 2 to 6.
+    """Run stages 2 to 6.
 
     Every path releases the lease, in the transaction that commits the result.
     """

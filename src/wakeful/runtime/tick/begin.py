@@ -1,4 +1,4 @@
-"""Step 3: the transactions that begin a turn, or resume one."""
+"""Stage 3: the transactions that begin a turn, or resume one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Step 1: taking a conversation's lease. Work that needs no lease is done in the same write."""
+"""Stage 1: taking a conversation's lease. Work that needs no lease is done in the same write."""
 
 from __future__ import annotations
 

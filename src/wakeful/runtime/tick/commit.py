@@ -1,4 +1,4 @@
-"""Step 6: the last transaction under a lease, for each way in which the work can end."""
+"""Stage 6: the last transaction under a lease, for each way in which the work can end."""
 
 from __future__ import annotations
 

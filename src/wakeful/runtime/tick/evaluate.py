@@ -1,4 +1,4 @@
-"""Step 5: what a tick's turn achieved. The checks come first, since they are free."""
+"""Stage 5: what a tick's turn achieved. The checks come first, since they are free."""
 
 from __future__ import annotations
 

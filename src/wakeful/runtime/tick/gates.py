@@ -1,4 +1,4 @@
-"""Step 2: the gates, which may turn a tick away before it costs anything. The cheapest is first.
+"""Stage 2: the gates, which may turn a tick away before it costs anything. The cheapest is first.
 
 1. A routine that waits for a process, while that lives.    In the claim: `skip_by_time`
 2. A slot that is past its grace, or outside active hours.

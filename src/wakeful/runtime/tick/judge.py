@@ -1,4 +1,4 @@
-"""Asking the judge, in step 5: whether a condition is met, or whether a reply is an all-clear."""
+"""Asking the judge, in stage 5: whether a condition is met, or whether a reply is an all-clear."""
 
 from __future__ import annotations
 

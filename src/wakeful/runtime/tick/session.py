@@ -1,4 +1,4 @@
-"""Step 4: running a stored turn under a lease, with its journal, meter and steering."""
+"""Stage 4: running a stored turn under a lease, with its journal, meter and steering."""
 
 from __future__ import annotations
 
