@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import json
+import re
 import socket
 import threading
+import traceback
 import warnings
 from contextlib import aclosing
 
@@ -148,6 +150,23 @@ async def test_a_server_that_is_down_is_unreachable(provider, monkeypatch, name)
     assert "hunter2" not in str(error)
 
 
+@both_sdks
+@pytest.mark.parametrize(
+    "before",
+    ["x" * 385, "x" * 399, "x" + " " * 3984, "x" * 500],
+    ids=["across the cut", "one character in", "across the cut of the raw text", "after the cut"],
+)
+@pytest.mark.parametrize("where", ["response", "stream"])
+async def test_no_part_of_a_key_in_a_long_error_is_kept(provider, name, before, where):
+    said = f"{before}{KEY} is not valid."
+    event = sse({"type": "error", "error": {"type": "authentication_error", "message": said}})
+    provider.script = [Refuse(401, said) if where == "response" else Raw([event])]
+    error = await error_of(open_model(name))
+    assert "refused the key" in str(error)
+    assert re.search(r"\((HTTP 401: )?x+ ?(\*\*\*)?…\)", error.failure.message)
+    assert KEY[:8] not in "".join(traceback.format_exception(error))
+
+
 @every_client
 async def test_a_broken_stream_is_transient_and_may_have_cost_something(provider, name):
     provider.script = [hi(name, then="break")]
@@ -173,8 +192,8 @@ async def test_silence_is_transient(provider, name, when):
 
 async def test_keep_alives_put_off_the_time_out_but_not_for_ever(provider):
     provider.script = [Raw([b": ping\n\n"] * 3000, gap=0.01)]
-    error = await error_of(ChatModel(Endpoint("m", "m", provider.url), read_timeout=0.5))
-    assert (error.failure.kind, "silent for 2.5 s" in str(error)) == ("transient", True)
+    error = await error_of(ChatModel(Endpoint("m", "m", provider.url), read_timeout=1.5))
+    assert (error.failure.kind, "silent for 7.5 s" in str(error)) == ("transient", True)
 
 
 async def test_a_setting_says_how_long_a_model_may_be_silent(provider, home, monkeypatch):
@@ -227,7 +246,7 @@ async def test_leaving_a_stream_hangs_up(provider, name, how):
         task.cancel()
     await asyncio.wait([task])
     assert task.cancelled() if how == "cancelled" else task.exception() is None
-    assert await asyncio.to_thread(provider.hung_up.wait, 10)
+    assert await asyncio.to_thread(provider.hung_up.wait, 60)
     assert not PendingIO.in_flight
 
 

@@ -14,6 +14,7 @@ from wakeful.core.text import mask, printable
 from wakeful.models.vendors import Endpoint, first_set
 
 _LONGEST_CAUSE = 400
+_LONGEST_READ = 4000  # of a server's text, before its white space is folded
 _SHORTEST_LIMIT_WAIT = 60.0  # when the date that a usage limit names has already passed
 
 _OVERFLOW = re.compile(
@@ -82,7 +83,7 @@ def provider_error(
         # Each further attempt would be paid for, and end the same way.
         fix = "Turn streaming on in the server, and in any proxy before it."
         return ModelError("fatal", f"{endpoint.name} answered without streaming. {fix}")
-    words = f"{error.get('type')} {error.get('code')} {cause[:4000]}".lower()
+    words = f"{error.get('type')} {error.get('code')} {cause[:_LONGEST_READ]}".lower()
     if _USAGE_LIMIT.search(words):
         message = f"{endpoint.name} has reached a usage limit ({one_line(cause)})"
         return ModelError(
@@ -121,8 +122,17 @@ def unreachable(endpoint: Endpoint, cause: str) -> ModelError:
 
 def one_line(text: str) -> str:
     """Return a server's text as one short line, with secrets and control characters removed."""
-    line = " ".join(printable(mask(text[: 10 * _LONGEST_CAUSE])).split())
-    return line if len(line) <= _LONGEST_CAUSE else f"{line[:_LONGEST_CAUSE]}…"
+    line = " ".join(printable(mask(text[:_LONGEST_READ])).split())
+    is_whole = len(line) <= _LONGEST_CAUSE and len(text) < _LONGEST_READ
+    return line if is_whole else f"{line[:_LONGEST_CAUSE]}…"
+
+
+def without_key(message: str, key: str) -> str:
+    """Return the message with the key masked, and also the start of it that `one_line` left."""
+    message = message.replace(key, "***")
+    for length in range(len(key) - 1, 0, -1):
+        message = message.replace(f"{key[:length]}…", "***…")
+    return message
 
 
 def _classify(endpoint: Endpoint, status: int | None, words: str) -> tuple[FailureKind, str, str]:
@@ -171,7 +181,7 @@ def _upstream_cause(error: Mapping[str, Any]) -> str:
     raw = _unwrap(metadata["raw"])
     said = raw.get("message") or raw.get("detail") or metadata["raw"]
     code = raw.get("code") if isinstance(raw.get("code"), str) else None
-    return f"{said} ({code})"[:4000] if code else str(said)[:4000]
+    return f"{said} ({code})"[:_LONGEST_READ] if code else str(said)[:_LONGEST_READ]
 
 
 def _concerns_the_user(error: Mapping[str, Any], upstream: str) -> bool:

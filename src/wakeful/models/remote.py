@@ -248,9 +248,12 @@ class RemoteModel(ListedModel):
     def _hide_key(self, error: ModelError) -> None:
         """Mask the key in an error's message, since some servers quote the key that they refuse."""
         key = self._key()
-        if len(key) >= 8 and key in str(error):  # a shorter one is a placeholder, such as "ollama"
-            error.failure = replace(error.failure, message=str(error).replace(key, "***"))
-            error.args, error.__cause__ = (error.failure.message,), None
+        if len(key) < 8:  # a placeholder, such as "ollama"
+            return
+        message = failures.without_key(str(error), key)
+        if message != str(error) or any(key in str(cause) for cause in _causes(error)):
+            error.failure = replace(error.failure, message=message)
+            error.args, error.__cause__ = (message,), None
 
 
 def header_names(variable: str) -> list[str]:
