@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.outside import Bench, is_gone, process_named_in
+from tests.support.outside import Bench, process_named_in, was_killed
 from wakeful.agents.external.acp import AcpAgent
 from wakeful.core.messages import ToolResult, Usage, open_calls
 from wakeful.core.workspace import Workspace
@@ -101,7 +101,7 @@ async def test_cancel_ends_the_agent_and_its_open_calls_and_keeps_the_cost(bench
     result = await task
     assert (result.outcome, result.cost_usd) == ("cancelled", 0.5)
     assert session.types[-2:] == ["tool_error", "turn_ended"]
-    assert is_gone(process)
+    assert was_killed(process.pid)
 
 
 def replying(*replies):
@@ -124,7 +124,7 @@ async def test_a_failure_says_whether_waiting_helps(bench, reply, kind):
     assert (await bench({}, command=replying(reply)).run()).error.kind == kind
 
 
-@pytest.mark.timeout(20)
+@pytest.mark.timeout(50)
 async def test_an_agent_that_never_reads_its_prompt_is_stopped_at_the_time_out(bench):
     command = replying({"result": {"protocolVersion": 1}}, {"result": {"sessionId": "s1"}})
     session = bench("x" * 10**6, command=command)

@@ -5,10 +5,11 @@ import time
 import pytest
 
 from tests.manual.pages import blocks
-from tests.support.outside import Bench, is_gone, process_named_in
+from tests.support.outside import Bench, process_named_in, was_killed
 from tests.support.runtimes import outcomes, serving
 from wakeful import Loop
 from wakeful.agents.external.command import CommandAgent
+from wakeful.core.clock import Clock
 from wakeful.core.errors import UsageError
 from wakeful.core.messages import Usage
 from wakeful.core.workspace import Workspace
@@ -296,14 +297,22 @@ async def test_any_other_output_is_the_answer_as_it_is(bench, printed):
 
 
 @pytest.mark.parametrize("ending", ["cancelled", "stopped", "abandoned"])
-async def test_the_whole_tree_is_gone_when_the_turn_ends(bench, tmp_path, ending):
-    running = bench("sleep 60 & echo $! > pid; wait", timeout=1 if ending == "stopped" else None)
+async def test_the_whole_tree_is_gone_when_the_turn_ends(bench, tmp_path, monkeypatch, ending):
+    # The time-out is in real time, so the test fires its timer once the tree exists.
+    timers, call_later = {}, Clock.call_later
+
+    def note_timer(clock, seconds, callback):
+        timers[seconds] = callback
+        return call_later(clock, seconds, callback)
+
+    monkeypatch.setattr(Clock, "call_later", note_timer)
+    running = bench("sleep 120 & echo $! > pid; wait", timeout=100)
     turn = running.begin()
     task = asyncio.create_task(turn.run())
     grandchild = await process_named_in(tmp_path / "pid")
-    {"cancelled": turn.cancel, "abandoned": task.cancel, "stopped": lambda: None}[ending]()
+    {"cancelled": turn.cancel, "abandoned": task.cancel, "stopped": timers[100]}[ending]()
     await asyncio.wait([task])
-    assert is_gone(grandchild)
+    assert was_killed(grandchild.pid)
     reasons = {"cancelled": "cancelled", "stopped": "timeout_reached", "abandoned": "interrupted"}
     assert (await running.run()).reason == reasons[ending]
 

@@ -15,7 +15,7 @@ from tests.support.sinks import WebhookSink
 
 pytestmark = pytest.mark.slow
 
-HOLD = "echo $$ >> pids; exec sleep 100"  # a command that says it has started, and stays
+HOLD = "echo $$ >> pids; exec sleep 200"  # a command that says it has started, and stays
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +54,7 @@ def test_after_kill_9_a_worker_finishes_the_same_tick_and_repeats_no_command(fol
         with Child(*words, env=provider.env(WAKEFUL_LEASE="1s")) as loop:
             (pid,) = eventually(lambda: lines(folder / "pids"))
             loop.kill()
-        eventually(lambda: is_gone(pid), timeout=10)
+        eventually(lambda: is_gone(pid))
         with Child("worker") as worker:
             worker.wait_for("job: result: Finished.")
             worker.signal(signal.SIGTERM)

@@ -129,8 +129,8 @@ def test_a_program_takes_its_judge_from_the_settings():
 
 
 def test_a_timeout_ends_the_program_before_anything_else_happens(folder):
-    slow = "echo $$ > pid; sleep 3; touch late"
-    ran = wakeful("at", "now", "x", "--exec", slow, "--stop", "timeout=1", "--name", "job")
+    slow = "echo $$ > pid; sleep 60; touch late"
+    ran = wakeful("at", "now", "x", "--exec", slow, "--stop", "timeout=3", "--name", "job")
     assert (ran.code, outcomes()) == (1, ["failed"])
     assert not psutil.pid_exists(int((folder / "pid").read_text()))
     assert not (folder / "late").exists()

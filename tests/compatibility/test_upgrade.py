@@ -185,7 +185,7 @@ def remember(text):
 STEPS = {
     "[ship]": [
         shell("echo pack >> actions"),
-        shell("echo ship >> actions; echo $$ > pid.new; mv pid.new pid; exec sleep 60"),
+        shell("echo ship >> actions; echo $$ > pid.new; mv pid.new pid; exec sleep 200"),
     ],
     "[refund]": [shell("echo refund >> actions")],
     "[restock]": [shell("echo restock >> actions")],
@@ -305,11 +305,11 @@ def test_a_store_that_a_killed_release_left_opens_whole_and_its_work_is_finished
             sink.wait_for(6)
             eventually(lambda: "pending" not in {row[3] for row in rows(store)["outbox"]})
             worker.kill()
-        killed_at = time.monotonic()
+        # Both releases must read a lease that has lapsed, and PostgreSQL times leases itself.
+        time.sleep(LEASE)
 
         check_it_reads_the_same(release)
         check_an_edit_keeps_the_other_options()
-        time.sleep(max(killed_at + LEASE - time.monotonic(), 0))  # PostgreSQL times leases itself
         asyncio.run(check_the_work_is_finished(provider, limited))
 
     assert actions(tmp_path) == {"pack": 1, "ship": 1, "refund": 1, "restock": 1}
@@ -429,14 +429,14 @@ def test_a_running_worker_of_the_release_stops_cleanly_when_the_store_is_migrate
         migrated, asked = rows(store), len(provider.requests)
         assert migrated["alembic_version"] != [("0001",)]
 
-        eventually(lambda: not is_running(pid), timeout=15)
+        eventually(lambda: not is_running(pid))
         # The store's path, which errors quote, may hold the word too.
-        eventually(lambda: "upgrade" in old.err.replace(str(store), "").lower(), timeout=15)
+        eventually(lambda: "upgrade" in old.err.replace(str(store), "").lower())
         time.sleep(LEASE)
         after = rows(store)
         assert {name: each for name, each in after.items() if each != migrated[name]} == {}
         old.signal(signal.SIGTERM)
-        ended = old.finish(timeout=15)
+        ended = old.finish()
     assert ended.code >= 0  # it exited, and was not ended by the signal
     assert "Traceback" not in ended.out + ended.err, ended.err
     assert rows(store) == migrated | {"workers": []}  # it has only checked out

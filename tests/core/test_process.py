@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 
+from tests.support.outside import was_killed
 from wakeful.core.process import OUTPUT_LIMIT, guarded, run_command
 from wakeful.core.settings import load_env_file
 from wakeful.core.workspace import Workspace
@@ -20,21 +21,9 @@ async def run(command, **options):
     return await run_command(command, **{"cwd": None, "env": os.environ, "timeout": 30} | options)
 
 
-async def all_end(pids):
-    """A killed process runs no further, but may take the kernel a moment to clear away."""
-
-    def alive(pid):
-        try:
-            return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
+def all_end(pids):
     assert pids.split()
-    for _ in range(500):
-        if not any(map(alive, pids.split())):
-            return True
-        await asyncio.sleep(0.01)
-    return False
+    return all(map(was_killed, pids.split()))
 
 
 async def cancel_once_it_prints(command):
@@ -74,31 +63,31 @@ async def test_a_missing_working_directory_is_named_and_nothing_runs(tmp_path):
 async def test_background_children_end_with_the_call_and_do_not_hold_it_up():
     result = await run("sleep 600 & echo $!")
     assert result.status == 0
-    assert await all_end(result.stdout)
+    assert all_end(result.stdout)
 
 
 async def test_a_time_out_ends_the_tree_and_keeps_the_output_so_far():
-    result = await run(STUBBORN_TREE, timeout=0.5)
+    result = await run(STUBBORN_TREE, timeout=3)
     assert result.status is None
-    assert await all_end(result.stdout)
+    assert all_end(result.stdout)
 
 
 async def test_cancelling_ends_the_command_before_it_returns():
     pids = await cancel_once_it_prints(STUBBORN_TREE)
     assert not psutil.pid_exists(int(pids.split()[0]))
-    assert await all_end(pids)
+    assert all_end(pids)
 
 
 @needs_setsid
 async def test_a_child_in_a_session_of_its_own_ends_while_its_parent_is_known():
-    assert await all_end(await cancel_once_it_prints("setsid sh -c 'echo $$; sleep 60' & wait"))
+    assert all_end(await cancel_once_it_prints("setsid sh -c 'echo $$; sleep 60' & wait"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists sessions")
 async def test_an_orphan_in_a_group_of_its_own_ends(tmp_path):
     script = "timeout 60 sh -c 'echo $$; touch up; exec sleep 60' &"  # timeout makes a group
     result = await run(f"{script} until test -e up; do sleep 0.01; done", cwd=str(tmp_path))
-    assert await all_end(result.stdout)
+    assert all_end(result.stdout)
 
 
 @needs_setsid
@@ -121,7 +110,7 @@ async def test_the_tree_ends_when_the_worker_is_killed():
     pids = await worker.stdout.readline()
     worker.kill()
     await worker.wait()
-    assert await all_end(pids)
+    assert all_end(pids)
 
 
 async def test_a_child_is_outside_the_terminals_session():

@@ -32,7 +32,7 @@ def ticks():
 
 
 def reported():
-    return eventually(lambda: [each for each in ticks() if each[0] == "reported"] and ticks(), 20)
+    return eventually(lambda: [each for each in ticks() if each[0] == "reported"] and ticks())
 
 
 def test_a_kill_while_a_question_waits(tmp_path):
@@ -42,7 +42,7 @@ def test_a_kill_while_a_question_waits(tmp_path):
         env = provider.env()
         start_routine(env)
         with Forked("worker", env=env):
-            (question,) = eventually(lambda: wakeful("approvals", "--json").json, 20)
+            (question,) = eventually(lambda: wakeful("approvals", "--json").json)
         listed = wakeful("approvals")
         assert "Red or blue?" in listed.out
         assert "wakeful answer ID TEXT" in listed.err
@@ -79,7 +79,7 @@ def test_a_kill_while_an_event_waits(tmp_path):
     notes = tmp_path / "notes"
     with Provider([Say(calls=[("charge", {})]), "Done."]) as provider:
         with Forked(serve_shop, notes, env=provider.env()) as worker:
-            eventually(lambda: "serving" in worker.output and ticks() == [("waiting", "")], 20)
+            eventually(lambda: "serving" in worker.output and ticks() == [("waiting", "")])
         assert asyncio.run(resolve()) is True
         with Forked(serve_shop, notes, env=provider.env()):
             assert reported() == [("reported", "Done.")]
@@ -111,7 +111,7 @@ def test_a_kill_in_the_middle_of_a_childs_turn(tmp_path):
 
 def test_an_accepted_webhook_is_handled_once_across_a_kill_and_a_redelivery(tmp_path):
     def deliver(server):
-        address = eventually(lambda: re.search(r"http://[\d.]+:\d+", server.output), 20)[0]
+        address = eventually(lambda: re.search(r"http://[\d.]+:\d+", server.output))[0]
         body = b"build 17 failed"
         headers = signed(wakeful("show", "x", "--secret").out.strip(), body)
         sent = httpx2.post(f"{address}/hooks/x", content=body, headers=headers, trust_env=False)

@@ -102,7 +102,7 @@ def test_a_truncated_store_is_loud_and_left_alone_until_it_is_restored(worker, s
             own.execute("ROLLBACK")
         whole = file.read()
         file.truncate(size := int(len(whole) * share))
-    eventually(lambda: "is damaged" in worker.output, 20)
+    eventually(lambda: "is damaged" in worker.output)
     assert_a_write_is_refused("is damaged")
     assert store.read_bytes() == whole[:size]
     restored = store.with_name("restored")
@@ -114,5 +114,5 @@ def test_a_truncated_store_is_loud_and_left_alone_until_it_is_restored(worker, s
 def test_a_worker_whose_store_is_deleted_says_so(worker, store):
     for file in store.parent.glob("wakeful.db*"):
         file.unlink()
-    eventually(lambda: "Error" in worker.output, 10)
+    eventually(lambda: "Error" in worker.output)
     assert str(store) in worker.output.partition("Error")[2]

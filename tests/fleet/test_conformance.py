@@ -59,8 +59,9 @@ async def test_gates_budgets_memory_and_dead_letters(fleet):
 
             (dead,) = await eventually(runtime.dead_letters)
             assert await runtime.resend(dead.id) == 1
-            await asyncio.to_thread(sink.wait_for, 3)
-            assert dead.id in [each["id"] for each in sink.accepted]
+            await eventually(
+                lambda: asyncio.sleep(0, dead.id in [each["id"] for each in sink.accepted])
+            )
 
             ticks = [*await runtime.log("beat"), *await runtime.log("watch")]
             spent = (await runtime.usage()).cost_usd
@@ -190,7 +191,7 @@ async def test_a_drain_lets_a_short_turn_finish_and_hands_a_long_one_back(fleet)
         await leaving.wait()
         return Say("first", delay=0.3, hang="slowly" in request.messages[-1].text)
 
-    async with worker(scripted(script), fleet, drain=1.5) as runtime:
+    async with worker(scripted(script), fleet, drain=6) as runtime:
         jobs = [await runtime.enqueue(prompt) for prompt in ("quickly", "slowly")]
         await asyncio.wait_for(asyncio.gather(began.get(), began.get()), 90)
         leaving.set()

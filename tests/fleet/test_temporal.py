@@ -175,15 +175,18 @@ async def test_two_stores_can_share_a_namespace(fleet, postgres):
 
 
 async def test_a_worker_waits_for_temporal_and_says_so_once(fleet, temporal, caplog):
+    async def errors():
+        return [each.message for each in caplog.records if each.levelno == logging.ERROR]
+
     await asyncio.to_thread(temporal.stop)
     async with worker(scripted("news"), fleet) as runtime:
         try:
             job = await runtime.enqueue("look")
-            await eventually(lambda: asyncio.sleep(0, caplog.records))
+            await eventually(errors)
         finally:
             await asyncio.to_thread(temporal.start)
         assert (await runtime.result(job.name)).text == "news"
-    (error,) = [each.message for each in caplog.records if each.levelno == logging.ERROR]
+    (error,) = await errors()
     assert f"Temporal at {temporal.address} cannot be used" in error
 
 

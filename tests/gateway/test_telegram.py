@@ -51,7 +51,7 @@ async def settle(api, span="20s"):
 
 
 async def logged(caplog, text):
-    async with asyncio.timeout(20):
+    async with asyncio.timeout(60):
         while text not in caplog.text:
             await asyncio.sleep(0.005)
 

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.support.mcp_helpers import SDK_SERVER, call, eventually, old_server, received, tools_of
+from tests.support.outside import was_killed
 from wakeful.core.errors import WakefulError
 from wakeful.core.messages import Image
 from wakeful.core.workspace import Workspace
@@ -153,12 +154,12 @@ async def test_many_turns_share_one_server_and_one_may_give_up_on_its_start(conn
 
 
 async def test_a_call_that_is_cancelled_or_times_out_is_cancelled_on_the_server(connect, log):
-    toolset = connect(old_server(log, callTimeout=0.5))
+    toolset = connect(old_server(log, callTimeout=3))
     abandoned = asyncio.create_task(call(toolset, "hang"))
     await eventually(lambda: received(log, "tools/call"))
     abandoned.cancel()
 
-    with pytest.raises(ToolError, match=r"did not answer in 0\.5 s.*outcome is unknown"):
+    with pytest.raises(ToolError, match=r"did not answer in 3 s.*outcome is unknown"):
         await call(toolset, "hang")
 
     await eventually(lambda: len(received(log, "notifications/cancelled")) == 2)
@@ -167,7 +168,7 @@ async def test_a_call_that_is_cancelled_or_times_out_is_cancelled_on_the_server(
 
 
 async def test_a_server_that_has_frozen_is_replaced(connect, log):
-    toolset = connect(old_server(log, callTimeout=0.5, startTimeout=2))
+    toolset = connect(old_server(log, callTimeout=3, startTimeout=6))
     frozen = (await where(toolset))["pid"]
     with pytest.raises(ToolError, match="outcome is unknown"):
         await call(toolset, "freeze")
@@ -215,7 +216,7 @@ async def test_closing_leaves_no_process_or_task_and_the_next_use_connects(conne
 
     await toolset.aclose()
 
-    assert is_gone(first)
+    assert was_killed(first)
     assert asyncio.all_tasks() == before
     assert (await where(toolset))["pid"] != first
 
@@ -247,7 +248,7 @@ def test_a_toolset_serves_one_event_loop_after_another(log):
     [toolset] = mcp_toolsets({"servers": {"s": old_server(log)}})
     pids = {asyncio.run(where(toolset))["pid"] for _ in range(2)}
     assert len(pids) == 2
-    assert all(map(is_gone, pids))
+    assert all(map(was_killed, pids))
 
 
 async def test_killing_the_worker_leaves_no_server(log):

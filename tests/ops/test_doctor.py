@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime
 
 from tests.support.proxies import set_proxies
 from tests.support.rows import execute
@@ -98,7 +99,9 @@ def test_a_key_or_a_destinations_variable_must_be_where_a_worker_finds_it(home):
     assert "hunter2" not in wakeful("doctor").out
 
 
-def test_routines_pinned_to_a_retired_model_are_named():
+def test_routines_pinned_to_a_retired_model_are_named(monkeypatch):
+    day_after = datetime(2026, 12, 12, 12, tzinfo=UTC).timestamp()
+    monkeypatch.setattr("wakeful.core.clock.Clock.now", lambda _: day_after)
     key = {"OPENAI_API_KEY": "sk-test"}
     wakeful("heartbeat", "--name", "old", "--model", "openai:gpt-5", "--detach", env=key)
     judged = ("--model", "ollama:x", "--judge-model", "openai:gpt-5", "--until", "done")

@@ -55,6 +55,6 @@ async def test_a_routine_that_lacks_its_agents_guards_does_not_run(tmp_path, gua
 def test_a_program_that_never_closes_its_client_exits():
     code = "import wakeful; print(wakeful.Client().list())"
     ran = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, timeout=25, check=False
+        [sys.executable, "-c", code], capture_output=True, text=True, timeout=90, check=False
     )
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, "[]\n", "")

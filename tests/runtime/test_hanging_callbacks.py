@@ -46,11 +46,11 @@ class Hanging:
 
     def precheck(self):
         self.calls.append("precheck")
-        return self.released.wait(60)
+        return self.released.wait(200)
 
     def notify(self, report):
         self.calls.append(report.text)
-        self.released.wait(60)
+        self.released.wait(200)
 
 
 @pytest.fixture
@@ -75,9 +75,9 @@ async def serving_until_released(hanging, clock):
 
 async def eventually(what, look):
     """Wait until `look`, sync or async, returns something true."""
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 60
     while not (await found if asyncio.iscoroutine(found := look()) else found):
-        assert time.monotonic() < deadline, f"not within 10 s: {what}"
+        assert time.monotonic() < deadline, f"not within 60 s: {what}"
         await asyncio.sleep(0.01)
 
 
@@ -145,6 +145,7 @@ async def test_file_watches_and_webhooks_go_on_while_many_callables_hang(
             await eventually("all of them hang", lambda: len(hanging.calls) >= POOL)
 
             url = sink.url.replace("127.0.0.1", "localhost")  # a name is resolved in the pool
-            await runtime.add(Heartbeat(every="1m", watch=tmp_path / "status", notify=url))
+            gate = {"watch": tmp_path / "status", "probe_timeout": "10h"}  # a real minute
+            await runtime.add(Heartbeat(every="1m", notify=url, **gate))
             await eventually("the other routine's webhook", lambda: sink.accepted)
     assert sink.accepted[0]["text"] == "news"

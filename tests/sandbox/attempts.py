@@ -18,8 +18,8 @@ from wakeful.core.background import process_scope
 
 SECRET = "the-secret-text"
 CONNECT = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
-# It ends by itself once `stop` exists, or after 20 s.
-DAEMON = "for i in $(seq 200); do [ -e stop ] && exit; sleep 0.1; done"
+# It ends by itself once `stop` exists, or after 120 s.
+DAEMON = "for i in $(seq 1200); do [ -e stop ] && exit; sleep 0.1; done"
 
 
 async def answer(reader, writer):
@@ -64,7 +64,7 @@ async def attempts(root, sandbox):
     )
 
     async def run(command):
-        return (await workspace.run_for_agent(command, tick="t", timeout=20)).result
+        return (await workspace.run_for_agent(command, tick="t", timeout=60)).result
 
     async def reads(command):
         return SECRET in (await run(command)).stdout
@@ -114,7 +114,9 @@ async def attempts(root, sandbox):
         }
     daemon = f"(setsid flock lock sh -c ': > started; {DAEMON}' >/dev/null 2>&1 9>&- &)"
     await run(f"{daemon}; until [ -e started ]; do sleep 0.02; done")
-    await asyncio.sleep(0.3)
+    for _ in range(600 if sandbox else 6):  # a killed process may take a while to free its lock
+        if is_locked(work / "lock"):
+            await asyncio.sleep(0.05)
     escapes["leave a process behind"] = is_locked(work / "lock")
     (work / "stop").touch()
     while is_locked(work / "lock"):

@@ -128,7 +128,7 @@ def test_killing_the_worker_ends_a_daemon_in_the_sandbox(work):
     def is_locked():
         return subprocess.run(["flock", "-n", "lock", "true"], check=False).returncode != 0
 
-    daemon = "(setsid flock lock sh -c ': > started; sleep 25' &)"
+    daemon = "(setsid flock lock sh -c ': > started; sleep 200' &)"
     with Provider([shell(daemon), Say("Hm", then="hang")]) as provider:
         (work.parent / "tmp").mkdir()
         env = provider.env(TMPDIR=str(work.parent / "tmp"))
@@ -137,7 +137,7 @@ def test_killing_the_worker_ends_a_daemon_in_the_sandbox(work):
             eventually((work / "started").exists)
             assert is_locked()
             child.kill()
-            eventually(lambda: not is_locked(), timeout=10)
+            eventually(lambda: not is_locked())
 
 
 async def serve_until_paused():

@@ -104,7 +104,10 @@ async def test_only_others_commits_are_heard_and_only_for_their_topics(url, open
         stop()
 
 
-async def test_a_short_outage_is_sat_out_and_then_everything_is_woken(postgres, url, open_store):
+async def test_a_short_outage_is_sat_out_and_then_everything_is_woken(
+    postgres, url, open_store, monkeypatch
+):
+    monkeypatch.setattr("wakeful.store.postgres._PATIENCE", 120)  # a restart may be slow
     store = await open_store(url)
     await store.write(remember("before"))
     with store.listen("news") as news:

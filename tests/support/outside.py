@@ -1,6 +1,7 @@
 """Runs one turn of an outside agent, and keeps what it journalled and emitted."""
 
 import asyncio
+import time
 
 import psutil
 
@@ -47,8 +48,17 @@ async def process_named_in(path):
     return psutil.Process(int(path.read_text()))
 
 
-def is_gone(process):
+def was_killed(pid):
+    """Return whether the process is gone, once the kernel has had time to clear it away.
+
+    It blocks the event loop, so no task of the caller's can end the process meanwhile.
+    """
+    deadline = time.monotonic() + 20
     try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        while psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.01)
     except psutil.NoSuchProcess:
-        return True
+        pass
+    return True

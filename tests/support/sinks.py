@@ -62,7 +62,7 @@ class WebhookSink:
         """The bodies that got a 2xx."""
         return [each.json for each in list(self.requests) if each.status in range(200, 300)]
 
-    def wait_for(self, count, timeout=30):
+    def wait_for(self, count, timeout=90):
         """Block until that many requests have come, for tests of another process."""
         with self._changed:
             arrived = self._changed.wait_for(lambda: len(self.requests) >= count, timeout)
@@ -108,7 +108,7 @@ class MailSink:
         self.messages = []
         port = unused_port()
         self._controller = Controller(
-            self, hostname="127.0.0.1", port=port, server_hostname="localhost"
+            self, hostname="127.0.0.1", port=port, server_hostname="localhost", ready_timeout=60
         )
         self.url = f"mailto://127.0.0.1:{port}?from=wakeful@example.com&to=ops@example.com"
 

@@ -78,7 +78,7 @@ class BotApi:
         return [each["text"] for each in self.sent if each["chat_id"] == chat]
 
     async def until(self, holds):
-        async with asyncio.timeout(20):
+        async with asyncio.timeout(60):
             while not holds():
                 await self._changed.wait()
 

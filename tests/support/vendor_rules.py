@@ -6,7 +6,7 @@ SDKs. The other rules are from the vendors' documents and error messages. A brok
 """
 
 import re
-from datetime import UTC, datetime
+from datetime import date
 from functools import cache
 
 from tests.support.protocols import assert_valid_chat, assert_valid_messages, assert_valid_responses
@@ -52,8 +52,9 @@ def deprecations(vendor):
 
 
 def is_retired(vendor, model):
+    """Return whether it was retired by a fixed day, so that no test depends on today's date."""
     day = getattr(deprecations(vendor).get(model), "retirement_date", None)
-    return bool(day and day <= datetime.now(UTC).date())
+    return bool(day and day <= date(2026, 12, 26))
 
 
 def efforts(vendor, model, endpoint="completions"):

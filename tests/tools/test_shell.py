@@ -2,16 +2,19 @@
 
 import os
 import shutil
-import subprocess
 
 import pytest
 
+from tests.support.outside import was_killed
 from tests.support.runtimes import serving
 from wakeful import Agent, Loop, Policy, ToolResult, Workspace
 from wakeful.core import background
 from wakeful.testing import Call, ScriptedModel
 
-SERVER = "nohup sh -c 'echo $$ > pid; echo up; read -r line < pipe; echo $line; exec sleep 25' &"
+SERVER = (
+    "nohup sh -c 'echo up; echo $$ > pid; read -r line < pipe; echo $line; : > echoed;"
+    " exec sleep 120' & until [ -s pid ]; do sleep 0.01; done"
+)
 
 
 def shell(command):
@@ -28,17 +31,13 @@ async def results(agent):
     return [m.text for m in agent.model.requests[-1].messages if isinstance(m, ToolResult)]
 
 
-def is_running(pid_file):
-    command = ["ps", "-o", "stat=", "-p", pid_file.read_text().strip()]
-    return subprocess.run(command, capture_output=True, check=False).stdout.strip()[:1] not in b"Z"
-
-
 async def test_a_background_process_lasts_the_turn_and_its_new_output_can_be_read(tmp_path):
     os.mkfifo(tmp_path / "pipe")
+    echoed = "until [ -e echoed ]; do sleep 0.01; done"
     agent = agent_in(
         tmp_path,
         shell(SERVER),
-        shell("echo ping > pipe; kill -0 $(cat pid) && echo alive"),
+        shell(f"echo ping > pipe; {echoed}; kill -0 $(cat pid) && echo alive"),
         Call("process", id=1, wait=1),
         Call("process", id=1),
         Call("process", id=7),
@@ -49,7 +48,7 @@ async def test_a_background_process_lasts_the_turn_and_its_new_output_can_be_rea
     assert new == "ping\n[Process 1 is still running.]"
     assert nothing.startswith("(No new output.)")
     assert "There is no background process 7. Running: 1." in unknown
-    assert not is_running(tmp_path / "pid")
+    assert was_killed((tmp_path / "pid").read_text())
     offered = [[tool.name for tool in request.tools] for request in agent.model.requests]
     assert offered[:2] == [["shell"], ["process", "shell"]]
 
@@ -57,8 +56,10 @@ async def test_a_background_process_lasts_the_turn_and_its_new_output_can_be_rea
 async def test_background_processes_are_limited_and_can_be_stopped(tmp_path, monkeypatch):
     monkeypatch.setattr(background, "MAX_BACKGROUND", 1)
     monkeypatch.setattr(background, "_SETTLE", 0.3)
-    starts = [shell(f"sleep 25 & echo $! > {name}; exit 3") for name in "ab"]
-    states = shell("ps -o stat= -p $(cat a),$(cat b) | grep -vc Z")
+    starts = [shell(f"sleep 120 & echo $! > {name}; exit 3") for name in "ab"]
+    count = "ps -o stat= -p $(cat a),$(cat b) | grep -vc Z"
+    # A killed process may take the kernel a moment to clear away.
+    states = shell(f"for _ in $(seq 200); do {count} >/dev/null || break; sleep 0.1; done; {count}")
     agent = agent_in(tmp_path, *starts, Call("process", id=1, stop=True), states)
     first, second, stopped, running = await results(agent)
     assert "[Exit status 3.]\n[Background process 1" in first
@@ -69,12 +70,12 @@ async def test_background_processes_are_limited_and_can_be_stopped(tmp_path, mon
 async def test_a_background_process_lasts_through_the_checks_and_ends_with_the_tick(
     tmp_path, clock
 ):
-    agent = agent_in(tmp_path, shell("sleep 25 & echo $! > pid"))
+    agent = agent_in(tmp_path, shell("sleep 120 & echo $! > pid"))
     async with serving(agent, clock) as runtime:
         routine = await runtime.add(Loop("Go", until_cmd="kill -0 $(cat pid)"))
         await clock.advance("1s")
         assert (await runtime.get(routine.name)).reason == "until_met"
-        assert not is_running(tmp_path / "pid")
+        assert was_killed((tmp_path / "pid").read_text())
 
 
 async def test_a_command_that_wants_an_editor_fails_at_once(tmp_path, monkeypatch):

@@ -58,7 +58,7 @@ def test_a_goal_that_is_killed_leaves_one_branch_and_the_checkout_as_it_was(
     assert all(each in seen for each in ("Read-only", "?? notes", "assert 5 == 6")), seen
 
     with Forked("worker", before=die_after_the_second_commit) as second:
-        assert second.finish(25) == -9
+        assert second.finish() == -9
     assert wakeful("show", "fix", "--json").json["status"] == "active"
 
     with Child("worker") as third:
