@@ -1,1 +1,1 @@
-"""The turn loop and what answers through it."""
+"""The turn loop and the kinds of agent."""

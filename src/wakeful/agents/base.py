@@ -31,10 +31,10 @@ class Journal(Protocol):
     """
 
     async def append(self, messages: Sequence[Message], checkpoint: str) -> None:
-        """Add to the history."""
+        """Add the messages to the history, and store the checkpoint."""
 
     async def replace(self, messages: Sequence[Message], checkpoint: str) -> None:
-        """Make these the whole context. What was there stays in the transcript."""
+        """Replace the context with these messages. The old ones stay in the transcript."""
 
 
 class HeldCall(Struct, frozen=True, omit_defaults=True):
@@ -55,7 +55,7 @@ class HeldCall(Struct, frozen=True, omit_defaults=True):
 
     @property
     def answer_key(self) -> str:
-        """Where its answer is in `TurnSetup.answers`. One call may need approval and then wait."""
+        """Its answer's key in `TurnSetup.answers`. One call may need approval and then wait."""
         return f"{self.call_id} result" if self.wait else self.call_id
 
 
@@ -128,7 +128,7 @@ class Children(Protocol):
 
 @dataclass(kw_only=True)
 class TurnSetup:
-    """All that a turn is handed."""
+    """The inputs of a turn."""
 
     history: list[Message]  # already journalled, the prompt included
     journal: Journal
@@ -158,7 +158,7 @@ class BaseTurn(ABC):
 
     @abstractmethod
     async def run(self) -> TurnResult:
-        """Run to the end.
+        """Run the turn to its end, and return the result.
 
         Cancelling the task abandons the turn: its tools are ended, nothing more is journalled,
         and it can be resumed from its checkpoint. A turn that failed can be resumed too, and
@@ -168,11 +168,11 @@ class BaseTurn(ABC):
 
     @abstractmethod
     def cancel(self, reason: str = "cancelled") -> None:
-        """End the turn in good order within a second."""
+        """End the turn cleanly within a second."""
 
 
 class BaseAgent(ABC):
-    """What answers."""
+    """The base of every agent: a model with tools, a program or a callable."""
 
     # An outside agent keeps no history and cannot be resumed, so it is never run again.
     outside: bool = False
@@ -183,7 +183,7 @@ class BaseAgent(ABC):
     runtime_tools: frozenset[str] = frozenset()  # which of RUNTIME_TOOLS it is offered
 
     def working_in(self, workspace: Workspace) -> BaseAgent:
-        """Return a copy of the agent that works there, as in a routine's worktree."""
+        """Return a copy of the agent that uses this workspace, such as a routine's worktree."""
         moved = copy(self)
         moved.workspace = workspace
         return moved

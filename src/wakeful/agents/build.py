@@ -42,7 +42,7 @@ _KNOWN_TOOLS = (*BUILTIN_TOOLS, *RUNTIME_TOOLS, READ_SKILL)
 def build_agent(
     spec: AgentSpec, *, home: Path, read_timeout: float | None = None
 ) -> BaseAgent | None:
-    """Return the agent, or None when nothing answers. It connects to nothing yet."""
+    """Return the agent, or None if the spec names none. It connects to nothing yet."""
     if sum(each is not None for each in (spec.model, spec.exec, spec.acp)) > 1:
         raise UsageError("Give only one of --model, --exec and --acp.")
     workspace = spec.workspace or Workspace.here()

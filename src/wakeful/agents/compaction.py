@@ -40,7 +40,7 @@ _NO_SUMMARY = "No notes could be written. This is an excerpt instead."
 
 
 class Gauge:
-    """How full the window is, from a running estimate corrected by what the provider reports."""
+    """Estimates how full the context window is, corrected by what the provider reports."""
 
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold

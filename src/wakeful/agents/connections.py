@@ -68,7 +68,10 @@ class ConnectionPool:
         return cast(Held, found)
 
     async def trim(self, models: int = _KEPT_MODELS, toolsets: int = _KEPT_TOOLSETS) -> None:
-        """Release all but that many. One that a turn still uses closes when that turn ends."""
+        """Release the models and toolsets beyond these limits.
+
+        One that a turn still uses closes when that turn ends.
+        """
         for kept, limit in ((self._models, models), (self._toolsets, toolsets)):
             while len(kept) > limit:
                 await kept.pop(next(iter(kept))).release()

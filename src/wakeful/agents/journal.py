@@ -42,7 +42,7 @@ class NoJournal:
 
 
 class History:
-    """Messages are added at once and saved in batches, each with the turn's checkpoint."""
+    """A turn's messages, which are added at once and saved in batches with its checkpoint."""
 
     messages: list[Message]
 

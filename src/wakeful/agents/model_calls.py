@@ -161,8 +161,9 @@ class ModelClient:
         )
 
     async def _summarise(self, plan: Plan, required: bool) -> tuple[Plan, str]:
-        """Return the summary, and the plan that gave it: a smaller one, if the window proves
-        smaller.
+        """Return the summary, and the plan that gave it.
+
+        That is a smaller plan, if the window proves smaller.
         """
         try:
             reply = await self._call(plan.request)
@@ -378,7 +379,7 @@ class Caller:
 
 
 def _time_to_mend(error: ModelError) -> tuple[int, float]:
-    """Rank a chain's failures, so that the one raised is the one that passes soonest."""
+    """Return a sort key that puts first the failure that is likely to end soonest."""
     failure = error.failure
     rank = {"transient": 0, "unreachable": 0, "wait": 1, "overflow": 2}.get(failure.kind, 3)
     return rank, (failure.retry_after or math.inf) if failure.kind == "wait" else 0

@@ -107,7 +107,7 @@ class ProjectFiles:
     def _load_instructions(
         self, loaded: Loaded, folders: Sequence[Path], directory: str, limit: int
     ) -> None:
-        """The nearest folder's file gets room first, and comes last in the prompt."""
+        """Load each folder's instructions. The nearest gets room first, and is shown last."""
         room = limit
         for folder in folders:
             for file in filter(os.path.lexists, (folder / name for name in _INSTRUCTION_FILES)):

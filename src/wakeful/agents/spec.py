@@ -49,7 +49,10 @@ _RULES = list_of(WORD)
 class AgentSpec(
     Struct, frozen=True, kw_only=True, omit_defaults=True, rename={"workspace": "workplace"}
 ):
-    """At most one of `given`, `model`, `exec` and `acp` is set. With none, nothing answers."""
+    """An agent as it is stored.
+
+    At most one of `given`, `model`, `exec` and `acp` is set. With none, there is no agent to run.
+    """
 
     given: str | None = None  # the name of an agent that was handed to the Runtime
     model: Annotated[
@@ -143,7 +146,7 @@ class AgentSpec(
 
     @property
     def answers(self) -> bool:
-        """Whether anything answers. Nothing does for a routine that only delivers a text."""
+        """Whether there is an agent to run. A routine that only delivers a text has none."""
         return bool(self.given or self.model or self.is_program)
 
     def unlinked(self) -> AgentSpec:

@@ -37,7 +37,7 @@ class Statistics(Struct, frozen=True, kw_only=True):
 
 
 class StopPolicy(ABC):
-    """Subclass this, and pass an instance in `Agent(stop=[...])`.
+    """A rule that ends a turn early. Subclass it, and pass an instance in `Agent(stop=[...])`.
 
     One instance serves all of an agent's turns, so it should keep no state of its own.
     """
@@ -210,7 +210,7 @@ _MULTIPLES = {"": 1, "k": 1000, "m": 1_000_000}
 
 
 class StopRules:
-    """Objects, then flat forms, then the defaults of the types that were not given."""
+    """An agent's stop policies: objects, then flat forms, then defaults for the other types."""
 
     def __init__(self, specs: StopSpec | Iterable[StopSpec] = ()) -> None:
         given = [specs] if isinstance(specs, StopPolicy | Mapping | str) else list(specs)

@@ -21,7 +21,7 @@ from wakeful.tools.base import Toolset
 
 
 class TurnStream(Generic[OutputT]):
-    """Iterate over it to run the turn and see its events. Leaving the loop cancels the turn.
+    """A turn that runs as you iterate over its events. Leaving the loop cancels the turn.
 
     Python winds up an abandoned loop a moment later. Inside `async with`, the turn has ended
     by the time the block has.
@@ -66,11 +66,11 @@ class TurnStream(Generic[OutputT]):
         self._turn.cancel()
 
     def clear(self) -> None:
-        """Cancel, and empty the history."""
+        """Cancel the turn, and empty the history."""
         self.replace(())
 
     def replace(self, messages: Iterable[Message]) -> None:
-        """Cancel, and make these the whole history."""
+        """Cancel the turn, and replace the history with these messages."""
         history = to_history(messages)
         if not self._turn.replace(history):
             self._replacement = history
@@ -88,7 +88,7 @@ class TurnStream(Generic[OutputT]):
         self._turn.set_effort(effort)
 
     def update_tools(self, tools: Iterable[ToolSpec]) -> None:
-        """Offer these instead of the agent's own tools, from the next step."""
+        """Offer these tools instead of the agent's own tools, from the next step."""
         self._turn.update_tools(to_tools(tools)[0])
 
     def update_instructions(self, server: str, text: str) -> None:

@@ -56,7 +56,10 @@ def check_room(count: int) -> None:
 
 
 class _Subagent(SchemaTool, ABC):
-    """Its own effect is `internal`, since the policy judges each call that the sub-agent makes."""
+    """A tool that runs a sub-agent.
+
+    Its own effect is `internal`, since the policy judges each call that the sub-agent makes.
+    """
 
     timeout = 0  # the time limits of its turn and of its parent's bound it
 

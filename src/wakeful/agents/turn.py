@@ -116,7 +116,7 @@ class Turn(BaseTurn):
     # Commands
 
     def send(self, message: UserMessage) -> bool:
-        """Have a message join before the next model call. False if the turn is already over."""
+        """Add a message before the next model call. False if the turn is already over."""
         if not self._over:
             self._waiting.append(message)
         return not self._over
@@ -129,7 +129,7 @@ class Turn(BaseTurn):
         return self.replace(())
 
     def replace(self, messages: Sequence[Message]) -> bool:
-        """Cancel, and then make these the whole history. False if the turn is already over."""
+        """Cancel the turn, and then replace the history. False if the turn is already over."""
         self._replacement = tuple(messages)
         self.cancel()
         return not self._over
@@ -143,7 +143,7 @@ class Turn(BaseTurn):
         self._client.effort = check_effort(effort)
 
     def update_tools(self, tools: Sequence[Tool]) -> None:
-        """Offer these instead of the agent's own tools, from the next step."""
+        """Offer these tools instead of the agent's own tools, from the next step."""
         self._toolbox.own = tuple(tools)
 
     def update_instructions(self, server: str, text: str) -> None:

@@ -68,7 +68,7 @@ class Job:
         return self.take_output(self._status.result() if is_marked else exit_status(self._process))
 
     async def wait(self, seconds: float) -> None:
-        """Wait until all of its processes have ended, or the time is up."""
+        """Wait until all of the job's processes have ended, or the time is up."""
         with PendingIO():
             await asyncio.wait([self._exited], timeout=seconds)
             if not self.is_running:
@@ -80,7 +80,7 @@ class Job:
         return ProcessResult(status, self._out.take(), self._err.take(), truncated)
 
     async def stop(self) -> None:
-        """End all of its processes."""
+        """End all of the job's processes."""
         await self._stack.aclose()
 
     def _look_for_mark(self, kept: bytearray, added: int) -> None:

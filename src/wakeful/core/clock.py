@@ -71,7 +71,10 @@ class Clock:
 
 
 class _WallTimer:
-    """Looks at the wall clock each second, since a sleeping laptop stops the loop's timers."""
+    """A timer for a wall-clock time.
+
+    It looks at that clock each second, since a sleeping laptop stops the loop's timers.
+    """
 
     def __init__(self, clock: Clock, instant: float, callback: Callable[[], object]) -> None:
         self._clock, self._instant, self._callback = clock, instant, callback

@@ -23,7 +23,7 @@ class NotFoundError(UsageError):
 
 
 class ConflictError(UsageError):
-    """The request makes no sense in the present state, such as resuming what is done."""
+    """The present state does not allow the request, such as resuming a routine that is done."""
 
 
 class StoreError(WakefulError):

@@ -121,7 +121,7 @@ class ModelCallStarted(Event):
 
 
 class ModelCallEnded(Event):
-    """With an `error`, the deltas of `message_id` are withdrawn."""
+    """A model call has ended. With an `error`, the deltas of `message_id` are withdrawn."""
 
     type: ClassVar[Literal["model_call_ended"]]
     message_id: str
@@ -181,7 +181,7 @@ class TickStarted(Event):
 
 
 class TickEnded(Event):
-    """Also sent for a provisional outcome: `awaiting_approval` or `waiting`."""
+    """A tick has ended, or has a provisional outcome: `awaiting_approval` or `waiting`."""
 
     type: ClassVar[Literal["tick_ended"]]
     outcome: str

@@ -38,7 +38,7 @@ def read_text(path: str | os.PathLike[str], *, what: str, limit: int = 10_000_00
 
 
 def open_regular(path: str | os.PathLike[str], *, follow_link: bool = True) -> BinaryIO:
-    """Open for reading. A pipe or a device, which could block for ever, is an OSError."""
+    """Open a regular file for reading. A pipe or a device could block, so it is an OSError."""
     mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode):
         raise OSError(0, "It is a folder" if stat.S_ISDIR(mode) else "It is not a regular file")

@@ -39,7 +39,7 @@ class GitError(WakefulError):
 
 @dataclass(frozen=True)
 class Git:
-    """Git in one folder. Its methods block.
+    """Runs git commands in one folder. Its methods block.
 
     A command runs to its end even if the worker is killed, so it leaves none of git's lock files.
     """
@@ -67,7 +67,7 @@ class Git:
 
     @cached_property
     def _settings(self) -> dict[str, str]:
-        """The overrides, with one for each filter, since git has no switch for all of them."""
+        """Return the config overrides, with one for each filter, since no switch covers all."""
         listed = self._run(("config", "-z", "--name-only", "--get-regexp", r"^filter\."), _SETTINGS)
         keys = os.fsdecode(listed.stdout).split("\0")[:-1]
         off = {"clean": "", "smudge": "", "process": "", "required": "false"}

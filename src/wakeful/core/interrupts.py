@@ -15,14 +15,14 @@ class Interrupt(Exception):
 
 
 class Interruptible:
-    """`async with` this around a wait that `interrupt` may cut short by raising `Interrupt`."""
+    """An async context manager for a wait that `interrupt` may end by raising `Interrupt`."""
 
     def __init__(self) -> None:
         self._cause: tuple[TurnOutcome, str] | None = None
         self._scope: asyncio.Timeout | None = None
 
     def interrupt(self, outcome: TurnOutcome, reason: str) -> None:
-        """Cut the present wait short, or else the next. The first cause stands."""
+        """End the present wait, or else the next one. Only the first cause is kept."""
         if self._cause is None:
             self._cause = outcome, reason
             if self._scope:

@@ -45,7 +45,7 @@ def _about(description: str) -> Meta:
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """What holds for a whole process. Every float is a duration in seconds."""
+    """The settings of a whole process. Every float is a duration in seconds."""
 
     home: Annotated[Path, _about("The folder of the store, `wakeful.toml` and the `env` file.")]
     db: Annotated[str, _about("The store, as a path or a URL. By default `wakeful.db` at home.")]

@@ -10,7 +10,10 @@ from wakeful.core.logs import log
 
 
 async def first_of(*works: Coroutine[Any, Any, Any]) -> Any:
-    """Run them until one ends, cancel the others, and return or raise what that one did."""
+    """Run the coroutines together, and return or raise what the first to end does.
+
+    The others are cancelled.
+    """
     tasks = [asyncio.create_task(work) for work in works]
     first = None
     try:

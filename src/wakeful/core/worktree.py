@@ -67,7 +67,7 @@ class Worktree(Struct, frozen=True, kw_only=True):
 
     @property
     def folder(self) -> str:
-        """The counterpart of `source`."""
+        """The folder in the worktree that corresponds to `source`."""
         return self.counterpart(self.source) or self.root
 
     def counterpart(self, path: str) -> str | None:

@@ -37,7 +37,7 @@ class _CallPiece(Struct):
 
 
 class _Part(Struct):
-    """Mistral sends content as a list of these."""
+    """One part of a delta's content, which Mistral sends as a list."""
 
     text: str | None = None
     thinking: list[_Part] | None = None

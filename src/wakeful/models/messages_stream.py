@@ -107,7 +107,7 @@ class MessagesDecoder(Decoder):
         return _add(draft, block)
 
     def _count(self, usage: _Usage | None) -> None:
-        """Update the counts. They are running totals, and each event has only some of them."""
+        """Update the token counts. They are running totals, and each event has only some."""
         if usage:
             present = {key: value for key, value in asdict(usage).items() if value is not None}
             self._counts = replace(self._counts, **present)

@@ -81,7 +81,7 @@ class Backend(ABC):
         return False
 
     def listen(self, heard: Heard) -> Callable[[], None]:
-        """Pass on other processes' commits from a thread, until what this gives is called."""
+        """Call `heard` from a thread on others' commits. Return a function that stops this."""
         return lambda: None
 
     def is_disconnect(self, error: Exception) -> bool:
@@ -92,9 +92,7 @@ class Backend(ABC):
 
     @abstractmethod
     def identity(self, tx: Tx) -> str:
-        """Return an id that is the same for every process on this store, and different for a copy
-        of it.
-        """
+        """Return an id that every process on this store shares, and a copy of it does not."""
 
     @abstractmethod
     def explain(self, error: Exception) -> StoreError: ...

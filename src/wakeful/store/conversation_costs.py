@@ -21,6 +21,6 @@ _TOTALS = Query(
 
 
 def totals(tx: Tx, conversation: str) -> tuple[int, float | None]:
-    """Return its tokens and its dollars. The dollars are None if any call's price was unknown."""
+    """Return a conversation's tokens and dollars. Dollars are None if any price was unknown."""
     ((tokens, usd, unpriced),) = tx.all(_TOTALS, of=conversation)
     return int(tokens or 0), None if unpriced else float(usd or 0)

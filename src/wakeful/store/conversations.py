@@ -29,7 +29,7 @@ Only = Literal["declined", "lapsed"] | None
 
 
 class ConversationSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What people's turns run under. A routine's ticks have their own."""
+    """The settings for people's turns. A routine's ticks have their own."""
 
     agent: AgentSpec | None = None  # the one last spoken to
     notify: tuple[str, ...] = ()
@@ -225,7 +225,7 @@ def poked(tx: Tx, limit: int) -> list[Conversation]:
 
 
 def mark_told(tx: Tx, conversation: Conversation) -> None:
-    """Clear the poke, unless the wake time has moved again since it was read."""
+    """Record that the driver was told the wake time, unless it has moved since it was read."""
     tx.run(_TOLD, id=conversation.id, told=conversation.wake_at)
 
 
@@ -235,7 +235,7 @@ def mark_untold(tx: Tx, conversation: str) -> None:
 
 
 def mark_declined(tx: Tx, conversation: str) -> None:
-    """Leave it to whichever worker has the code and the room for it."""
+    """Leave the conversation to whichever worker has its code and a free slot."""
     tx.run(_SET_POKED, id=conversation, poked=_DECLINED)
     tx.topics.add(WAKES)
 

@@ -39,7 +39,7 @@ class Batch(NamedTuple):
 
 
 def append(tx: Tx, worker: str, batch: Sequence[Event]) -> None:
-    """Add a row. Only the store calls this, as the last statement of a write."""
+    """Add a batch of events. Only the store calls this, as the last statement of a write."""
     tx.run(_ADD, at=tx.now, worker=worker, body=encode(batch))
     tx.topics.add(TOPIC)
 

@@ -217,7 +217,7 @@ def charge_left_open(tx: Tx, conversation: str) -> None:
 
 
 def charge_lapsed(tx: Tx) -> None:
-    """Charge the reservations of workers that are gone, which would hold others up for ever."""
+    """Charge the reservations of dead workers, which would otherwise block others for ever."""
     for row in tx.all(_LAPSED, now=tx.lease_now):
         _settle(tx, row, None)
 

@@ -86,7 +86,7 @@ def conversation_ids(tx: Tx, after: str, limit: int) -> list[str]:
 def messages_before(
     tx: Tx, conversation: str, before: int, limit: int
 ) -> list[tuple[int, Message]]:
-    """Return the newest before that number, oldest first, each with its own."""
+    """Return the newest messages before that number, oldest first, each with its number."""
     rows = tx.all(_MESSAGES, of=conversation, before=before, limit=limit)
     return [(number, _message.decode(body)) for number, body in reversed(rows)]
 

@@ -139,7 +139,7 @@ class Pool:
         return (self._spare, spare) if spare else None
 
     def _wake_one(self) -> None:
-        """The thread that is woken wakes the next, so no more are woken than there is work for."""
+        """Wake one thread. It wakes the next, so no more are woken than there is work for."""
         if self._is_waking or self.closing or self._next() is None:
             return
         if self._idle:

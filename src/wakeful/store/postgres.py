@@ -333,14 +333,17 @@ class _Listener:
 
 
 class _TextDumper(Dumper):
-    """PostgreSQL cannot hold NUL. JSON escapes it, but a server's error message may have one."""
+    """Sends text with no NUL, which PostgreSQL cannot hold.
+
+    JSON escapes it, but a server's error message may have one.
+    """
 
     def dump(self, obj: str) -> bytes:
         return obj.replace("\0", "\ufffd").encode()
 
 
 class _NumberLoader(Loader):
-    """A sum of integers is an int, as on SQLite, and never a Decimal."""
+    """Loads a sum of integers as an int, as SQLite does, and never as a Decimal."""
 
     def load(self, data: Buffer) -> float:
         digits = bytes(data)
@@ -372,5 +375,5 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 def _cause(error: Exception) -> str:
-    """Return the first line. The others are hints, or quote the row."""
+    """Return an error's first line. The others are hints, or quote the row."""
     return " ".join(str(error).partition("\n")[0].split()).rstrip(".")

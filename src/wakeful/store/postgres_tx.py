@@ -30,7 +30,7 @@ class _Read(NamedTuple):
 
 
 class PostgresTx(Tx):
-    """Writes are queued, and go with the next read or the commit.
+    """A transaction that queues its writes, and sends them with the next read or the commit.
 
     Nobody else can change the rows that a transaction may use, so a read is kept and given again
     until the transaction itself writes to one of its tables.

@@ -38,7 +38,7 @@ _REMOVED = " (removed)"  # as the ledger marks the spend of a routine that is go
 
 
 class Cutoffs(NamedTuple):
-    """What is older than these may go."""
+    """The times before which rows may be deleted."""
 
     history: float
     spend: float
@@ -73,7 +73,7 @@ class Rule:
         )
 
     def apply(self, tx: Tx, after: Row, cutoffs: Cutoffs) -> Row | None:
-        """Work on the slice after that key. Gives the key to go on from, or None at the end."""
+        """Prune the slice after that key. Return the key to go on from, or None at the end."""
         given = {f"after_{n}": value for n, value in enumerate(after)}
         more = tx.first(self._slice_end, **given)
         if end := more or tx.first(self._table_end, **given):

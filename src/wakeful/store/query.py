@@ -82,8 +82,9 @@ def _in_order(names: Sequence[str]) -> Callable[[dict[str, Any]], Row]:
 
 
 def insert_into(table: Table) -> Query:
-    """Return a query that inserts a row from parameters named after its columns, and gives a serial
-    id.
+    """Return a query that inserts a row from parameters named after its columns.
+
+    The query returns the row's serial id, if the table has one.
     """
     serial = table.autoincrement_column
     values: dict[str, Any] = {c.name: bindparam(c.name) for c in table.c if c is not serial}
@@ -105,13 +106,16 @@ def update_of(table: Table, *columns: str) -> Query:
 
 
 def upsert_into(table: Table) -> Query:
-    """Inserts a row as `insert_into` does, or replaces the one that has its primary key."""
+    """Return a query that inserts a row, or replaces the one that has its primary key."""
     values: dict[str, Any] = {column.name: bindparam(column.name) for column in table.c}
     return _Upsert(lambda: insert(table).values(values))
 
 
 class _Upsert(Query):
-    """Both databases spell the clause alike, but SQLAlchemy has a construct for each."""
+    """An insert with `ON CONFLICT DO UPDATE`.
+
+    Both databases spell the clause alike, but SQLAlchemy has a construct for each.
+    """
 
     def _compile(self, dialect: Dialect) -> Compiled:
         plain = super()._compile(dialect)

@@ -28,7 +28,7 @@ def longest_due(tx: Tx, can: Capabilities, lane: Lane, limit: int) -> list[Due]:
 
 
 def scopes(tx: Tx, can: Capabilities, lane: Lane) -> list[tuple[Scope, float, int]]:
-    """Return each scope with due work, since when, and how much. It reads all that is due."""
+    """Return each scope that has due work, with since when and how much. It reads all of it."""
     return tx.all(_scopes_query(can, lane), now=tx.now)
 
 

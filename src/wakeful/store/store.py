@@ -24,14 +24,17 @@ ELSEWHERE = "elsewhere"  # another process committed, which may wake every other
 
 
 class Store:
-    """On any database, a write sees no change but its own in the rows that it uses."""
+    """Runs functions in transactions, on threads.
+
+    On any database, a write sees no change but its own in the rows that it uses.
+    """
 
     _open: ClassVar[set[Store]] = set()
 
     def __init__(
         self, location: str, clock: Clock, *, worker: str, publish: Emit, writers: int = 8
     ) -> None:
-        """`writers` limits the connections that write, if the database can use several."""
+        """Set up the store. `writers` limits its writing connections, if it can use several."""
         self.backend = backend = backend_for(location)
         self.writers = writers if backend.is_concurrent else 1
         self._loop = asyncio.get_running_loop()
@@ -85,7 +88,7 @@ class Store:
         return value
 
     async def identity(self) -> str:
-        """Return what every process on this store agrees on. It creates the store."""
+        """Return the store's id, which is the same in every process. This creates the store."""
         return await self.write(self.backend.identity)
 
     @contextmanager

@@ -90,7 +90,7 @@ def append(tx: Tx, id: str, messages: Sequence[Message], *, in_transcript: bool 
 
 
 def replace_context(tx: Tx, id: str, messages: Sequence[Message]) -> None:
-    """Make these the whole context. The old one stays in the transcript."""
+    """Replace a sub-agent's context with these messages. The old one stays in the transcript."""
     tx.run(_CLEAR, of=id)
     append(tx, id, messages, in_transcript=False)
 

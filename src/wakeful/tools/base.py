@@ -95,7 +95,7 @@ class Tool(ABC):
 
     @abstractmethod
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
-        """Run once. Whatever it raises goes back to the model as an error."""
+        """Run the tool once. Whatever it raises goes back to the model as an error."""
 
 
 class Toolset(ABC):
@@ -118,7 +118,7 @@ class Toolset(ABC):
 
     @abstractmethod
     async def aclose(self) -> None:
-        """Disconnect. The next use connects again."""
+        """Close the toolset's connection. The next use connects again."""
 
 
 class Decision(Struct, frozen=True):

@@ -102,7 +102,7 @@ def builtin_tools(
 
 
 def file_reader(tools: Sequence[Tool], policies: Sequence[Policy]) -> ReadBytes | None:
-    """Return what reads just the files that `read_file` may read unasked, if it may read any."""
+    """Return a function that reads only what `read_file` may read without approval, or None."""
     tool = next((t for t in tools if isinstance(t, _FileTool) and t.name == "read_file"), None)
     if tool is None or usual_verdict(policies, tool, may_act=True) == "deny":
         return None

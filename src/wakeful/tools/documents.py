@@ -76,7 +76,7 @@ class Entry(NamedTuple):
 
     @property
     def heading(self) -> str:
-        """Its title, date and link, as an item of a list."""
+        """The entry's title, date and link, as an item of a list."""
         title = (self.title or "(no title)") + (f" ({self.date})" if self.date else "")
         return f"- {title}\n  {self.link}".rstrip()
 

@@ -70,7 +70,10 @@ class FunctionTool(Tool, Generic[P, R]):
 
     @functools.cached_property
     def signature(self) -> Signature:
-        """Read on first use: pydantic is slow to import, and hints may name later classes."""
+        """The function's description and schema.
+
+        They are read on first use: pydantic is slow to import, and hints may name later classes.
+        """
         from wakeful.tools.signature import Signature
 
         return Signature(self._function, self.name)

@@ -32,7 +32,7 @@ def _squeezed(line: str) -> str:
 
 
 def _likeliest_start(asked: list[str], lines: list[str]) -> int | None:
-    """Return the index at which most of the asked lines fall on equal ones, or one on its like."""
+    """Return where most of the asked lines match `lines`, or else where one nearly does."""
     places = defaultdict(list)
     for index, line in enumerate(lines):
         places[line].append(index)

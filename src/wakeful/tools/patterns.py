@@ -75,8 +75,9 @@ def _simple_command_is(pattern: str, command: str) -> bool:
 
 
 def command_holds(pattern: str, command: str) -> bool:
-    """Return whether the pattern fits from some word on, as in `ls; rm x`, `sudo rm x` and `/bin/rm
-    x`.
+    """Return whether the pattern fits the command from some word on.
+
+    So `rm *` fits `ls; rm x`, `sudo rm x` and `/bin/rm x`.
     """
     wanted = " ".join(_QUOTING.sub("", pattern).split())
     bare = _QUOTING.sub("", command)
@@ -100,9 +101,7 @@ def locate(path: str, directory: str | None) -> tuple[str, str]:
 
 
 def path_is(pattern: str, path: str, directory: str | None) -> bool:
-    """Return whether the file that the path really leads to fits the pattern, or a folder above it
-    does.
-    """
+    """Return whether the pattern fits the path's real target, or a folder above that."""
     return _path_fits(locate(pattern, directory)[1], locate(path, directory)[1])
 
 
@@ -121,8 +120,9 @@ def _path_fits(pattern: str, path: str) -> bool:
 
 
 def url_is(pattern: str, url: str) -> bool:
-    """Return whether each part of the URL fits that of the pattern, so a `*` in the host stays
-    there.
+    """Return whether each part of the URL fits that part of the pattern.
+
+    So a `*` in the host matches nothing beyond the host.
     """
     from yarl import URL  # the parser of the client that will connect
 

@@ -12,7 +12,7 @@ _LONGEST_KEY = 200
 
 @dataclass(frozen=True, init=False)
 class Pending:
-    """A tool's promise of a result. The turn is parked until `Runtime.resolve(key, result)`.
+    """What a tool returns to park the turn until `Runtime.resolve(key, result)` is called.
 
     Args:
         key: Names the event within the turn's scope, such as `payment:1042`.

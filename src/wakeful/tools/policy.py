@@ -134,8 +134,7 @@ def decide(
 
 
 def reach(policies: Sequence[Policy], tool: Tool, arguments: Mapping[str, Any]) -> Reach:
-    """Return how far a call that may run can go: a search to files below it, a fetch to another
-    page.
+    """Return how far an allowed call may go: a search to files below it, a fetch to other pages.
 
     Every restricting pattern stops it, but for those that covered the call and were approved.
     """

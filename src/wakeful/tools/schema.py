@@ -23,7 +23,10 @@ _TYPES: dict[str, Any] = {
 
 
 class SchemaTool(Tool):
-    """`run` gets arguments whose names, types and choices have been checked at the top level."""
+    """A tool with a written-out JSON schema.
+
+    `run` gets arguments whose names, types and choices have been checked at the top level.
+    """
 
     def __init__(
         self,

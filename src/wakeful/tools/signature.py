@@ -17,7 +17,7 @@ from wakeful.tools.base import ToolContext
 
 
 class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, and would be paid for in every request."""
+    """Generates schemas without titles, which only repeat the names and cost tokens."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

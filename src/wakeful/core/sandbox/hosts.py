@@ -66,7 +66,10 @@ def allows(net: Iterable[str], name: str, port: int) -> bool:
 
 
 def names_exactly(net: Iterable[str], name: str, port: int) -> bool:
-    """Return whether a host without a wildcard covers this. Only such a one may be private."""
+    """Return whether a host in `net` without a wildcard covers this name and port.
+
+    Only such a host may have a private address.
+    """
     return allows([each for each in net if "*" not in each], name, port)
 
 

@@ -24,7 +24,7 @@ _BASE = """\
 
 
 def profile(layout: Layout, *, temporary: str, ports: Iterable[int]) -> str:
-    """Return the profile. `ports` are those of the host's loopback that it may connect to."""
+    """Return the `sandbox-exec` profile. It allows connections to the loopback `ports`."""
     rules = []
     for path, access in Layout({**layout.access, temporary: "write"}).outermost_first():
         where = f"(subpath {_quoted(path)})"

@@ -90,7 +90,7 @@ def _download(repo: str, files: Sequence[str], folder: Path, room: float = 1.0) 
     meter = _Meter(f"Downloading {Path(repo).name} ({total / 1e9:.1f} GB, once)")
 
     class Relay(tqdm):  # type: ignore[misc]
-        """The hub's client reports progress only by drawing a tqdm bar."""
+        """Passes on progress, which the hub's client reports only to a tqdm bar."""
 
         def display(self, *_: Any, **__: Any) -> None:
             meter.reach(done + self.n, total)

@@ -73,6 +73,9 @@ class _OneCallAtATime(ChatBuilder):
 
 
 class _SmolChatModel(_DirectChatModel):
-    """One call a step, or else SmolLM2 adds one with a made-up argument, and repeats it."""
+    """A model that is allowed one tool call a step.
+
+    Otherwise SmolLM2 adds a call with a made-up argument, and repeats it.
+    """
 
     builder = _OneCallAtATime
