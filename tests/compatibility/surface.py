@@ -42,7 +42,7 @@ _INTERNAL = {
     " runtime_tools working_in workspace",
     "AssistantMessage": "id input_tokens opaque",
     "Price": "cost",
-    "ScriptedModel": "aclose cost identity max_output price stream",
+    "ScriptedModel": "aclose cost has_own_key identity max_output price stream",
     "ToolCall": "opaque wire_id",
     "UserMessage": "ids",
     "VirtualClock": "call_at call_later monotonic timeout wait",
