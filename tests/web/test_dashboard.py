@@ -2,6 +2,7 @@ import asyncio
 import json
 import re
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 
 import pytest
 from fastapi import FastAPI
@@ -106,6 +107,24 @@ async def test_a_routine_is_created_approved_watched_streaming_and_stopped_under
         await expect(page.locator("#timeline")).to_contain_text("interrupted")
         await button(page, "Remove").click()
         await expect(page.get_by_text("Nothing is running yet")).to_be_visible()
+
+
+@on_the_browsers_loop
+async def test_a_button_cannot_be_pressed_before_a_slow_script_has_come(browser):
+    async def slowly(route):
+        await asyncio.sleep(0.5)
+        await route.continue_()
+
+    async with (
+        Runtime(scripted("ok")) as runtime,
+        listening(runtime) as address,
+        browsing(browser, address) as page,
+    ):
+        await runtime.add(Cron("@yearly", "Wish me well", name="wish"))
+        await page.route("**/app.js", slowly)
+        await page.goto(f"{address}/routines/wish", wait_until="commit")
+        await button(page, "Pause").click()
+        await expect(button(page, "Resume")).to_be_visible()
 
 
 @on_the_browsers_loop
@@ -397,6 +416,7 @@ async def test_links_from_another_site_and_deep_links_end_logged_in_at_their_pag
         await expect(search).to_be_visible()
         assert page.url == address + deep
 
+        await page.goto("about:blank")  # a live page reloads itself when its session ends
         await page.context.clear_cookies()
         await follow_from_elsewhere(f"/login?token={TOKEN}")
         await expect(page.get_by_text("Nothing is running yet")).to_be_visible()
@@ -492,7 +512,11 @@ async def test_a_routines_page_has_its_verdict_and_sub_agents_and_all_pages_use_
 
 
 @on_the_browsers_loop
-async def test_reports_are_searched_read_and_replied_to_and_budgets_and_memory_are_set(browser):
+async def test_reports_are_searched_read_and_replied_to_and_budgets_and_memory_are_set(
+    browser, monkeypatch
+):
+    at_noon = f"Etc/GMT{datetime.now(UTC).hour - 12:+d}"  # so that no day ends during the test
+    monkeypatch.setattr("wakeful.runtime.diagnostics.spend.machine_zone", lambda: at_noon)
     async with (
         serving(scripted("Noted."), None) as runtime,
         listening(runtime) as address,
@@ -513,6 +537,7 @@ async def test_reports_are_searched_read_and_replied_to_and_budgets_and_memory_a
 
         await page.goto(f"{address}/spend")
         await page.get_by_label("Ticks").fill("48/day, 1000/month")
+        await page.get_by_label("Time zone").fill(at_noon)
         await button(page, "Set the budget").click()
         await expect(page.locator("#budget-global")).to_contain_text("2 of 48 ticks/day")
         await expect(page.locator("#top li a")).to_have_text(["disk", "mail"])

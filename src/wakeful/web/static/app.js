@@ -35,7 +35,7 @@ async function act({ call, ask, done, then }, body) {
   if (ask && !confirm(ask)) return;
   await api(...filled(call).split(" "), body);
   if (then) return location.assign(root + then);
-  if (done) toast(done);
+  if (done) toast(done, { isBrief: true });
   refresh();
 }
 

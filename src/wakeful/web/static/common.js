@@ -33,12 +33,14 @@ export function element(tag, className, ...children) {
 
 let toastTimer;
 
-export function toast(text) {
-  const box = document.getElementById("toast");
-  box.textContent = text;
+// The text stays until the next click or key. A brief one also goes by itself.
+export function toast(text, { isBrief = false } = {}) {
+  document.getElementById("toast").textContent = text;
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (box.textContent = ""), 3000 + 50 * text.length);
+  if (isBrief) toastTimer = setTimeout(() => toast(""), 3000 + 50 * text.length);
 }
+
+for (const type of ["pointerdown", "keydown"]) document.addEventListener(type, () => toast(""));
 
 // Do a button's work once at a time, and show why it failed. `disabled` would drop the focus.
 export async function press(button, work) {

@@ -4,6 +4,7 @@
 import { element, root, setServerTime, showTimes } from "./common.js";
 
 const SOONEST = 400, LATEST = 15000;
+const OURS = ["open", "aria-disabled"]; // attributes that a redraw leaves as they are
 const isLive = "events" in document.body.dataset;
 const streaming = new Map(); // by message id; null for one that is not to be shown
 let source, timer, lastId = document.body.dataset.after;
@@ -16,10 +17,10 @@ function merge(old, fresh) {
   }
   if ("keep" in old.dataset) return;
   for (const { name } of [...old.attributes]) {
-    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+    if (!OURS.includes(name) && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
-    if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
+    if (!OURS.includes(name) && old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   // A node with an id is never reused for another, so a button cannot change what it approves.
   const ids = new Set([...fresh.children].map((child) => child.id));
