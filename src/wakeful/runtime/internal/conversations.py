@@ -112,10 +112,17 @@ class Conversations:
 
         return await dispatch(Caller(conversation, guest=conversation.id if guest else None), text)
 
-    async def kept_command(self, conversation: Conversation, text: str, key: str | None) -> str:
+    async def kept_command(
+        self,
+        conversation: Conversation,
+        text: str,
+        key: str | None,
+        stored: asyncio.Event | None = None,
+    ) -> str:
         """Run a known slash command, and keep it in the conversation with its reply or refusal.
 
         Under a key that is kept already, return that reply instead. A refusal uses up no key.
+        `stored` is set once the command is kept, before it runs.
         """
         store = self._internal._services.store
         key = chat.command_key(conversation.id, new_id("item") if key is None else key)
@@ -134,6 +141,8 @@ class Conversations:
 
         if earlier := await store.write(begin):
             return earlier
+        if stored:
+            stored.set()
         try:
             reply = await self.command(conversation, text) or ""
         except UsageError as error:
