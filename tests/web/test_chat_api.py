@@ -8,7 +8,7 @@ import pytest
 from tests.support.runtimes import scripted, serving
 from tests.support.web import TOKEN, client_of
 from wakeful import Image, Runtime, create_app
-from wakeful.testing import Call
+from wakeful.testing import Call, Say
 from wakeful.web.markdown import markdown
 
 MESSAGES = "/api/v1/conversations/dashboard/messages"
@@ -30,6 +30,20 @@ async def test_a_command_sent_twice_under_a_key_is_run_and_shown_once(clock):
         page = await client.get("/chat")
         assert kinds(page) == ["command", "command"] and len(await runtime.list()) == 1
         assert "Next at" in page.text and refused.json()["error"] in page.text
+
+
+async def test_compact_is_answered_while_the_turn_before_it_still_runs(clock):
+    async with serving(scripted([Say("Hm", hang=True)]), clock) as runtime:
+        client = client_of(create_app(runtime, token=TOKEN))
+        await client.post(MESSAGES, json={"text": "Think.", "deliver": False})
+        await clock.advance("1s")
+        answer = await client.post(MESSAGES, json={"text": "/compact", "deliver": False})
+        assert "It has started" in answer.json()["reply"]
+        await clock.advance("1s")
+        assert "Running…" in (await client.get("/chat")).text
+        await client.post(MESSAGES, json={"text": "/cancel", "deliver": False})
+        await clock.advance("1m")
+        assert "Nothing was compacted" in (await client.get("/chat")).text
 
 
 async def test_a_message_that_no_worker_will_take_says_so(clock):

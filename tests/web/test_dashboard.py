@@ -252,6 +252,24 @@ async def test_the_chat_shows_why_a_turn_failed_though_nobody_waited_for_it(cloc
     assert shown == [1, 1]
 
 
+async def test_no_page_links_to_a_removed_routine_though_its_reports_stay(clock):
+    async with serving(scripted("fine"), clock) as runtime:
+        await runtime.add(Cron("@yearly", say="It is full.", name="disk", conversation="dashboard"))
+        await clock.run(runtime.fire("disk", wait=True))
+        await runtime.remove("disk")
+        client = client_of(create_app(runtime, token=TOKEN))
+        for path in ("/", "/chat", "/spend"):
+            page = (await client.get(path)).text
+            assert page.count("(removed)") == 1 and "/routines/disk" not in page, path
+
+
+async def test_the_first_page_says_how_to_start_a_missing_worker(clock):
+    async with Runtime(clock=clock) as runtime:
+        await runtime.add(Cron("@yearly", say="Hello.", name="wish"))
+        page = await client_of(create_app(runtime, token=TOKEN)).get("/")
+    assert "Run <code>wakeful worker</code>" in page.text
+
+
 def test_arguments_are_shown_with_their_invisible_characters_spelled_out():
     assert exact_json("ls \u202e\u200b\x1b é") == '"ls \\u202e\\u200b\\u001b é"'
     assert exact_json("a\u3164\U000e0101\x7f") == '"a\\u3164\\udb40\\udd01\\u007f"'
@@ -460,6 +478,9 @@ async def test_a_write_is_approved_as_a_diff_and_hostile_text_in_it_or_a_report_
         await expect(page.locator("#reports")).to_contain_text("<script>window.hit = 1</script>")
         assert await is_inert()
         assert "wakeful diff" not in await page.inner_text("main")
+        assert "git -C" not in await page.inner_text("main")
+        await page.get_by_text("How to merge").click()
+        await expect(page.get_by_text(re.compile("git -C .*shop merge wakeful/x"))).to_be_visible()
         await page.get_by_role("link", name="Review the changes").click()
         await expect(page.locator(".diff .added")).to_have_text([f"+{HOSTILE}", "+\\u202e"])
         assert await is_inert()

@@ -12,7 +12,7 @@ from wakeful.routines.presets import check_option
 from wakeful.runtime.diagnostics.chat import Table
 from wakeful.runtime.diagnostics.chat_log import Cursor
 from wakeful.runtime.slash.syntax import COMMANDS
-from wakeful.web.frame import read_frame
+from wakeful.web.frame import read_frame, removed_among
 from wakeful.web.rendering import render
 from wakeful.web.site import Here
 
@@ -45,12 +45,14 @@ async def chat(
 ) -> Response:
     conversations = site.runtime.internal.conversations
     frame = await read_frame(site, conversation, conversation=conversation)
+    view = await conversations.chat(conversation, before)
     return await asyncio.to_thread(  # parsing a long reply would hold up the worker
         render,
         request,
         "chat.html",
         frame=frame,
-        view=await conversations.chat(conversation, before),
+        view=view,
+        removed=await removed_among(site, (line.routine for line in view.log.lines)),
         conversation=conversation,
         approvals=[each for each in frame.approvals if each.conversation == conversation],
         commands=COMMANDS,

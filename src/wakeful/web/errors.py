@@ -24,6 +24,13 @@ from wakeful.web.site import own_path, root_of
 
 # The first match counts. What remains is the store, a model or a tool's server being away.
 _STATUSES = ((NotFoundError, 404), (ConflictError, 409), (UsageError, 400), (WakefulError, 503))
+_TITLES = {
+    400: "That cannot be done",
+    403: "That is not allowed",
+    404: "Not found",
+    500: "Something went wrong",
+    503: "Wakeful cannot answer now",
+}
 
 
 class Problem(Struct):
@@ -36,8 +43,10 @@ def refuse(
     request: Request, status: int, cause: str, headers: Mapping[str, str] | None = None
 ) -> Response:
     if wants_page(request):
-        title = HTTPStatus(status).phrase
-        return render(request, "error.html", status=status, title=title, cause=cause)
+        title = _TITLES.get(status) or HTTPStatus(status).phrase
+        return render(
+            request, "error.html", status=status, status_code=status, title=title, cause=cause
+        )
     return Response(encode(Problem(cause)), status, headers, "application/json")
 
 
@@ -55,6 +64,8 @@ async def _answer(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException) and error.status_code in (404, 405):  # the router's own
         asked = f"{request.method} {own_path(request)[:200]}"
         cause = f"There is no route {asked}. {root_of(request)}/docs lists those that exist."
+        if wants_page(request):
+            cause = "There is no page at this address."
         return refuse(request, error.status_code, cause, error.headers)
     if isinstance(error, HTTPException):
         return refuse(request, error.status_code, error.detail, error.headers)

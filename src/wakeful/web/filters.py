@@ -28,11 +28,16 @@ _COMMAND = re.compile(
     r"(\w[\w.:@-]*)(?: --tick (\d+))?$",
     re.MULTILINE | re.ASCII,
 )
+_MERGE = re.compile(
+    r"^To merge it: (git -C (?:[\w@%+=:,./-]+|'[^'\n]+') merge wakeful/[\w.:@-]+)$",
+    re.MULTILINE | re.ASCII,
+)
 
 
 class ReportView(NamedTuple):
     text: str
     links: list[tuple[str, str]]  # a label and a path
+    merge: str  # the command that merges a worktree's branch, or empty
 
 
 def diff_lines(patch: str) -> Iterator[tuple[str, str]]:
@@ -87,7 +92,9 @@ def without_commands(text: str, routine: str | None, *, is_notice: bool = False)
             links.append(("Undelivered reports", "/undelivered"))
         return ""
 
-    return ReportView(_COMMAND.sub(take, text).strip(), links)
+    merges = _MERGE.findall(text)
+    rest = _MERGE.sub("", _COMMAND.sub(take, text)).strip()
+    return ReportView(rest, links, merges[-1] if merges else "")
 
 
 def sentence(text: str) -> Markup:

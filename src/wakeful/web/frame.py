@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -32,3 +33,9 @@ async def read_frame(site: Site, following: str | None = None, **events: str) ->
     after = await internal.monitoring.feed_position(following)
     waiting = await site.runtime.approvals()
     return Frame(internal.clock.now(), after, urlencode(events), waiting, not internal.agent_names)
+
+
+async def removed_among(site: Site, names: Iterable[str | None]) -> set[str]:
+    """Return the names that are no routine's any more. Reports and spend outlast a routine."""
+    find = site.runtime.internal.routines.find
+    return {name for name in set(names) if name and await find(name) is None}

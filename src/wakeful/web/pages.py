@@ -9,7 +9,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 
 from wakeful.routines.memory import BLOCKS, PERSONAL_SCOPE
 from wakeful.runtime.views import ReportFilter
-from wakeful.web.frame import read_frame
+from wakeful.web.frame import read_frame, removed_among
 from wakeful.web.hooks import webhook_info
 from wakeful.web.rendering import render
 from wakeful.web.site import Here, Site, root_of
@@ -48,6 +48,7 @@ async def home(
         standing=await site.runtime.status(limit=_ALL_NEEDS if every_need else _NEEDS),
         every_need=every_need,
         reports=[report for _, report in found[:_REPORTS]],
+        removed=await removed_among(site, (report.routine for _, report in found)),
         older=found[_REPORTS - 1][0] if len(found) > _REPORTS else None,
         wanted=wanted,
         before=before,
@@ -134,7 +135,8 @@ async def subagent(request: Request, site: Here, name: str, id: str) -> Response
 async def spend(request: Request, site: Here, day: date | None = None, page: _Page = 1) -> Response:
     frame = await read_frame(site, types=_OF_APPROVALS)
     view = await site.runtime.internal.monitoring.spend(day, page)
-    return render(request, "spend.html", frame=frame, view=view, page=page)
+    removed = await removed_among(site, (each.routine for each in view.top))
+    return render(request, "spend.html", frame=frame, view=view, page=page, removed=removed)
 
 
 @router.get("/memory")
@@ -149,7 +151,10 @@ async def memory(request: Request, site: Here, q: _Search = "", page: _Page = 1)
 async def undelivered(request: Request, site: Here) -> Response:
     frame = await read_frame(site, types=f"{_OF_APPROVALS},report")
     letters, count = await site.runtime.internal.monitoring.dead_letters()
-    return render(request, "undelivered.html", frame=frame, letters=letters, count=count)
+    removed = await removed_among(site, (each.report.routine for each in letters))
+    return render(
+        request, "undelivered.html", frame=frame, letters=letters, count=count, removed=removed
+    )
 
 
 @router.get("/approvals")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -50,6 +51,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_templates.globals["removed"] = frozenset()  # a page that may name removed routines gives its own
 _templates.filters |= {
     "amount": lambda amount, unit: (
         dollars(amount) if unit == "usd" else format_amount(unit, amount)
@@ -82,6 +84,7 @@ _templates.filters |= {
     "mask": mask,
     "number": "{:,}".format,
     "segment": lambda text: quote(text, safe=""),
+    "shell_word": shlex.quote,
     "spent_in": spent_in,
     "without_commands": filters.without_commands,
     "words": reason_words,

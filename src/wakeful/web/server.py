@@ -65,3 +65,4 @@ async def answering(app: FastAPI, listener: socket.socket) -> AsyncIterator[asyn
         for stuck in list(server.server_state.connections):  # such as a reader that reads nothing
             stuck.transport.abort()
         await serving
+        await asyncio.gather(*app.state.site.tasks, return_exceptions=True)  # they log their own

@@ -9,6 +9,8 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Request
 
+from wakeful.core.errors import UsageError
+from wakeful.core.logs import log
 from wakeful.core.tasks import first_of
 from wakeful.runtime.runtime import Runtime
 from wakeful.web.token import Token
@@ -23,6 +25,20 @@ class Site:
     token: Token
     hosts: frozenset[str]  # the names that it answers to, besides localhost and IP addresses
     closing: asyncio.Event = field(default_factory=asyncio.Event)
+    tasks: set[asyncio.Task[Any]] = field(default_factory=set)  # that outlast their requests
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run work that goes on after its request is answered, until the server stops."""
+        task = asyncio.create_task(self.until_closing(work))
+        self.tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, UsageError | HTTPException):  # a refusal, or the stop
+            log.error("A command failed after its request was answered.", exc_info=error)
 
     async def until_closing(self, work: Coroutine[Any, Any, T]) -> T:
         """Await work that may take long. If the server stops first, answer 503."""

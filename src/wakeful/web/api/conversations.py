@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from hashlib import blake2b
 from typing import Any
 
@@ -12,6 +13,7 @@ from wakeful.core.codec import encode
 from wakeful.core.errors import UsageError
 from wakeful.core.images import to_image
 from wakeful.core.messages import Message
+from wakeful.core.tasks import first_of
 from wakeful.runtime.conversation import Conversation
 from wakeful.runtime.slash.syntax import read_command
 from wakeful.runtime.views import Approval, ConversationInfo
@@ -90,7 +92,8 @@ async def send_message(site: Here, id: str, body: NewMessage) -> Answered:
     under the same `key` does nothing; a command's key is remembered for 7 days.
 
     With `deliver` false the reply stays in the conversation, where the dashboard's chat shows it,
-    and so does a command with its reply. `images` are PNG, JPEG, GIF or WebP files in base64.
+    and so does a command with its reply; `/compact` is then answered as soon as it is stored.
+    `images` are PNG, JPEG, GIF or WebP files in base64.
     """
     if body.wait and body.key is not None:
         raise UsageError("Give `wait` or `key`, not both.")
@@ -156,7 +159,9 @@ async def _command(site: Site, conversation: Conversation, body: NewMessage) -> 
     """Run a slash command. Under a key its start is stored first, so that it runs once."""
     conversations, delivery = site.runtime.internal.conversations, site.runtime.internal.delivery
     run = conversations.command
-    if not body.deliver and read_command(body.text):
+    if not body.deliver and (command := read_command(body.text)):
+        if command.name == "compact" and not body.wait:
+            return await _start_command(site, conversation, body)
         return await conversations.kept_command(conversation, body.text, body.key)
     if body.key is None or not read_command(body.text):
         return await run(conversation, body.text)
@@ -168,6 +173,16 @@ async def _command(site: Site, conversation: Conversation, body: NewMessage) -> 
     except UsageError:  # nothing was done, so the key is not used up
         await delivery.release_key(key)
         raise
+
+
+async def _start_command(site: Site, conversation: Conversation, body: NewMessage) -> str:
+    """Start a command that calls a model, and return once it is stored. Its reply is kept."""
+    conversations, stored = site.runtime.internal.conversations, asyncio.Event()
+    task = site.start(conversations.kept_command(conversation, body.text, body.key, stored))
+    await first_of(stored.wait(), asyncio.wait([task]))
+    return (
+        task.result() if task.done() else "It has started. Its reply will be in the conversation."
+    )
 
 
 async def _open(site: Site, id: str, body: NewMessage) -> Conversation:

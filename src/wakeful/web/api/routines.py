@@ -156,7 +156,7 @@ async def edit_routine(site: Here, name: str, body: Changes) -> StoredRoutine:
 
 @api.route("DELETE", "/routines/{name}", 204)
 async def remove_routine(site: Here, name: str) -> None:
-    """Stop it and delete it, with its history and its follow-ups."""
+    """Stop it and delete it, with its ticks and its follow-ups. Its reports stay."""
     await site.runtime.remove(name)
 
 

@@ -59,7 +59,7 @@ export class Outbox {
     return first !== message && first?.state === "failed";
   }
 
-  // Drop the messages that the page shows as stored. A slow command's request need not be awaited.
+  // Drop the messages that the page shows as stored. Their requests need not be awaited.
   confirm(keys) {
     for (const message of this.messages.filter(({ key }) => keys.includes(key))) {
       this.remove(message);
