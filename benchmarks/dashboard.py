@@ -3,12 +3,15 @@
     python benchmarks/dashboard.py [--routines 10000]
 
 The store has ten reports, ten charges and a memory for each routine. One routine in 100 is
-failing, one has an alert, and one a dead letter. It fails if a median CPU time is over 200 ms.
+failing, one has an alert, and one a dead letter. One more routine has a sub-agent, a worktree with
+2,000 new lines, and a call that awaits approval. It fails if a median CPU time is over 200 ms.
 """
 
 import argparse
 import asyncio
+import resource
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -17,13 +20,13 @@ from itertools import product
 import httpx2
 from msgspec.structs import replace
 
-from wakeful import Agent, Cron, Price, Runtime, create_app
+from wakeful import Agent, Cron, Policy, Price, Runtime, Workspace, create_app
 from wakeful.routines.state import Alert, Routine
 from wakeful.routines.turn_context import MemoryOwner, TurnContext
 from wakeful.runtime.transactions import records
 from wakeful.store import conversations, memory, outbox, routines, tables
 from wakeful.store.query import ALL_ROWS, insert_into
-from wakeful.testing import ScriptedModel
+from wakeful.testing import Call, ScriptedModel
 from wakeful.web.server import address_of, answering, listen
 
 WITH_HISTORY, TICKS = 50, 20  # the whole first page of routines, with full strips
@@ -32,14 +35,47 @@ TARGET_MS = 200
 REPORT = "## Orders\n" + "- **Two** orders are late, and the carrier has been told.\n" * 4
 
 
-def paths(count: int) -> list[str]:
+def paths(count: int, subagent: str) -> list[str]:
     return [
         *("/", "/?all=1", "/?unread=1", "/?q=carrier", "/?q=zebra", "/?before=100"),
         *("/routines", f"/routines?page={count // 50}", "/routines?q=shop-099"),
         *("/routines/shop-00000", "/routines/shop-00000/edit", "/new", "/approvals", "/chat"),
+        *("/routines/shop-00000/ticks/1", "/routines/coder", "/routines/coder/diff"),
+        *(f"/routines/coder/subagents/{subagent}", "/chat?in=shop-00000", "/login"),
         *("/chat/all", "/spend", "/memory", "/undelivered", "/docs"),
         *("/api/v1/routines", "/api/v1/routines?limit=1000", "/healthz"),
     ]
+
+
+def coder(folder: str) -> Agent:
+    """Return an agent that delegates and writes a file in one tick, and asks in the next."""
+    git = ["git", "-C", folder, "-c", "user.name=Ada", "-c", "user.email=ada@example.com"]
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Begin"], check=True)
+    price = Price(1, 10)
+    helper = Agent(ScriptedModel(REPORT, price=price)).as_tool("research", "Looks things up.")
+    script = [
+        Call("research", task="Find the late orders."),
+        Call("write_file", path="orders.py", content="late = find(orders)\n" * 2000),
+        "Written.",
+        Call("write_file", path="notes", content=REPORT),
+    ]
+    return Agent(
+        ScriptedModel(script, price=price),
+        tools=["write_file", helper],
+        policy=Policy(ask=["write_file(notes)"]),
+        workspace=Workspace(folder, worktree=True),
+    )
+
+
+async def run_coder(runtime: Runtime) -> str:
+    """Run the coder's two ticks, and return its sub-agent's id."""
+    await runtime.add(Cron("@yearly", "List the late orders.", name="coder", agent="coder"))
+    await runtime.fire("coder", wait=True)
+    await runtime.fire("coder")
+    await runtime.internal.conversations.finish_due_work("coder")
+    assert (await runtime.diff("coder")).files and await runtime.approvals()
+    return (await runtime.internal.subagents.of_routine("coder"))[0].id
 
 
 async def fill(runtime: Runtime, count: int) -> None:
@@ -83,20 +119,28 @@ async def fill(runtime: Runtime, count: int) -> None:
     await runtime.fire(names[0], wait=True)  # a budget's first tick starts its running sum
 
 
+def cpu_time() -> float:
+    """Return the CPU time of this process and its ended children, such as the diff page's git."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 async def measure(client: httpx2.AsyncClient, path: str) -> tuple[list[float], list[float]]:
     """Return each request's CPU time, the client's included, and its wall-clock time."""
     cpu, wall = [], []
     for _ in range(REQUESTS):
-        used, started = time.process_time(), time.perf_counter()
+        used, started = cpu_time(), time.perf_counter()
         (await client.get(path)).raise_for_status()
-        cpu.append(1000 * (time.process_time() - used))
+        cpu.append(1000 * (cpu_time() - used))
         wall.append(1000 * (time.perf_counter() - started))
     return cpu, wall
 
 
 async def main(home: str, count: int) -> int:
     agent = Agent(ScriptedModel("Two orders are late.", price=Price(1, 10)))
-    async with Runtime(agent, home=home, db=f"{home}/wakeful.db", notify=()) as runtime:
+    agents = {"default": agent, "coder": coder(f"{home}/shop")}
+    async with Runtime(agents, home=f"{home}/home", db=f"{home}/wakeful.db", notify=()) as runtime:
+        subagent = await run_coder(runtime)
         await fill(runtime, count)
         worker, medians = asyncio.create_task(runtime.serve()), []
         print(f"{count:,} routines, {10 * count:,} reports, {REQUESTS} requests each; milliseconds")
@@ -109,11 +153,13 @@ async def main(home: str, count: int) -> int:
                     base_url=address_of(listener), headers=headers, trust_env=False, timeout=60
                 ) as client,
             ):
-                for path in paths(count):
+                for path in paths(count, subagent):
                     cpu, wall = await measure(client, path)
                     medians.append(statistics.median(cpu))
                     figures = (medians[-1], cpu[0], statistics.median(wall))
-                    print(f"{path:32}" + "".join(f"{each:12.1f}" for each in figures), flush=True)
+                    print(
+                        f"{path:32.31}" + "".join(f"{each:12.1f}" for each in figures), flush=True
+                    )
         runtime.shutdown()
         await worker
     return int(max(medians) > TARGET_MS)
