@@ -5,11 +5,11 @@ from collections import Counter
 
 import pytest
 
-from tests.support.runtimes import BROKEN, outcomes, scripted, serving
-from wakeful import At, Cron, Runtime
+from tests.support.runtimes import BROKEN, outcomes, scripted, serving, verdict
+from wakeful import At, Cron, Loop, Runtime
 from wakeful.models.base import Price
 from wakeful.runtime.worker import dispatch
-from wakeful.testing import Say
+from wakeful.testing import Say, ScriptedModel
 
 
 @pytest.fixture(params=["short", "long"])
@@ -110,6 +110,22 @@ async def test_ticks_that_wait_for_a_reservation_hold_no_slot_and_all_run(clock)
         assert reasons["budget_reserved"] == 5
         await clock.advance("15m")
         assert [await outcomes(runtime, f"jobs-{n}") for n in range(6)] == [["reported"]] * 6
+
+
+async def test_the_judge_of_an_outside_agent_waits_for_a_reservation(clock):
+    async def agent(prompt):
+        return "It is live."
+
+    judge = ScriptedModel(
+        lambda _: Say(verdict("done"), delay=20), clock=clock, price=Price(0.1, 20)
+    )
+    async with serving(agent, clock, judge_model=judge) as runtime:
+        await runtime.set_budget(cost="0.25/day", shared="team")  # room for one call at a time
+        for name in "abc":
+            await runtime.add(Loop("Look", until="it is live", shared_budget="team", name=name))
+        await clock.advance("2m")
+        assert [await outcomes(runtime, name) for name in "abc"] == [["reported"]] * 3
+        assert [each.met for each in await runtime.list()] == [True] * 3
 
 
 async def test_like_notices_become_one_that_counts_them_within_each_scope(clock):

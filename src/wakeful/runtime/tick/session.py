@@ -87,6 +87,7 @@ class Session:
         if self.turn.unjudged:  # it was parked only for its judge
             return self.turn.unjudged.result
         result = await self._answer_without_agent() or await self._run_agent()
+        self._is_new_tick = False  # though its judge may make the first call that is metered
         if (first := self.turn.unchecked) is None:
             return result
         counts = ("steps", "calls", "failed_calls")
