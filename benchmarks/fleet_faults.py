@@ -20,6 +20,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -163,7 +164,9 @@ class Fleet:
 
         self.with_runtime(pause)
         wait_until(lambda: not self.ask(unfinished), "the turns and reports to finish")
-        for worker in self.workers:
+        for worker in self.workers:  # one that has only just started could not yet stop in order
+            checked_in = f"SELECT 1 FROM workers WHERE (body::json ->> 'pid')::int = {worker.pid}"
+            wait_until(partial(self.ask, checked_in), "a worker to check in")
             worker.terminate()
         return [worker.wait(PATIENCE) for worker in self.workers]
 

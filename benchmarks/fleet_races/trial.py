@@ -181,10 +181,10 @@ class Trial:
             worker.terminate()
         self.exit_codes = [await asyncio.to_thread(each.wait, PATIENCE) for each in self.workers]
         stored = promises.stored_events(self)
-        await self._until(lambda: len(self.watched) >= len(stored), patience=5)
+        await self._until(lambda: len(self.watched) >= len(stored))
 
-    async def _until(self, look, patience=PATIENCE):
-        deadline = time.monotonic() + patience
+    async def _until(self, look):
+        deadline = time.monotonic() + PATIENCE
         while not (found := look()) and time.monotonic() < deadline:
             await asyncio.sleep(0.1)
         return found
