@@ -166,10 +166,11 @@ class RemoteModel(ListedModel):
                 raise ModelError("fatal", message, refused=True) from error
             import httpx2
 
+            url = f"{client.base_url}{path.lstrip('/')}"  # the SDK parses twice to join them
             try:
                 async with asyncio.timeout(self._read_timeout):
                     response: httpx2.Response = await client.post(
-                        path, cast_to=httpx2.Response, content=body, stream=True
+                        url, cast_to=httpx2.Response, content=body, stream=True
                     )
             except Exception as error:
                 raise self._explain(error) from error

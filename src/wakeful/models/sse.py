@@ -29,14 +29,14 @@ class EventSplitter:
             self._line.clear()
         self._line += rest
 
-        events = []
+        events, data = [], self._data
         for line in lines:
-            if line.startswith(b"data:"):
-                if data := line[5:].strip():
-                    self._data.append(data)
-            elif not line and self._data:
-                events.append(b"\n".join(self._data))
-                self._data.clear()
+            if not line:
+                if data:
+                    events.append(b"\n".join(data))
+                    data.clear()
+            elif line[:5] == b"data:" and (value := line[5:].strip()):
+                data.append(value)
         return events
 
     def close(self) -> list[bytes]:

@@ -34,6 +34,8 @@ class Subscription:
 
     async def poll(self) -> Event | None:
         """Return the next event if there is one. Otherwise `arrived` is set when there may be."""
+        if self._queue:
+            return self._queue.popleft()
         self.arrived.clear()
         while not self._queue and self.stale.is_set():
             await self._catch_up()

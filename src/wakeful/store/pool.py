@@ -7,7 +7,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
 from typing import Any, Literal
 
 from wakeful.core.errors import StoreError
@@ -15,6 +17,7 @@ from wakeful.store.parts import Part
 from wakeful.store.query import Tx
 
 Priority = Literal["urgent", "normal", "spare"]
+WakeUp = SimpleQueue[None]  # an idle thread waits on its own, which is cheaper than an Event
 
 _SPARE_EVERY = 16  # a tick is about 8 writes, so claims at this rate cannot swamp the queue
 _IDLE_FOR = 10.0  # after which a thread ends, unless it is the last
@@ -49,7 +52,7 @@ class Pool:
         self._since_spare = 0
         self._busy: set[Hashable] = set()
         self._threads: set[threading.Thread] = set()
-        self._idle: list[threading.Event] = []
+        self._idle: list[WakeUp] = []
         self._is_waking = False
         self._grow_at = 0.0
         with self._lock:
@@ -70,24 +73,26 @@ class Pool:
         with self._lock:
             self.closing = True
             threads = list(self._threads)
-            for bell in self._idle:
-                bell.set()
+            for wake_up in self._idle:
+                wake_up.put(None)
         for thread in threads:
             thread.join()
 
-    def take(self, bell: threading.Event, poll: float | None) -> list[Job] | None:
+    def take(self, wake_up: WakeUp, poll: float | None) -> list[Job] | None:
         """Wait for jobs. Returns none after `poll` seconds, and None when the thread is to end."""
         with self._lock:
             if (jobs := self._take()) or self.closing:
                 return jobs or self._leave()
-            bell.clear()
-            self._idle.append(bell)
+            self._idle.append(wake_up)
             is_extra = len(self._threads) > 1
-        was_rung = bell.wait(_IDLE_FOR if is_extra else poll)
+        with suppress(Empty):
+            wake_up.get(timeout=_IDLE_FOR if is_extra else poll)
         with self._lock:
-            if bell in self._idle:
-                self._idle.remove(bell)
-            if not (jobs := self._take()) and not was_rung and len(self._threads) > 1:
+            if is_unwanted := wake_up in self._idle:
+                self._idle.remove(wake_up)
+            elif not wake_up.empty():  # it was woken just as its wait ended
+                wake_up.get()
+            if not (jobs := self._take()) and is_unwanted and len(self._threads) > 1:
                 return self._leave()
             return jobs
 
@@ -144,7 +149,7 @@ class Pool:
             return
         if self._idle:
             self._is_waking = True
-            self._idle.pop().set()  # the last to have worked, so that the others can end
+            self._idle.pop().put(None)  # the last to have worked, so that the others can end
         elif (
             len(self._busy) == len(self._threads) < self._size and time.monotonic() >= self._grow_at
         ):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from wakeful.core.errors import StoreError
 from wakeful.core.logs import log
 from wakeful.store import feed
 from wakeful.store.backend import Backend
-from wakeful.store.pool import Job, Pool
+from wakeful.store.pool import Job, Pool, WakeUp
 from wakeful.store.query import Rerun, Tx
 from wakeful.store.sqlite import DIALECT, empty_store
 
@@ -47,8 +46,8 @@ class ConnectionThread(ABC):
         """Do periodic work. It is called between batches, and every `poll` seconds."""
 
     def serve(self, pool: Pool) -> None:
-        self._pool, bell = pool, threading.Event()
-        while (jobs := pool.take(bell, self.poll)) is not None:
+        self._pool, wake_up = pool, WakeUp()
+        while (jobs := pool.take(wake_up, self.poll)) is not None:
             if jobs:
                 self._jobs = jobs
                 try:

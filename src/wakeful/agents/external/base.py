@@ -7,8 +7,8 @@ journalled first, and a turn that finds a start without an end fails as `interru
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 from abc import abstractmethod
+from copy import copy
 from typing import Literal
 
 import msgspec
@@ -63,7 +63,8 @@ class OutsideTurn(BaseTurn):
     """One run of an outside agent, which fills in `result` and `evidence` as it goes."""
 
     def __init__(self, agent: OutsideAgent, setup: TurnSetup) -> None:
-        self.setup = dataclasses.replace(setup, emit=emitter(setup.id or new_id("turn"), setup, ()))
+        self.setup = copy(setup)
+        self.setup.emit = emitter(setup.id or new_id("turn"), setup, ())
         self.result = TurnResult(outcome="completed", steps=1)
         self.evidence: list[Message] = []  # the tool calls that it reported, with their results
         self.message_id = new_id("msg")

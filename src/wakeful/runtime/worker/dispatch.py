@@ -87,6 +87,9 @@ class Dispatcher:
         if found.scopes is not None:
             self._long[lane], self.is_behind = self._long_queue(lane, found.scopes), True
             return clock.now()
+        if plan is None and not found.waiting:
+            worker.slots.forget_turns(lane)
+            return None
         running, room = worker.running, worker.slots.room(lane, clock.monotonic())
         waiting = {
             due.conversation: due for due in found.waiting if due.conversation not in running
