@@ -43,7 +43,7 @@ def _total(column: ColumnElement[Any]) -> ColumnElement[float]:
     return cast(func.coalesce(func.sum(column), 0), Double)
 
 
-_ADD = insert_into(spend)
+_ADD, _RESERVE = insert_into(spend), insert_into(spend, returns_id=True)
 _THIS = (_s.id == bindparam("id"), _s.conversation == bindparam("of"))
 _SETTLE = Query(
     lambda: update(spend).where(*_THIS).values({n: bindparam(n) for n in Charge._fields})
@@ -99,6 +99,7 @@ _LOCK = Query(
     )
 )
 _BINDING = Query(lambda: select(budgets).where(_among_accounts(budgets.c.account)))
+_GLOBAL_BUDGETS = Query(lambda: select(budgets).where(budgets.c.account == literal(GLOBAL)))
 _ALL_BUDGETS = Query(lambda: select(budgets).order_by(budgets.c.account))
 _ADD_BUDGET = insert_into(budgets)
 _DROP_BUDGET = Query(lambda: delete(budgets).where(budgets.c.account == bindparam("account")))
@@ -127,7 +128,10 @@ def _sum_query(kind: str, reserved: bool) -> Query:
 def binding(tx: Tx, context: TurnContext) -> list[tuple[str, Budget]]:
     """Return every budget that the turn is under, with its account."""
     own = [(f"routine:{context.payer}", budget) for budget in context.budgets]
-    rows = tx.all(_BINDING, **_accounts(None, context.scope, context.shared_budget))
+    if context.scope is None and context.shared_budget is None:
+        rows = tx.all(_GLOBAL_BUDGETS)  # SQLite makes a temporary table for an `IN` list
+    else:
+        rows = tx.all(_BINDING, **_accounts(None, context.scope, context.shared_budget))
     return own + [(account, budget) for account, body in rows for budget in _budgets(body)]
 
 
@@ -197,7 +201,7 @@ def add(tx: Tx, context: TurnContext, turn: str, charge: Charge) -> None:
 
 def reserve(tx: Tx, context: TurnContext, turn: str, charge: Charge) -> int:
     """Record what a call may cost, and return the reservation's id. Call `balances` first."""
-    return int(tx.value(_ADD, **_columns(tx, context, turn, charge)))
+    return int(tx.value(_RESERVE, **_columns(tx, context, turn, charge)))
 
 
 def settle(tx: Tx, conversation: str, reservation: int, charge: Charge | None) -> None:
@@ -253,10 +257,11 @@ def _lock(tx: Tx, owners: Sequence[str | None]) -> None:
 
 
 def _count(tx: Tx, at: float, owners: Sequence[str | None], charge: Charge) -> None:
-    _lock(tx, owners)  # or a tally that is being started would miss this charge
     tokens = charge.input_tokens + charge.output_tokens
     more = {"more_usd": charge.usd or 0.0, "more_tokens": tokens, "more_ticks": charge.ticks}
-    tx.run(_COUNT, at=at, **_accounts(*owners), **more)
+    if any(more.values()):
+        _lock(tx, owners)  # or a tally that is being started would miss this charge
+        tx.run(_COUNT, at=at, **_accounts(*owners), **more)
 
 
 def _accounts(routine: str | None, scope: str | None, shared: str | None) -> dict[str, str]:

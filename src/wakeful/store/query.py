@@ -81,16 +81,16 @@ def _in_order(names: Sequence[str]) -> Callable[[dict[str, Any]], Row]:
     return lambda values: (values[names[0]],) if names else ()
 
 
-def insert_into(table: Table) -> Query:
+def insert_into(table: Table, *, returns_id: bool = False) -> Query:
     """Return a query that inserts a row from parameters named after its columns.
 
-    The query returns the row's serial id, if the table has one.
+    SQLite makes a temporary table for a `RETURNING` clause, so ask for the id only if it is used.
     """
     serial = table.autoincrement_column
     values: dict[str, Any] = {c.name: bindparam(c.name) for c in table.c if c is not serial}
-    if serial is None:
-        return Query(lambda: insert(table).values(values))
-    return Query(lambda: insert(table).values(values).returning(serial))
+    if returns_id:
+        return Query(lambda: insert(table).values(values).returning(table.c.id))
+    return Query(lambda: insert(table).values(values).inline())
 
 
 def update_of(table: Table, *columns: str) -> Query:

@@ -46,7 +46,7 @@ class Lease:
         self.last_revision = revision  # as the last write found it, which may be before `hear`
         self.releasing = False
         self.turn: str | None = None  # once one is running
-        self.has_reserved = False
+        self.may_have_reserved = False
         self._writes = 0  # under way
         self._is_flush_due = False
         self.scope = asyncio.timeout(None)  # expired by hand when the lease is lost
@@ -87,7 +87,7 @@ class Lease:
         def expected(tx: Tx) -> None:
             if self.turn:
                 tx.own("turn", self.turn)  # a turn never moves to another conversation
-            if self.releasing or (deferred and self.has_reserved):
+            if self.may_have_reserved and (self.releasing or deferred):
                 tx.expect(ledger.left_open, name)
             if expect:
                 expect(tx)
@@ -132,7 +132,8 @@ class Lease:
         """Do a last write and free the lease, in one transaction. Returns the next wake time."""
 
         def commit(tx: Tx) -> float | None:
-            ledger.charge_left_open(tx, self.claim.conversation)
+            if self.may_have_reserved:
+                ledger.charge_left_open(tx, self.claim.conversation)
             if last:
                 last(tx)
             conversations.free(tx, self.claim.conversation)

@@ -51,8 +51,9 @@ class MeteredModel(Model):
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         reservation, may_park = None, self._may_park()
         if self._is_bound():
+            self._lease.may_have_reserved = True
             reservation, cap = await self._reserve(request, may_park)
-            request, self._lease.has_reserved = replace(request, max_output=cap), True
+            request = replace(request, max_output=cap)
         charge = None  # unless the provider says, a reservation is charged in full
         try:
             async with aclosing(self._model.stream(request)) as chunks:
