@@ -18,7 +18,7 @@ from wakeful.core.tasks import end_tasks
 from wakeful.gateway.chats import Chats
 from wakeful.gateway.telegram import run_telegram
 from wakeful.runtime.conversation import Conversation
-from wakeful.runtime.internal import conversations as slash
+from wakeful.runtime.slash import dispatch as slash
 from wakeful.store import ledger, outbox
 from wakeful.testing import Call, Say
 

@@ -166,7 +166,7 @@ class RemoteModel(ListedModel):
                 raise ModelError("fatal", message, refused=True) from error
             import httpx2
 
-            url = f"{client.base_url}{path.lstrip('/')}"  # the SDK parses twice to join them
+            url = str(client.base_url).rstrip("/") + path  # the SDK parses twice to join them
             try:
                 async with asyncio.timeout(self._read_timeout):
                     response: httpx2.Response = await client.post(
