@@ -1,7 +1,7 @@
 """The turn: ask the model, run the tools that it calls, and repeat until it answers or is stopped.
 
 Each step is journalled before anything acts on it, so a turn can be picked up from any write.
-A turn knows nothing of routines, budgets or the store: see `agents/base.py` for what it is handed.
+A turn knows nothing of routines or the store: see `agents/base.py` for what it is handed.
 
 `Turn._work` is the loop. `model_calls.py` calls the model and compacts, `tool_calls.py` runs the
 tools, and `journal.py` has what is written.

@@ -1,4 +1,4 @@
-"""Every change that a routine can go through, as pure functions of its state and the time.
+"""A routine's transitions, as pure functions of its state and the time.
 
     active --pause, a cap, a failure streak, a fatal error--> paused --resume--> active
     active --the job is finished--> done            active or paused --stop--> stopped
@@ -131,6 +131,14 @@ def accept(routine: Routine, now: float) -> State:
     if routine.spec.schedule.mode == "event" and not state.waiting:
         state = replace(state, next_at=_later(state, now))
     return replace(state, waiting=state.waiting + 1)
+
+
+def with_fewer_events(routine: Routine, count: int) -> Routine:
+    return Routine(routine.spec, replace(routine.state, waiting=routine.state.waiting - count))
+
+
+def source_exited(routine: Routine) -> State:
+    return replace(routine.state, exited=routine.spec.schedule.source)
 
 
 def wait(state: State, now: float, *, seconds: float | None, pid: int | None) -> State:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace as replace_field
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from wakeful.core.pids import is_running
 from wakeful.routines import transitions
 from wakeful.routines.spec import ProbeResult
@@ -72,6 +70,6 @@ def look_at_process(tx: Tx, routine: Routine) -> bool:
         still = transitions.wait(state, tx.now, seconds=None, pid=None)
         routines.save_state(tx, Routine(spec, still))
     else:
-        exited = Routine(spec, replace(state, exited=spec.schedule.source))
+        exited = Routine(spec, transitions.source_exited(routine))
         triggers.accept(tx, exited, f"The process {source.pid} on {source.host} has exited.")
     return True

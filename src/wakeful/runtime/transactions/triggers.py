@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from wakeful.core.text import clip
 from wakeful.routines import transitions, triggers
 from wakeful.routines.outcomes import Outcome
@@ -37,7 +35,7 @@ def drop(tx: Tx, routine: Routine, unwanted: Sequence[Payload]) -> Routine:
     """Delete events, and return the routine without them, for the caller to store."""
     for each in unwanted:
         payloads.remove(tx, routine.spec.name, each)
-    return _less(routine, len(unwanted))
+    return transitions.with_fewer_events(routine, len(unwanted))
 
 
 def settle(tx: Tx, routine: Routine, tick: Tick, outcome: Outcome, evidence: Evidence) -> Routine:
@@ -49,7 +47,10 @@ def settle(tx: Tx, routine: Routine, tick: Tick, outcome: Outcome, evidence: Evi
         return routine
     name, error = routine.spec.name, evidence.result.error
     if outcome.succeeded:
-        routine, kept = _less(routine, payloads.use_up(tx, name, tick.number)), 0
+        routine, kept = (
+            transitions.with_fewer_events(routine, payloads.use_up(tx, name, tick.number)),
+            0,
+        )
     elif outcome.failed and outcome.reason != "fatal_error" and not (error and error.is_trouble):
         failed = payloads.count_failure(tx, name, tick.number)
         spent = [each for each in failed if each.failures >= triggers.MOST_FAILURES]
@@ -88,10 +89,6 @@ def pass_on(tx: Tx, spec: RoutineSpec, change: Change) -> None:
 
 def _source(spec: RoutineSpec) -> str:
     return f"routine:{spec.parent if spec.replica else spec.name}"
-
-
-def _less(routine: Routine, count: int) -> Routine:
-    return Routine(routine.spec, replace(routine.state, waiting=routine.state.waiting - count))
 
 
 def _tell_given_up(tx: Tx, spec: RoutineSpec, tick: Tick, payload: Payload) -> None:
