@@ -21,6 +21,7 @@ from wakeful.store.query import Query, Row, Tx, insert_into, update_of
 from wakeful.store.tables import conversations, literal
 
 WAKES = "wakes"  # the topic for drivers
+CLAIMS = "claims"  # a wake time has moved to the end of a new lease, and so only later
 STEERING = "steering"  # the topic for lease holders
 _RENEWED_AT_ONCE = 4096
 _DECLINED = 2  # in `poked`: a remote driver gave it to a worker that lacks its code, or room
@@ -263,7 +264,7 @@ def claim(
         working_on=routine,
         **_columns(needs),
     )
-    tx.topics.add(WAKES)
+    tx.topics.add(CLAIMS)
     return taken
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 
 from wakeful.runtime.services import repeat
@@ -22,11 +23,15 @@ class LocalDriver:
             await repeat(self._step)
 
     async def _step(self) -> None:
+        store, finished = self._services.store, self._worker.finished
         if self._only is None:
             next_at = await self._dispatcher.start_due()
         else:
             next_at = await self._start_if_due(self._only)
-        await self._services.clock.wait(self._worker.finished, next_at)
+        # A claim makes nothing due, so it matters only if work is waiting for room.
+        is_behind = self._dispatcher.is_behind
+        with store.listen(conversations.CLAIMS, finished) if is_behind else nullcontext():
+            await self._services.clock.wait(finished, next_at)
 
     async def _start_if_due(self, conversation: str) -> float | None:
         """Start the one conversation of a foreground command, or return when it is due."""

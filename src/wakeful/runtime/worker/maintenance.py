@@ -118,7 +118,10 @@ class Maintenance:
             next_at = await self._sweep()
             await clock.wait(changed, next_at and next_at - _SWEEP_DELAY)
 
-        with store.listen(conversations.WAKES) as changed:
+        with (
+            store.listen(conversations.WAKES) as changed,
+            store.listen(conversations.CLAIMS, changed),
+        ):
             await repeat(sweep)
 
     async def _merge_on_time(self) -> None:

@@ -81,6 +81,7 @@ class TemporalDriver:
         with (
             store.listen(conversations.WAKES, self._changed),
             store.listen(conversations.WAKES, self._worker.finished),
+            store.listen(conversations.CLAIMS, self._worker.finished),
         ):
             async with asyncio.TaskGroup() as tasks:
                 dispatcher = Dispatcher(self._worker, partial(self._adopt, tasks))
