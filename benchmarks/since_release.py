@@ -2,8 +2,9 @@
 
     python -m benchmarks.since_release [--rounds 5]
 
-Both versions run at the same time on one core, so that both meet the same noise. Each ratio is the
-median of those of the rounds. It exits with 1 if any is over 1.1. Linux only.
+Both versions run at the same time on one core, so that both meet the same noise. For lateness they
+take turns, since their timers would collide. Each ratio is the median of those of the rounds.
+It exits with 1 if any is over 1.1. Linux only.
 """
 
 import argparse
@@ -62,15 +63,18 @@ def main():
         def turns(source):
             return figures("wakeful", "turns.py", "wakeful_agent", PYTHONPATH=source, **keys)
 
-        def ticks(source):
-            return figures("wakeful", "ticks.py", "wakeful_ticks", PYTHONPATH=source)
+        def ticks(source, *flags):
+            return figures("wakeful", "ticks.py", "wakeful_ticks", *flags, PYTHONPATH=source)
 
         for source in sources:
             run([sys.executable, "-m", "compileall", "-q", source], folder)
         for measure in [turns, ticks, commands] * rounds:
             then, now = pool.map(measure, sources)
-            for key in then.keys() & ratios.keys():
+            for key in then.keys() & ratios.keys() - {"late_ms"}:
                 ratios[key].append(now[key] / then[key])
+        for _ in range(rounds):
+            then, now = (ticks(source, "--timers-only") for source in sources)
+            ratios["late_ms"].append(now["late_ms"] / then["late_ms"])
     print("| Measure | Over 0.1.0 | Least and most |\n|---|--:|--:|")
     for key, each in ratios.items():
         spread = f"{min(each):.2f} to {max(each):.2f}"

@@ -1,4 +1,4 @@
-"""Measure one scheduler, in this process: ticks.py CONTESTANT. Prints JSON.
+"""Measure one scheduler, in this process: ticks.py CONTESTANT [--timers-only]. Prints JSON.
 
 A contestant yields `book(instant, number)`, and calls `woke(number)` when that tick runs.
 """
@@ -36,13 +36,15 @@ async def measure(name):
 
     module = importlib.import_module(f"contestants.{name}")
     async with module.contestant(woke) as (book, unfinished):
-        start = time.time() + 15
-        cpu = await book_and_wait(dict.fromkeys(range(BURST), start))
+        figures = {}
+        if "--timers-only" not in sys.argv:
+            cpu = await book_and_wait(dict.fromkeys(range(BURST), time.time() + 15))
+            figures["tick_ms"] = cpu / BURST * 1e3
         start = time.time() + 4
         due = {BURST + number: start + number * SPACING for number in range(TIMERS)}
         await book_and_wait(due)
     late = statistics.median(woken[number] - instant for number, instant in due.items())
-    return {"tick_ms": cpu / BURST * 1e3, "late_ms": late * 1e3}
+    return figures | {"late_ms": late * 1e3}
 
 
 print(json.dumps(asyncio.run(measure(sys.argv[1]))))
