@@ -36,6 +36,19 @@ async def test_a_goal_runs_turn_after_turn_and_reports_only_its_end(clock):
     assert "judged continue" in agent.model.requests[1].messages[-1].text
 
 
+async def test_ticks_that_take_under_a_microsecond_each_have_a_due_time_of_their_own(clock):
+    step = progress()
+
+    def instant(request):
+        clock.jump(3e-7)
+        return step(request)
+
+    async with serving(judged(instant, verdict("continue")), clock) as runtime:
+        await runtime.add(Goal("ship it", name="x"))
+        await clock.advance(1)
+        assert len({tick.due_at for tick in await runtime.log("x")}) == 20
+
+
 async def test_a_goal_pauses_after_20_turns(clock):
     agent = judged(progress(), verdict("continue"))
     assert await ending(agent, clock, Goal("ship it")) == ("paused", "max_ticks", 20)

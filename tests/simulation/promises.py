@@ -14,14 +14,12 @@ from wakeful import AssistantMessage, ToolResult, UserMessage
 
 _PROVISIONAL = ("running", "waiting", "awaiting_approval")
 _SUCCEEDED = ("reported", "quiet")
-_SLOTS = "SELECT slot FROM ticks WHERE routine = ? AND slot IS NOT NULL ORDER BY number"
 
 
 class Seen(NamedTuple):
     now: float
     routines: dict
     ticks: dict
-    slots: dict  # as stored: in virtual time, two can be closer than the microsecond of `due_at`
     histories: dict
     reports: list
 
@@ -36,12 +34,7 @@ async def read_all(story, runtime):
     histories = {name: await runtime.conversation(name).history(10**6) for name in (*NAMES, ROOM)}
     for (id,) in story.machine.connection.execute("SELECT id FROM subagents").fetchall():
         histories[id] = await runtime.internal.subagents.transcript(id)
-    slots = {
-        name: [slot for (slot,) in story.machine.connection.execute(_SLOTS, [name]).fetchall()]
-        for name in routines
-    }
-    reports = await runtime.reports(limit=10**6)
-    return Seen(story.clock.now(), routines, ticks, slots, histories, reports)
+    return Seen(story.clock.now(), routines, ticks, histories, await runtime.reports(limit=10**6))
 
 
 def while_running(story, seen):
@@ -142,7 +135,7 @@ def _one_tick_per_slot(story, seen):
         f"2: the tick {tick} was committed {n} times" for tick, n in endings.items() if n > 1
     )
     for name, ticks in seen.ticks.items():
-        slots = seen.slots[name]
+        slots = [tick.due_at for tick in ticks if not tick.fired]
         # After a large correction of the clock, `resume` frees the slots that lie ahead.
         is_repaired = story.machine.faults["jump_back"] > 1 and story.people.tried("resume", name)
         if any(earlier >= later for earlier, later in pairwise(slots)) and not is_repaired:

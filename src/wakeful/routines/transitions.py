@@ -41,6 +41,7 @@ _PATIENCE = 3  # a provider's pauses in a row
 _QUOTA_PATIENCE = 86400.0
 _GATE_POLL = 60.0  # a goal has no next slot to wait for when a gate turns it away
 _PROCESS_POLL = 5.0
+_SLOT_GAP = 0.001  # the least time between slots; a tick's `due_at` shows only microseconds
 
 # What people do
 
@@ -467,7 +468,7 @@ def _take_slot(state: State, tick: Tick) -> State:
 
 
 def _later(state: State, due: float | None) -> float | None:
-    return due if due is None or due > state.last_slot else state.last_slot + 0.001
+    return due if due is None else max(due, state.last_slot + _SLOT_GAP)
 
 
 def _renewed(state: State) -> State:
