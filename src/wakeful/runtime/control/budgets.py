@@ -117,14 +117,15 @@ async def set_budget(
     if "usd" in units:
         await check_prices(services, account)
 
-    def write(tx: Tx) -> list[BudgetInfo]:
+    def write(tx: Tx) -> tuple[Budget, ...]:
         kept = [each for each in ledger.all_budgets(tx).get(account, ()) if each.unit not in units]
         set_budgets(tx, account, (*kept, *given))
-        return _budget_infos(tx, {account: (*kept, *given)})
+        return (*kept, *given)
 
-    infos = await services.store.write(write)
+    stored = await services.store.write(write)
     await wake_waiting(services, account)
-    return infos
+    # Read apart from the write, since a new period's balance is a sum over all its charges.
+    return await services.store.read(lambda tx: _budget_infos(tx, {account: stored}))
 
 
 async def clear_budget(services: Services, account: str) -> None:
