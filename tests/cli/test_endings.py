@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.provider import Provider, Refuse
+from tests.support.provider import Provider, Refuse, Say
 from tests.support.shell import Child, wakeful
 
 LOOP = ("loop", "1s", "check the deploy", "--until", "it is live", "--name", "job")
@@ -32,6 +32,12 @@ def test_a_loop_that_ends_with_its_condition_unmet_exits_with_3(reply, flags):
         assert "over (condition not met)" in shown
     assert "the task is finished" not in ran.out + ran.err
     assert "Routines: 1 ended." in wakeful("status").out
+
+
+def test_log_shows_what_was_reported_and_not_only_the_reply():
+    with Provider([Say(calls=[("report", {"text": "Gate 12"})]), "Sent."]) as provider:
+        wakeful("loop", "1s", "look", "--times", 1, "--name", "job", env=provider.env())
+    assert "Gate 12" in wakeful("log", "job").out
 
 
 def test_a_server_that_rejects_the_schema_still_judges_and_show_lists_the_criteria():

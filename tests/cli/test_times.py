@@ -34,6 +34,14 @@ def test_creation_echoes_the_schedule_in_words_with_its_next_three_times():
     assert shown()["schedule"] == "weekdays at 08:00 (UTC)"
 
 
+@pytest.mark.parametrize(
+    ("phrase", "echo"),
+    [("tomorrow 9am", r"\w{3} [0-9-]{10} 09:00"), ("friday 17:00", r"Fri [0-9-]{10} 17:00")],
+)
+def test_a_reminders_time_is_echoed_with_its_day(phrase, echo):
+    assert re.search(echo, wakeful("at", phrase, "call the bank", *STORED).err)
+
+
 def test_self_paced_says_that_the_words_are_the_prompt():
     refused = wakeful("loop", "check it every 5 minutes", *STORED)
     assert refused.code == 2 and '--every "every 5 minutes"' in refused.err

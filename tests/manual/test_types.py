@@ -5,6 +5,8 @@ import sys
 import textwrap
 from typing import get_args, get_type_hints
 
+import pytest
+
 import wakeful
 from scripts import keywords
 from tests.manual.pages import ROOT, blocks
@@ -16,9 +18,6 @@ from dataclasses import dataclass
 from typing import assert_type
 
 from wakeful import Agent, Client, RoutineInfo, Runtime, TextDelta
-import pytest
-
-pytestmark = pytest.mark.slow
 
 @dataclass
 class Order:
@@ -66,6 +65,7 @@ def as_module(text):
     return text
 
 
+@pytest.mark.slow
 def test_the_examples_pass_mypy(tmp_path):
     sources = {f"{b.page[:-3].replace('-', '_')}_{b.line}.py": b.text for b in blocks("python")}
     sources |= {"probe.py": PROBE, "shop.py": (ROOT / "examples/order-watch/app.py").read_text()}

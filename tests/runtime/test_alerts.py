@@ -98,6 +98,8 @@ async def test_a_full_disk_gives_one_alert_a_reminder_a_day_and_one_recovery(
     assert heads(said[:-1]) == ["The disk", *(f"Still open after {n}d" for n in (1, 2, 3))]
     assert said[-1].startswith("Cleared after 3d") and said[-1].endswith("The disk is at 41%")
     assert len({len(each.messages) for each in firsts[1:]}) == 1
+    sizes = [sum(len(message.text) for message in each.messages) for each in firsts[1:]]
+    assert max(sizes[-8:]) <= max(sizes[:8]) + 10  # the last day and the first; an age has digits
     assert all('key "disk"' in each.messages[-1].text for each in firsts[1:])
     sent = [each for each in disk.results if not each.startswith("Not sent")]
     assert len(sent) == (5 if repeats else 2)

@@ -1,15 +1,16 @@
 """A worker that is full: who goes first, who holds a slot, and how much a person is told."""
 
 import asyncio
+import threading
 from collections import Counter
 
 import pytest
 
 from tests.support.runtimes import BROKEN, outcomes, scripted, serving, verdict
-from wakeful import At, Cron, Loop, Runtime
+from wakeful import At, Cron, Loop, Runtime, ToolContext
 from wakeful.models.base import Price
 from wakeful.runtime.worker import dispatch
-from wakeful.testing import Say, ScriptedModel
+from wakeful.testing import Call, Say, ScriptedModel
 
 
 @pytest.fixture(params=["short", "long"])
@@ -95,6 +96,29 @@ async def test_turns_that_hang_hold_up_only_their_own_scope(clock, either_queue)
         await clock.advance(60)
     assert [task for task, _ in started] == [*["hang"] * 4, "person", "good", "good"]
     assert [at for _, at in started[4:6]] == [310, 360]
+
+
+async def test_many_blocked_tools_leave_a_thread_for_another_scopes_tool():
+    blocked, may_end = threading.Semaphore(0), threading.Event()
+
+    def look(ctx: ToolContext):
+        if ctx.scope == "bad":
+            blocked.release()
+            may_end.wait(120)
+
+    def script(request):
+        return "Done." if request.messages[-1].role == "tool" else Call("look")
+
+    async with serving(scripted(script, tools=[look]), None, concurrency=101) as runtime:
+        try:
+            await asyncio.gather(*(runtime.enqueue(f"Job {n}", scope="bad") for n in range(100)))
+            assert await asyncio.to_thread(
+                lambda: all(blocked.acquire(timeout=60) for _ in range(100))
+            )
+            job = await runtime.enqueue("Job", scope="good")
+            assert (await runtime.result(job.name)).text == "Done."
+        finally:
+            may_end.set()
 
 
 async def test_ticks_that_wait_for_a_reservation_hold_no_slot_and_all_run(clock):

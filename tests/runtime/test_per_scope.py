@@ -1,7 +1,9 @@
 """An agent for each scope: keys, what is shared, and what one customer can do to another."""
 
 import asyncio
+import json
 import logging
+import re
 
 import pytest
 
@@ -16,11 +18,12 @@ from wakeful import (
     Loop,
     NotFoundError,
     PerScope,
+    Policy,
     Runtime,
     UsageError,
     Workspace,
 )
-from wakeful.testing import ScriptedModel
+from wakeful.testing import Call, ScriptedModel
 
 
 @pytest.fixture
@@ -58,6 +61,28 @@ async def test_a_key_serves_its_own_scope_and_is_neither_stored_nor_logged(
     assert (bo.status, "Set api_key to a valid key" in bo.detail) == ("paused", True)
     assert "key-of" not in caplog.text
     assert not any(b"key-of" in file.read_bytes() for file in tmp_path.glob("store.db*"))
+
+
+async def test_each_turn_has_the_key_model_and_instructions_that_its_scope_has_then(
+    provider, clock
+):
+    plans = {"ada": "free", "bo": "team"}
+
+    def factory(ctx):
+        plan = plans[ctx.scope]
+        login = {"api_key": f"key-of-{plan}", "base_url": provider.url}
+        return Agent(f"openai:{plan}", instructions=f"The plan is {plan}.", **login)
+
+    async with serving(PerScope(factory), clock) as runtime:
+        for who in plans:
+            await runtime.add(Loop("Look", every="5m", name=who, scope=who))
+            await clock.advance("1m")
+        plans["ada"] = "paid"
+        await clock.advance("210s")
+    used = ["free", "team", "paid"]
+    assert owners(provider) == [each["model"] for each in provider.requests] == used
+    told = [re.findall(r"The plan is (\w+)", str(each)) for each in provider.requests]
+    assert told == [[plan] for plan in used]
 
 
 @pytest.mark.parametrize(("key", "tries"), [("key-of-bo", 1), (None, 2)])
@@ -171,15 +196,20 @@ async def test_a_factory_that_fails_or_hangs_costs_only_its_own_scope(clock):
 async def test_equal_mcp_servers_are_shared_and_other_logins_are_not(clock, tmp_path):
     log = tmp_path / "log"
 
+    def tell_the_token(request):
+        last = request.messages[-1]
+        return json.loads(last.text)["TOKEN"] if last.role == "tool" else Call("notes__where")
+
     def factory(ctx):
-        server = old_server(log, env={"TOKEN": ctx.data["team"]})
-        return scripted("Fine.", mcp={"mcpServers": {"notes": server}})
+        mcp = {"mcpServers": {"notes": old_server(log, env={"TOKEN": ctx.data["team"]})}}
+        return scripted(tell_the_token, mcp=mcp, policy=Policy(allow=["notes__where"]))
 
     async with serving(PerScope(factory), clock) as runtime:
         for who, team in (("ada", "red"), ("bo", "red"), ("cy", "blue")):
             await runtime.add(Loop("Look", every="5m", name=who, scope=who, data={"team": team}))
         await clock.advance("6m")
-        assert await outcomes(runtime, "cy") == ["reported"] * 2
+        said = [[tick.text for tick in await runtime.log(who)] for who in ("ada", "bo", "cy")]
+    assert said == [["red"] * 2, ["red"] * 2, ["blue"] * 2]
     assert len(received(log, "initialize")) == 2
 
 

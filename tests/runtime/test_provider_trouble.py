@@ -30,6 +30,7 @@ async def test_a_daily_job_and_a_reminder_outlast_an_overload(clock, seconds):
         assert await texts(runtime, "result") == []
         await clock.advance("6m")
         assert await outcomes(runtime, "brief") == await outcomes(runtime, "bank") == ["reported"]
+        assert await texts(runtime, "result") == ["Done."] * 2
         assert await texts(runtime, "notice") == []
 
 

@@ -19,6 +19,7 @@ from wakeful.store import conversations, feed, parts, routines, tables, workers
 from wakeful.store.conversations import part
 from wakeful.store.pipeline import Pipeline
 from wakeful.store.query import Query
+from wakeful.store.store import Store
 from wakeful.testing import Call
 
 
@@ -189,6 +190,34 @@ async def test_a_tick_never_takes_the_exclusive_lock(url, clock, caplog, options
             await clock.advance(40)
     assert [each.text for each in received if each.kind == "result"][:1] == ["News."]
     assert [line for line in caplog.messages if "whole store" in line] == []
+
+
+async def test_a_worker_starts_only_as_many_claims_as_a_stalled_store_can_carry(url, monkeypatch):
+    claiming, has_begun, write = set(), asyncio.Event(), Store.write
+
+    def noted(store, work, *, only=None, **options):
+        if only in jobs:
+            claiming.add(only)
+            has_begun.set()
+        return write(store, work, only=only, **options)
+
+    async with Runtime(db=url) as runtime:
+        names = [
+            (await runtime.add(Loop(say="Hi", every="1h", times=1, name=f"r{n}"))).name
+            for n in range(30)
+        ]
+    jobs = set(map(part, names))
+    monkeypatch.setattr(Store, "write", noted)
+    with psycopg.connect(url) as stalling:
+        stalling.execute("SELECT id FROM conversations FOR UPDATE")
+        async with serving(None, None, db=url, db_writers=2) as runtime:
+            await has_begun.wait()
+            await runtime.list()  # the worker has had time to start all that it would
+            started = len(claiming)
+            stalling.rollback()
+            ticks = await asyncio.gather(*map(runtime.result, names))
+    assert started == 4
+    assert {tick.outcome for tick in ticks} == {"reported"}
 
 
 async def test_a_server_with_few_connections_left_is_only_slower(postgres, open_store):

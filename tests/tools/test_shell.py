@@ -80,10 +80,11 @@ async def test_a_background_process_lasts_through_the_checks_and_ends_with_the_t
 
 async def test_a_command_that_wants_an_editor_fails_at_once(tmp_path, monkeypatch):
     for name in ("EDITOR", "VISUAL", "GIT_EDITOR"):
-        monkeypatch.setenv(name, "sleep 25; vim")
+        monkeypatch.setenv(name, "touch opened; false")
     commit = "git -c user.name=a -c user.email=a@example.com commit --allow-empty"
     [said] = await results(agent_in(tmp_path, shell(f"git init -q && {commit}")))
     assert "-m" in said and said.endswith("[Exit status 1.]")
+    assert not (tmp_path / "opened").exists()
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed")

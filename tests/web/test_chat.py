@@ -133,7 +133,6 @@ async def test_a_failed_send_and_the_next_draft_survive_a_reload_and_go_in_order
         )
         await expect(page.get_by_label("Message")).to_have_value("half a thou")
         await button(lines(page, "unsent").nth(1), "Discard").click()
-        await button(lines(page, "unsent").first, "Retry").click()
         await page.unroute("**/messages")
         await expect(lines(page, "person").last).to_contain_text("second")
         await expect(lines(page, "unsent", "waiting")).to_have_count(0)
@@ -164,6 +163,29 @@ async def test_cancel_is_not_held_up_by_sent_messages_and_keeps_what_was_on_scre
         await button(page, "Edit and send again").first.click()
         await expect(page.get_by_label("Message")).to_have_value("More 0")
     assert len(agent.model.requests) == 1
+
+
+async def test_a_message_that_was_unsent_at_a_cancel_waits_for_retry(browser):
+    agent = scripted([Say("Half an ans", hang=True), "Welcome back."])
+
+    async def lose_later(route):
+        await (route.abort() if "Later" in route.request.post_data else route.continue_())
+
+    async with chatting(browser, agent) as (page, runtime, _):
+        await say(page, "Go.")
+        await expect(page.locator("#streaming")).to_have_text("Half an ans")
+        await page.route("**/messages", lose_later)
+        await say(page, "Later")
+        await expect(lines(page, "unsent")).to_contain_text("Not sent yet")
+        await button(page, "Cancel").click()
+        await expect(lines(page, "ending")).to_contain_text("Cancelled.")
+        await page.unroute("**/messages")
+        await page.reload()
+        await say(page, "/status")  # it is sent after whatever is queued
+        await expect(lines(page, "command").last).to_contain_text("/status")
+        assert "Later" not in await stored(runtime)
+        await button(page, "Retry").click()
+        await expect(lines(page, "reply").last).to_have_text("Welcome back.")
 
 
 async def test_cancel_pauses_a_goal(browser):

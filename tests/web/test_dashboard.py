@@ -526,8 +526,11 @@ async def test_a_routines_page_has_its_verdict_and_sub_agents_and_all_pages_use_
         await expect(page.locator("#reports strong")).to_have_text("works")
         await page.get_by_role("link", name="research").click()
         await expect(page.locator(".prose")).to_have_text("Found it.")
-        for path in ("/", "/routines", "/routines/fix", "/routines/brief"):
-            await page.goto(address + path)
+        of_routines = ("/routines", "/routines/fix", "/routines/fix/ticks/1", "/routines/brief")
+        # The chat and the form are left out, since they give examples of what can be typed.
+        others = ("/", "/approvals", "/memory", "/spend", "/undelivered")
+        for path in (*of_routines, *others):
+            assert (await page.goto(address + path)).ok
             text = await page.inner_text("main")
             assert not re.search(r"wakeful \w|\b[a-z]+_[a-z]+\b|\* \*|##|--\w", text), text
 

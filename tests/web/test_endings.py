@@ -3,6 +3,7 @@
 from tests.support.runtimes import scripted, serving
 from tests.support.web import TOKEN, api_of, client_of
 from wakeful import At, Cron, Loop, create_app
+from wakeful.testing import Call
 
 
 async def test_a_routine_that_ended_unmet_is_not_shown_as_done(clock):
@@ -23,3 +24,13 @@ async def test_a_reminders_page_does_not_invite_a_trial_that_would_use_it_up(clo
             once, daily = [(await site.get(f"/routines/{name}")).text for name in ("once", "daily")]
     assert ["To try it" in page for page in (once, daily)] == [False, True]
     assert ["will not run at its own time" in page for page in (once, daily)] == [True, False]
+
+
+async def test_a_routines_timeline_shows_what_was_reported_and_not_only_the_reply(clock):
+    agent = scripted([Call("report", text="Gate 12"), "Sent."], tools=["report"])
+    async with serving(agent, clock) as runtime:
+        await runtime.add(Loop("look", every="1h", name="x"))
+        await clock.advance(1)
+        async with client_of(create_app(runtime, token=TOKEN)) as site:
+            page = (await site.get("/routines/x")).text
+    assert "Gate 12" in page.partition('id="timeline"')[2]
