@@ -75,18 +75,22 @@ class ToolCalls:
         self._runs: dict[str, ToolRun] = {}  # started, and their results not yet in the history
         self._held: list[HeldCall] = []  # of the open step
         self._suspended: dict[str, Failure | None] = {}  # by call, with a sub-agent's trouble
+        self._files_may_change = False  # by a call of the response that is streaming
 
     def offer(self, call: ToolCall) -> None:
         """Start a call whose response is still streaming, if it is allowed and only reads."""
-        plan = self._plan(call)
-        if isinstance(plan, ToolRun) and plan.only_reads:
+        plan, tool = self._plan(call), self._toolbox.tools.get(call.name)
+        uses_files = bool(tool and tool.file_use)
+        if not (isinstance(plan, ToolRun) and plan.only_reads):
+            self._files_may_change |= uses_files
+        elif not (uses_files and self._files_may_change):
             self._emit(ToolCalled(call.id, call.name, plan.arguments))
             self._start(plan)
 
     async def discard(self) -> None:
         """Cancel the running calls, and discard their results."""
         await end_runs(self._runs.values())
-        self._runs = {}
+        self._runs, self._files_may_change = {}, False
 
     async def run(self, window: int) -> tuple[HeldCall, ...]:
         """Give each call of the last response a result, and return those that must wait."""
@@ -94,7 +98,7 @@ class ToolCalls:
         final = {_identity(call) for call in calls}
         if any(_identity(run.call) not in final for run in self._runs.values()):
             await self.discard()  # the response changed a call after it had seemed whole
-        ready, self._held, self._suspended = [], [], {}
+        ready, self._held, self._suspended, self._files_may_change = [], [], {}, False
         for call in calls:
             if call.id in self._runs:
                 continue
@@ -111,23 +115,10 @@ class ToolCalls:
                 self._held.append(plan)
             else:
                 ready.append(plan)
-        if ready and not any(each.kind == "approval" for each in self._held):
-            starting = (run.call.id for run in ready if run.call.id not in self._progress.started)
-            self._progress.started += tuple(starting)
-            self._collect_finished(limit)
-            await self._history.save_checkpoint()
-            self._interruptible.check()
-            last = [run for run in ready if run.tool.runs_last(run.arguments)]
-            for run in ready:
-                if run not in last:
-                    self._start(run)
-            if last:
-                await self._gather(limit)
-                for run in last:
-                    self._start(run)
-        elif self._runs:
-            await self._history.save()
-        await self._gather(limit)
+        if any(each.kind == "approval" for each in self._held):
+            ready = []
+        for batch in _batches(ready, [run for run in self._runs.values() if not run.task.done()]):
+            await self._run_batch(batch, limit)
         if not self._held and (trouble := next(filter(None, self._suspended.values()), None)):
             raise ModelError.of(trouble)
         return tuple(self._held)
@@ -197,6 +188,20 @@ class ToolCalls:
             return HeldCall(call.id, call.name, arguments, decision.reason)
         return ToolRun(call, tool, arguments, only_reads=decision.only_reads, note=note)
 
+    async def _run_batch(self, batch: list[ToolRun], limit: int) -> None:
+        """Journal the calls as started, start them, and wait for all that is running."""
+        if batch:
+            starting = (run.call.id for run in batch if run.call.id not in self._progress.started)
+            self._progress.started += tuple(starting)
+            self._collect_finished(limit)
+            await self._history.save_checkpoint()
+            self._interruptible.check()
+            for run in batch:
+                self._start(run)
+        elif self._runs:
+            await self._history.save()
+        await self._gather(limit)
+
     def _start(self, run: ToolRun) -> None:
         self._runs[run.call.id] = run
         reach = self._toolbox.reach(run.tool, run.arguments)
@@ -234,6 +239,28 @@ class ToolCalls:
     def _answer(self, call: ToolCall, output: ToolOutput, limit: int) -> None:
         self._history.add(to_result(call, output, limit))
         announce_end(call, output, self._emit)
+
+
+def _batches(ready: list[ToolRun], running: list[ToolRun]) -> list[list[ToolRun]]:
+    """Return the calls in batches that run one after another. The first may be empty.
+
+    Calls that use the workspace's files keep their order, or a test run could miss the edit that
+    came before it. Among them, only reads in a row or commands in a row run side by side.
+    """
+    batches: list[list[ToolRun]] = [[]]
+    last, uses = [], {run.tool.file_use for run in running} - {None}  # by the newest batch
+    for run in ready:
+        use = run.tool.file_use
+        if run.tool.runs_last(run.arguments):
+            last.append(run)
+        elif use is None:
+            batches[0].append(run)
+        else:
+            if uses - {use} or "write" in uses:
+                batches.append([])
+            batches[-1].append(run)
+            uses = {use}
+    return [*batches, last] if last else batches
 
 
 def _identity(call: ToolCall) -> tuple[str, str, str]:

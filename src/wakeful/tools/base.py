@@ -67,6 +67,8 @@ class Tool(ABC):
     idempotent: bool = False  # it may run again when a crash hid its result
     timeout: float = 20 * 60
     always_asks: bool = False  # no rule spares a call its approval
+    # How it uses the workspace's files, which orders its calls within a step.
+    file_use: Literal["read", "write", "command"] | None = None
     confined: bool = False  # a sandbox limits what it can reach
     directory: str | None = None  # where its relative paths start, for the rules that match them
     guarded_paths: Sequence[str] = ()  # known beforehand to need approval

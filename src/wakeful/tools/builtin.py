@@ -140,6 +140,7 @@ class _FileTool(SchemaTool):
     ) -> None:
         super().__init__(name, description, parameters, effect, self._act_in_bounds)
         self.directory, self.akin_to = guard.directory, _AKIN.get(name)
+        self.file_use = "write" if effect == "write" else "read"
         self._guard, self._act = guard, act
         self._patterns = patterns_for(name, rules)
         if effect == "write":

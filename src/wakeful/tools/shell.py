@@ -16,6 +16,8 @@ _SECONDS = Tool.timeout - 10  # ends first, so that the model sees the output so
 class Shell(SchemaTool):
     """Runs the model's commands in a workspace."""
 
+    file_use = "command"
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(
             "shell",
