@@ -111,11 +111,16 @@ _DISOWN = Query(
 
 @lru_cache
 def _sum_query(kind: str, reserved: bool) -> Query:
+    def of_account() -> ColumnElement[bool]:
+        # Appending "" rules out the account's index, which would read all its past charges to find
+        # a few reservations. Those have an index of their own.
+        return (_s[kind].concat(literal("")) if reserved else _s[kind]) == bindparam("name")
+
     return Query(
         lambda: select(
             _total(_s.usd), _total(_s.input_tokens + _s.output_tokens), _total(_s.ticks)
         ).where(
-            true() if kind == GLOBAL else _s[kind] == bindparam("name"),
+            true() if kind == GLOBAL else of_account(),
             _RESERVED if reserved else ~_RESERVED & _s.at.between(bindparam("a"), bindparam("b")),
         ),
         side_by_side=True,  # `balances` locks the account first
