@@ -7,11 +7,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
+from tests.support.provider import Provider
 from tests.support.proxies import SocksProxy, set_proxies
 from wakeful.core.errors import ModelError, UsageError
 from wakeful.core.messages import UserMessage
 from wakeful.models.base import Request, TextChunk, ToolSchema
 from wakeful.models.local.names import choose_files, parse_source
+from wakeful.models.local.status import Ready
 from wakeful.models.resolve import open_model, pin_model
 
 SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -123,6 +125,17 @@ async def test_a_real_model_answers_for_free_and_starts_again_offline_after_a_cr
     while server.is_running():
         await asyncio.sleep(0.01)
     assert (await ask(SMALL))[-1].usage.output_tokens > 0
+
+
+async def test_each_call_has_a_connection_of_its_own(monkeypatch):
+    with Provider(["One.", "Two.", "Three."]) as server:
+        ready = Ready(server.url, "key", 8192)
+        monkeypatch.setattr("wakeful.models.local.chat.serving", lambda _: asyncio.sleep(0, ready))
+        model = open_model("local")
+        for _ in range(3):
+            assert [chunk async for chunk in model.stream(Request("", [UserMessage("hi")]))]
+        await model.aclose()
+    assert server.connections == 3
 
 
 async def test_a_repository_is_downloaded_once_and_only_its_model_is_kept(hub, cache, capsys):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wakeful.models.base import Chunk, Model, ModelSpec, Price, Request
 from wakeful.models.chat_request import ChatBuilder
@@ -13,6 +13,10 @@ from wakeful.models.local.server import serving
 from wakeful.models.local.status import Ready
 from wakeful.models.openai import ChatModel
 from wakeful.models.vendors import Endpoint
+
+if TYPE_CHECKING:
+    import httpx2
+    from openai import AsyncOpenAI
 
 # A small CPU takes many minutes to read a full window, and sends nothing meanwhile.
 _SILENCE = 1200.0
@@ -61,10 +65,14 @@ class LocalModel(Model):
 
 
 class _DirectChatModel(ChatModel):
-    """Ignores HTTP_PROXY, which would carry the prompts off this machine."""
+    """A model on llama.cpp's server, on this machine."""
 
     def _proxy(self) -> None:
-        return None
+        """Ignore HTTP_PROXY, which would carry the prompts off this machine."""
+
+    def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncOpenAI:
+        # The server hangs up just after a stream, so a call that reused its connection could fail.
+        return super()._client(key, timeout).with_options(default_headers={"Connection": "close"})
 
 
 class _OneCallAtATime(ChatBuilder):
