@@ -92,8 +92,18 @@ def _requests_were_served(story, seen, routine):
     if routine.status == "active" and routine.ticks and not people.tried("pause", name):
         never_halted = not people.acknowledged("resume", name)
         fired = [tick for tick in seen.ticks[name] if tick.fired]
-        if never_halted and people.acknowledged("fire", name) and not fired:
+        served = fired or _fire_waits_behind_another_turn(story, name)
+        if never_halted and people.acknowledged("fire", name) and not served:
             yield f"1: {name} was fired, and has no such tick"
+
+
+def _fire_waits_behind_another_turn(story, name):
+    query = """
+        SELECT 1 FROM routines JOIN turns USING (conversation)
+        WHERE name = ? AND json_extract(state, '$.fired_at') IS NOT NULL
+            AND ended_at IS NULL AND routine IS NOT name
+    """
+    return story.machine.connection.execute(query, [name]).fetchall()
 
 
 def _messages_are_answered(story, seen):
