@@ -7,7 +7,18 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from msgspec.json import Decoder
-from sqlalchemy import ColumnElement, Double, bindparam, cast, delete, func, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Double,
+    Select,
+    bindparam,
+    cast,
+    delete,
+    func,
+    select,
+    true,
+    update,
+)
 
 from wakeful.core.codec import encode
 from wakeful.routines.budgets import GLOBAL, Balance, window
@@ -109,19 +120,33 @@ _DISOWN = Query(
 )
 
 
-@lru_cache
-def _sum_query(kind: str, reserved: bool) -> Query:
-    def of_account() -> ColumnElement[bool]:
-        # Appending "" rules out the account's index, which would read all its past charges to find
-        # a few reservations. Those have an index of their own.
-        return (_s[kind].concat(literal("")) if reserved else _s[kind]) == bindparam("name")
+def _sums() -> Select[float, float, float]:
+    return select(_total(_s.usd), _total(_s.input_tokens + _s.output_tokens), _total(_s.ticks))
 
+
+@lru_cache
+def _spent_query(kind: str) -> Query:
+    """Return the query that sums an account's charges between two times."""
     return Query(
-        lambda: select(
-            _total(_s.usd), _total(_s.input_tokens + _s.output_tokens), _total(_s.ticks)
-        ).where(
-            true() if kind == GLOBAL else of_account(),
-            _RESERVED if reserved else ~_RESERVED & _s.at.between(bindparam("a"), bindparam("b")),
+        lambda: _sums().where(
+            true() if kind == GLOBAL else _s[kind] == bindparam("name"),
+            ~_RESERVED & _s.at.between(bindparam("a"), bindparam("b")),
+        ),
+        side_by_side=True,  # `balances` locks the account first
+    )
+
+
+@lru_cache
+def _reserved_query(kind: str) -> Query:
+    """Return the query that sums an account's open reservations.
+
+    Appending "" to the column rules out the account's index, which would read all its past charges
+    to find a few reservations. Those have an index of their own.
+    """
+    return Query(
+        lambda: _sums().where(
+            true() if kind == GLOBAL else _s[kind].concat(literal("")) == bindparam("name"),
+            _RESERVED,
         ),
         side_by_side=True,  # `balances` locks the account first
     )
@@ -172,7 +197,7 @@ def _balance(tx: Tx, account: str, budget: Budget, *, keep_tally: bool) -> Balan
     start, end = window(budget, tx.now)
     if (spent := _tally(tx, account, start, end)) is None:
         kind, _, name = account.partition(":")
-        (spent,) = tx.all(_sum_query(kind, False), name=name, a=start, b=end - 1e-6)
+        (spent,) = tx.all(_spent_query(kind), name=name, a=start, b=end - 1e-6)
         if keep_tally:
             sums = dict(zip(_UNITS, spent, strict=True))
             tx.run(_START_TALLY, account=account, starts_at=start, ends_at=end, **sums)
@@ -186,7 +211,7 @@ def _tally(tx: Tx, account: str, start: float, end: float) -> Row | None:
 
 def _reserved(tx: Tx, account: str) -> Row:
     kind, _, name = account.partition(":")
-    return tx.all(_sum_query(kind, True), name=name)[0]
+    return tx.all(_reserved_query(kind), name=name)[0]
 
 
 def forget_routine(tx: Tx, name: str) -> None:
