@@ -92,8 +92,8 @@ def _requests_were_served(story, seen, routine):
     if routine.status == "active" and routine.ticks and not people.tried("pause", name):
         never_halted = not people.acknowledged("resume", name)
         fired = [tick for tick in seen.ticks[name] if tick.fired]
-        served = fired or _fire_waits_behind_another_turn(story, name)
-        if never_halted and people.acknowledged("fire", name) and not served:
+        kept = fired or _fire_waits_behind_another_turn(story, name)
+        if never_halted and people.acknowledged("fire", name) and not kept:
             yield f"1: {name} was fired, and has no such tick"
 
 

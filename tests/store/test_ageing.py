@@ -18,13 +18,13 @@ _VALUE = re.compile(r"'(?:[^']|'')*'|\b\d[\d.e+]*")
 
 @pytest.fixture
 def instructions(monkeypatch):
-    """Counts the instructions that SQLite runs for each statement. Unlike time, it has no noise."""
+    """Counts the instructions that SQLite runs for each statement, to the nearest ten."""
     counts, connect = Counter(), sqlite3.connect
 
     def counting(*args, **kwargs):
-        connection, running = connect(*args, **kwargs), [""]
-        connection.set_trace_callback(lambda sql: running.__setitem__(0, _VALUE.sub("?", sql)))
-        connection.set_progress_handler(lambda: counts.update({running[0]: 10}), 10)
+        connection, statements = connect(*args, **kwargs), [""]
+        connection.set_trace_callback(lambda sql: statements.append(_VALUE.sub("?", sql)))
+        connection.set_progress_handler(lambda: counts.update({statements[-1]: 10}), 10)
         return connection
 
     monkeypatch.setattr(sqlite3, "connect", counting)
@@ -32,18 +32,17 @@ def instructions(monkeypatch):
 
 
 def reporting():
-    numbers = count()
-    return lambda request: (
-        Call("report", text=f"finding {number}") if (number := next(numbers)) % 2 == 0 else "Done."
-    )
+    for number in count():
+        yield Call("report", text=f"finding {number}")
+        yield "Done."
 
 
 @pytest.mark.parametrize(
     ("routine", "script"),
     [
-        (Heartbeat(every="1m", **BUDGETED), lambda: "HEARTBEAT_OK"),
-        (Cron("* * * * *", "look", **BUDGETED), reporting),
-        (Loop("look", every="1m", times=1000, precheck=lambda: False, **BUDGETED), lambda: "No."),
+        (Heartbeat(every="1m", **BUDGETED), "HEARTBEAT_OK"),
+        (Cron("* * * * *", "look", **BUDGETED), reporting()),
+        (Loop("look", every="1m", times=1000, precheck=lambda: False, **BUDGETED), "No."),
     ],
     ids=["quiet", "reporting", "skipped"],
 )
@@ -55,7 +54,7 @@ async def test_no_statement_of_a_tick_reads_the_whole_history(
         await clock.advance(60 * SAMPLE)
         return instructions.copy()
 
-    agent = scripted(script(), price=Price(1, 1))
+    agent = scripted(script, price=Price(1, 1))
     async with serving(agent, clock, db=tmp_path / "wakeful.db", notify=lambda _: None) as runtime:
         for account in ({}, {"scope": "ana"}, {"shared": "team"}):
             await runtime.set_budget(cost="1000/month", **account)
