@@ -30,7 +30,7 @@ class _OpenAiModel(RemoteModel):
 
     def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncOpenAI:
         import httpx2
-        from openai import AsyncOpenAI, DefaultAioHttpClient, DefaultAsyncHttpxClient, omit
+        from openai import AsyncOpenAI, omit
 
         # The SDK adds headers from OpenAI's variables, which must not reach another vendor.
         withheld: dict[str, Any] = {}
@@ -41,9 +41,6 @@ class _OpenAiModel(RemoteModel):
         # aiohttp refuses a login in the URL beside a key, so the login takes the key's place.
         url = httpx2.URL(self._endpoint.base_url)
         login = (url.username, url.password) if url.userinfo else None
-        proxy = self._proxy()
-        # aiohttp takes less CPU for each chunk, but has no SOCKS.
-        client = DefaultAsyncHttpxClient if proxy and proxy.is_socks else DefaultAioHttpClient
         return AsyncOpenAI(
             api_key=key,
             base_url=url.copy_with(username="", password="", query=None),
@@ -51,8 +48,16 @@ class _OpenAiModel(RemoteModel):
             timeout=timeout,
             max_retries=0,
             default_headers=withheld,
-            http_client=client(auth=login, **httpx_options(proxy)),
+            http_client=self._http_client(auth=login, **httpx_options(self._proxy())),
         )
+
+    def _http_client(self, **options: Any) -> httpx2.AsyncClient:
+        from openai import DefaultAioHttpClient, DefaultAsyncHttpxClient
+
+        proxy = self._proxy()
+        # aiohttp takes less CPU for each chunk, but has no SOCKS.
+        client = DefaultAsyncHttpxClient if proxy and proxy.is_socks else DefaultAioHttpClient
+        return client(**options)
 
     def _connection_errors(self) -> tuple[type[Exception], ...]:
         import aiohttp

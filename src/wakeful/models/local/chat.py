@@ -16,7 +16,6 @@ from wakeful.models.vendors import Endpoint
 
 if TYPE_CHECKING:
     import httpx2
-    from openai import AsyncOpenAI
 
 # A small CPU takes many minutes to read a full window, and sends nothing meanwhile.
 _SILENCE = 1200.0
@@ -70,9 +69,15 @@ class _DirectChatModel(ChatModel):
     def _proxy(self) -> None:
         """Ignore HTTP_PROXY, which would carry the prompts off this machine."""
 
-    def _client(self, key: str, timeout: httpx2.Timeout) -> AsyncOpenAI:
-        # The server hangs up just after a stream, so a call that reused its connection could fail.
-        return super()._client(key, timeout).with_options(default_headers={"Connection": "close"})
+    def _http_client(self, **options: Any) -> httpx2.AsyncClient:
+        """Return a client that reuses no connection, since the server hangs up after a stream.
+
+        The SDK's aiohttp transport ignores this limit, and a request's `Connection: close` too.
+        """
+        import httpx2
+        from openai import DefaultAsyncHttpxClient
+
+        return DefaultAsyncHttpxClient(limits=httpx2.Limits(max_keepalive_connections=0), **options)
 
 
 class _OneCallAtATime(ChatBuilder):
