@@ -1,9 +1,13 @@
+import asyncio
 import sqlite3
+import threading
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from wakeful import Loop, Runtime, StoreError, UsageError
+from wakeful.store import routines
 
 
 async def agent(prompt):
@@ -78,3 +82,34 @@ async def test_what_is_neither_a_file_nor_postgres_is_refused(location):
     with pytest.raises(UsageError, match="neither a file nor") as refused:
         await add(location)
     assert "hunter2" not in str(refused.value)
+
+
+async def test_a_read_during_the_first_write_does_not_find_the_store_removed(
+    open_store, tmp_path, monkeypatch
+):
+    path, exists = tmp_path / "wakeful.db", Path.exists
+    has_looked, is_written = threading.Event(), threading.Event()
+
+    def overtaken(looked_for):
+        found = exists(looked_for)
+        if looked_for == path and not has_looked.is_set():
+            has_looked.set()
+            assert is_written.wait(60)
+        return found
+
+    store = await open_store(path)
+    monkeypatch.setattr(Path, "exists", overtaken)
+    reading = asyncio.create_task(store.read(routines.count_by_status))
+    assert await asyncio.to_thread(has_looked.wait, 60)
+    await store.write(lambda tx: None)
+    is_written.set()
+    assert await reading == {}
+
+
+async def test_a_store_that_is_removed_while_in_use_is_not_made_again(path):
+    async with Runtime(agent, db=path) as runtime:
+        assert len(await runtime.list()) == 20
+        path.unlink()
+        with pytest.raises(StoreError, match="removed while it was in use"):
+            await runtime.add(Loop("look", every="5m"))
+    assert not path.exists()

@@ -53,8 +53,9 @@ class Sqlite(Backend):
         self._has_existed = False
 
     def connect(self, *, create: bool) -> sqlite3.Connection | None:
+        had_existed = self._has_existed  # read first, since another thread may be creating it
         if not self.path.exists():
-            if self._has_existed:  # starting afresh is for a person to decide
+            if had_existed:  # starting afresh is for a person to decide
                 raise StoreError(f"The store {self.location} was removed while it was in use.")
             if not create:
                 return None
