@@ -150,7 +150,7 @@ async def test_a_server_that_is_down_is_unreachable(provider, monkeypatch, name)
     assert "hunter2" not in str(error)
 
 
-@both_sdks
+@every_client
 @pytest.mark.parametrize(
     "before",
     ["x" * 385, "x" * 399, "x" + " " * 3984, "x" * 500],

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
+
+from msgspec.structs import replace
 
 from wakeful.core.errors import FailureCause, FailureKind, ModelError
 from wakeful.core.retry_after import bounded_wait, parse_retry_after
@@ -15,6 +17,7 @@ from wakeful.models.vendors import Endpoint, first_set
 
 _LONGEST_CAUSE = 400
 _LONGEST_READ = 4000  # of a server's text, before its white space is folded
+_SHORTEST_KEY = 8  # a shorter one is a placeholder, such as "ollama"
 _SHORTEST_LIMIT_WAIT = 60.0  # when the date that a usage limit names has already passed
 
 _OVERFLOW = re.compile(
@@ -127,12 +130,23 @@ def one_line(text: str) -> str:
     return line if is_whole else f"{line[:_LONGEST_CAUSE]}…"
 
 
-def without_key(message: str, key: str) -> str:
-    """Return the message with the key masked, and also the start of it that `one_line` left."""
-    message = message.replace(key, "***")
-    for length in range(len(key) - 1, 0, -1):
+def hide_key(error: ModelError, key: str) -> None:
+    """Mask the key in an error, since some servers quote the key that they refuse."""
+    if len(key) < _SHORTEST_KEY:
+        return
+    message = str(error).replace(key, "***")
+    for length in range(len(key) - 1, 0, -1):  # the start of it that `one_line` left
         message = message.replace(f"{key[:length]}…", "***…")
-    return message
+    if message != str(error) or any(key in str(cause) for cause in causes(error)):
+        error.failure = replace(error.failure, message=message)
+        error.args, error.__cause__ = (message,), None
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield the error and then each of its causes."""
+    while isinstance(error, Exception):
+        yield error
+        error = error.__cause__
 
 
 def _classify(endpoint: Endpoint, status: int | None, words: str) -> tuple[FailureKind, str, str]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncGenerator, Awaitable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
@@ -39,6 +40,18 @@ class PydanticAiModel(ListedModel):
         self._inner: PerLoop[Inner] = PerLoop()
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        try:
+            async with aclosing(self._stream(request)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        except ModelError as error:
+            # Pydantic AI reads the key from a variable, and does not say from which.
+            for name, value in os.environ.items():
+                if {"KEY", "TOKEN"} & set(name.split("_")):
+                    failures.hide_key(error, value.strip())
+            raise
+
+    async def _stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         from pydantic_ai.direct import model_request_stream
 
         from wakeful.models import pydantic_ai_parts as parts

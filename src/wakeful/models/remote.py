@@ -6,7 +6,7 @@ import asyncio
 import os
 import time
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from hashlib import blake2b
 from importlib import import_module
@@ -114,7 +114,7 @@ class RemoteModel(ListedModel):
                         raise failures.silent_stream(self._endpoint, patience)
             last = [builder.received(chunk) for chunk in decoder.close()]
         except ModelError as error:
-            self._hide_key(error)
+            failures.hide_key(error, self._key())
             if self._given_price:
                 error.billed_usd = None
             raise
@@ -224,7 +224,7 @@ class RemoteModel(ListedModel):
         """Return the `ModelError` for a failure of the SDK or of the transport under it."""
         import httpx2
 
-        endpoint, causes = self._endpoint, list(_causes(error))
+        endpoint, causes = self._endpoint, list(failures.causes(error))
         response = getattr(error, "response", None)
         if isinstance(response, httpx2.Response) and not response.is_success:
             return failures.provider_error(
@@ -246,24 +246,8 @@ class RemoteModel(ListedModel):
             return failures.broken_stream(endpoint, "the connection was lost.")
         return failures.broken_stream(endpoint, describe_error(causes[-1]))
 
-    def _hide_key(self, error: ModelError) -> None:
-        """Mask the key in an error's message, since some servers quote the key that they refuse."""
-        key = self._key()
-        if len(key) < 8:  # a placeholder, such as "ollama"
-            return
-        message = failures.without_key(str(error), key)
-        if message != str(error) or any(key in str(cause) for cause in _causes(error)):
-            error.failure = replace(error.failure, message=message)
-            error.args, error.__cause__ = (message,), None
-
 
 def header_names(variable: str) -> list[str]:
     """Return the names of the headers that an SDK would add from this variable."""
     lines = os.environ.get(variable, "").splitlines()
     return [line.partition(":")[0].strip() for line in lines if ":" in line]
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while isinstance(error, Exception):
-        yield error
-        error = error.__cause__
