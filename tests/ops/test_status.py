@@ -80,6 +80,27 @@ async def test_status_lists_all_that_needs_a_person_and_drops_what_is_mended(clo
             assert (await runtime.status()).needs == []
 
 
+@pytest.mark.parametrize("notify_on", ["always", "failure"])
+async def test_an_unmet_ending_needs_a_person_until_its_last_report_is_read(clock, notify_on):
+    async with serving(agent(), clock) as runtime:
+        options = {"every": "1m", "times": 2, "notify_on": notify_on, "scope": "ann"}
+        await runtime.add(Loop("look", until_cmd=lambda: False, name="lost", **options))
+        await runtime.add(Loop("look", until_cmd=lambda: True, name="won", **options))
+        await runtime.add(Loop("look", name="plain", **options))
+        await clock.advance("30s")
+        assert (await runtime.status()).needs == []
+
+        await clock.advance("1d")
+        found = await runtime.status(scope="ann")
+        assert (kinds(found), found.totals["unmet"]) == ([("unmet", "lost")], 1)
+        assert found.needs[0].text.startswith("lost has ended. The condition was not met.")
+        assert (await runtime.status(scope="bob")).needs == []
+
+        await runtime.mark_read((await runtime.reports(routine="lost"))[-1].id)
+        found = await runtime.status()
+        assert (found.needs, found.totals["unmet"]) == ([], 0)
+
+
 async def test_status_counts_what_it_does_not_list(clock):
     async with serving(agent(), clock) as runtime:
         for n in range(3):

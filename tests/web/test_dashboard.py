@@ -379,6 +379,28 @@ async def test_among_300_routines_those_in_trouble_come_first_with_buttons_that_
 
 
 @on_the_browsers_loop
+async def test_an_unmet_ending_comes_first_until_it_is_marked_as_read(browser, postgres):
+    async with (
+        serving(scripted("Still rolling out."), None, db=postgres.new_schema()) as runtime,
+        listening(runtime) as address,
+        browsing(browser, address) as page,
+    ):
+        await runtime.add(Cron("@yearly", say="Hello.", name="brief"))
+        await runtime.add(Loop("look", until_cmd="false", times=1, name="deploy"))
+        await runtime.result("deploy")
+        states = page.locator(".routines > li .state")
+        await page.goto(f"{address}/routines")
+        await expect(states).to_have_text(["not met", "active"])
+
+        await page.goto(address)
+        await expect(page.locator("#needs")).to_contain_text("The condition was not met.")
+        await button(page, "Mark its reports as read").click()
+        await expect(page.get_by_text("Nothing needs you.")).to_be_visible()
+        await page.goto(f"{address}/routines")
+        await expect(states).to_have_text(["active", "not met"])
+
+
+@on_the_browsers_loop
 async def test_the_form_tells_the_whole_truth_and_loses_nothing_that_was_typed(browser):
     async with (
         Runtime(model="openai:gpt-4o") as runtime,

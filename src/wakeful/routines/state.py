@@ -134,9 +134,11 @@ class Routine(Struct, frozen=True):
         return self.state.paused_until if self.state.status == "paused" else None
 
     @property
-    def trouble(self) -> Literal["failing", "paused"] | None:
-        """Whether its last tick failed, or it has paused itself."""
+    def trouble(self) -> Literal["failing", "paused", "unmet"] | None:
+        """Whether its last tick failed, it has paused itself, or it ended with `met` false."""
         state = self.state
+        if state.status == "done":
+            return "unmet" if state.met is False else None
         if state.status == "paused":
             return None if state.reason == "external_pause" else "paused"
         return "failing" if state.status == "active" and state.streak else None

@@ -7,6 +7,7 @@ from sqlalchemy import bindparam, case, func, select
 
 from wakeful.core.messages import Message
 from wakeful.store.query import Query, Tx
+from wakeful.store.status import needs_person
 from wakeful.store.tables import conversations, entries, events, literal, outbox, reports, routines
 
 _message: Decoder[Message] = Decoder(Message)
@@ -28,7 +29,7 @@ _SEARCH = Query(
         )
         .order_by(
             case(
-                (_r.trouble.is_not(None) | _r.alerts.is_not(None) | _r.name.in_(_UNDELIVERED), 0),
+                (needs_person() | _r.alerts.is_not(None) | _r.name.in_(_UNDELIVERED), 0),
                 (_r.status.in_([literal("active"), literal("paused")]), 1),
                 else_=2,
             ),

@@ -43,7 +43,7 @@ class Undelivered(NamedTuple):
 
 
 def in_trouble(tx: Tx, within: Within, trouble: str, limit: int) -> list[str]:
-    """Return the names of the routines with that `Routine.trouble`."""
+    """Return the names of the routines with that `Routine.trouble` that still need a person."""
     return [name for (name,) in _read(tx, _in_trouble, within, trouble=trouble, limit=limit)]
 
 
@@ -92,6 +92,19 @@ def count_unread(tx: Tx, within: Within) -> int:
     return int(_read(tx, _unread_count, within)[0][0])
 
 
+def needs_person() -> ColumnElement[bool]:
+    """Return the condition for a routine in trouble. An unmet ending counts until it is read."""
+    report = t.reports.c
+    last_is_unread = (
+        select(report.read_at.is_(None))
+        .where(report.routine == _r.name)
+        .order_by(report.id.desc())
+        .limit(1)
+        .scalar_subquery()
+    )
+    return _r.trouble.is_not(None) & ((_r.trouble != literal("unmet")) | last_is_unread)
+
+
 def _read(tx: Tx, build: Callable[[Narrow], Statement], within: Within, **more: Any) -> list[Row]:
     given = {name: value for name, value in within._asdict().items() if value is not None}
     for name, value in given.items():
@@ -117,7 +130,7 @@ def _names(narrow: Narrow, *where: ColumnElement[bool]) -> Statement:
 
 
 def _in_trouble(narrow: Narrow) -> Statement:
-    return _names(narrow, _r.trouble == bindparam("trouble")).order_by(_r.name)
+    return _names(narrow, _r.trouble == bindparam("trouble"), needs_person()).order_by(_r.name)
 
 
 def _with_alerts(narrow: Narrow) -> Statement:
@@ -129,7 +142,7 @@ def _due_next(narrow: Narrow) -> Statement:
 
 
 def _trouble_counts(narrow: Narrow) -> Statement:
-    troubled = select(_r.trouble, func.count()).where(_r.trouble.is_not(None), narrow(t.routines))
+    troubled = select(_r.trouble, func.count()).where(needs_person(), narrow(t.routines))
     return troubled.group_by(_r.trouble)
 
 

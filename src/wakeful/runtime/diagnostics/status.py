@@ -36,6 +36,7 @@ NeedKind = Literal[
     "approval",
     "question",
     "alert",
+    "unmet",
     "paused",
     "failing",
     "overdue",
@@ -85,7 +86,7 @@ def read_status(tx: Tx, within: Within, *, lease: float, limit: int = DEFAULT_LI
     wanting = [*at_work, *(each.spec.conversation for each in coming)]
     needs = [*_no_worker(driven, wanting), *_waiting_calls(tx, within)]
     needs += map(_alert, alerts.find(tx, within, limit=limit))
-    for trouble in ("paused", "failing"):
+    for trouble in ("unmet", "paused", "failing"):
         names = status.in_trouble(tx, within, trouble, limit)
         needs += (_trouble(routines.require(tx, name)) for name in names)
     if driven:  # otherwise the missing worker is the cause
@@ -148,6 +149,14 @@ def _alert(alert: AlertInfo) -> Need:
 def _trouble(routine: Routine) -> Need:
     name, state = routine.spec.name, routine.state
     detail = clip(mask(state.detail), _EXCERPT)
+    if state.status == "done":
+        return Need(
+            kind="unmet",
+            text=f"{name} has ended. {detail}",
+            routine=name,
+            since=to_datetime(state.last_at),
+            fix=f"wakeful reports {name}",
+        )
     if state.status == "active":
         return Need(
             kind="failing",

@@ -17,6 +17,7 @@ _MORE = {
     "approval": "calls that await approval: wakeful approvals",
     "question": "questions: wakeful approvals",
     "alert": "alerts: wakeful alerts",
+    "unmet": "routines that ended with their condition unmet: wakeful reports --unread",
     "paused": "routines that paused themselves: wakeful list",
     "failing": "failing routines: wakeful list",
     "overdue": "overdue routines: wakeful doctor",
