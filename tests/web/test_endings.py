@@ -16,6 +16,17 @@ async def test_a_routine_that_ended_unmet_is_not_shown_as_done(clock):
                 assert '<span class="state is-not_met">not met' in (await site.get(path)).text
 
 
+async def test_a_command_in_an_ending_is_set_as_code_and_stays_text(clock):
+    async with serving(scripted("All good!"), clock) as runtime:
+        await runtime.add(Loop("look", until_cmd="test '<b>' = x", times=1, name="x"))
+        await clock.advance(1)
+        async with client_of(create_app(runtime, token=TOKEN)) as site:
+            for path in ("/", "/routines/x"):
+                page = (await site.get(path)).text
+                assert "<code>test &#39;&lt;b&gt;&#39; = x</code>" in page
+                assert "&lt;code&gt;" not in page
+
+
 async def test_a_reminders_page_does_not_invite_a_trial_that_would_use_it_up(clock):
     async with serving(scripted([]), clock) as runtime:
         await runtime.add(At("1h", say="tea", name="once"))

@@ -100,7 +100,7 @@ def without_commands(text: str, routine: str | None, *, is_notice: bool = False)
 def sentence(text: str) -> Markup:
     """Return escaped text in which what stands in backticks is set as code."""
     worded = escape(text.replace("--notify-on", "“Notify on”"))
-    return Markup(_CODE.sub(r"<code>\1</code>", worded))
+    return Markup(_CODE.sub(r"<code>\1</code>", str(worded)))  # Markup would escape the tags
 
 
 def excerpt(text: str) -> str:
