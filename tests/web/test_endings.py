@@ -14,6 +14,8 @@ async def test_a_routine_that_ended_unmet_is_not_shown_as_done(clock):
             assert (await api.get("/routines/x")).json()["met"] is False
             for path in ("/routines", "/routines/x"):
                 assert '<span class="state is-not_met">not met' in (await site.get(path)).text
+            assert ">1 ended<" in (await site.get("/")).text
+            assert ">ended <small>1<" in (await site.get("/routines")).text
 
 
 async def test_a_command_in_an_ending_is_set_as_code_and_stays_text(clock):

@@ -183,6 +183,11 @@ def status_words(status: str, reason: str | None, met: bool | None = None) -> st
     return _with_reason(STATUSES.get(cast("Status", status), status), reason)
 
 
+def group_words(status: str) -> str:
+    """Return the word for all routines with a status. Some that are `done` may be unmet."""
+    return "ended" if status == "done" else status
+
+
 def outcome_words(outcome: str, reason: str | None) -> str:
     """Return how a tick or a turn went, such as `skipped (nothing changed)`."""
     if reason in AWAITING and outcome in PROVISIONAL:  # the reason says it more exactly

@@ -19,7 +19,7 @@ from wakeful.core.text import clip, counted, mask, spelled_out
 from wakeful.routines.budgets import budget_text, describe_account, format_amount, format_budget
 from wakeful.routines.option_words import limits_words, reports_words, value_words
 from wakeful.routines.traits import TRAITS
-from wakeful.routines.wording import outcome_words, reason_words, status_words
+from wakeful.routines.wording import group_words, outcome_words, reason_words, status_words
 from wakeful.runtime.views import TickInfo
 from wakeful.web import filters, forms
 from wakeful.web.markdown import markdown
@@ -64,6 +64,7 @@ _templates.filters |= {
     "changed_values": filters.changed_values,
     "diff_lines": filters.diff_lines,
     "excerpt": filters.excerpt,
+    "group_words": group_words,
     "in_zone": filters.in_zone,
     "label": forms.label,
     "limits_words": limits_words,

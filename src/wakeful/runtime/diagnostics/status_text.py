@@ -7,7 +7,7 @@ from datetime import datetime
 
 from wakeful.core.durations import format_duration
 from wakeful.core.text import counted
-from wakeful.routines.wording import outcome_words
+from wakeful.routines.wording import group_words, outcome_words
 from wakeful.runtime.diagnostics.status import Need, Status
 from wakeful.runtime.views import AlertInfo, Report, RoutineInfo
 
@@ -44,13 +44,9 @@ def sections(found: Status, now: float) -> Iterator[tuple[str, list[str]]]:
 
 
 def summary(found: Status) -> str:
-    """Return the counts of routines and unread reports.
-
-    Those that are `done` are called ended, since some may have left their condition unmet.
-    """
+    """Return the counts of routines and unread reports."""
     counts = ", ".join(
-        f"{count:,} {'ended' if status == 'done' else status}"
-        for status, count in sorted(found.routines.items())
+        f"{count:,} {group_words(status)}" for status, count in sorted(found.routines.items())
     )
     routines = (
         f"Routines: {counts}."
