@@ -27,7 +27,7 @@ from tests.support.servers import PostgresServer
 HERE = Path(__file__).parent
 RUNS = """
     wakeful:1:0 release:1:0 dbos:1:0 wakeful:2:0 wakeful:3:0
-    wakeful:1:2 wakeful:3:2 release:3:2 dbos:3:2 wakeful:3:20 dbos:3:20
+    wakeful:1:2 wakeful:3:2 release:3:2 dbos:3:2 wakeful:1:20 wakeful:3:20 dbos:3:20
 """.split()  # noqa: SIM905
 BACKLOG, COUNTED = 1500, 100
 PAST_A_LEASE = 18  # seconds
@@ -143,6 +143,7 @@ def ratios(runs):
         "no latency, three workers over one (target 1)": of("wakeful:3:0", "wakeful:1:0"),
         "2 ms, three workers, over the release (target 10)": of("wakeful:3:2", "release:3:2"),
         "2 ms, three workers over one (target 1)": of("wakeful:3:2", "wakeful:1:2"),
+        "20 ms, three workers over one": of("wakeful:3:20", "wakeful:1:20"),
         "20 ms over no latency, three workers (target 0.33)": of("wakeful:3:20", "wakeful:3:0"),
     }
 

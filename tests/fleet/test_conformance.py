@@ -12,7 +12,7 @@ from tests.support.sinks import WebhookSink
 from wakeful import At, Cron, Goal, Heartbeat, Loop, Policy, Price, Runtime, ToolResult
 from wakeful.core.clock import Clock
 from wakeful.runtime.worker import retention
-from wakeful.store import conversation_costs, guests, pages, reports
+from wakeful.store import conversation_costs, guests, outbox, pages, reports
 from wakeful.testing import Call, Say, VirtualClock
 
 pytestmark = pytest.mark.slow
@@ -36,6 +36,25 @@ async def test_each_slot_runs_once_across_two_workers_and_is_reported(fleet):
     assert list(logs.values()) == [["reported"] * count for count in (1, 2, 1, 2)]
     assert len({each.id for each in received}) == 6
     assert sum(len(agent.model.requests) for agent in agents) == 5
+
+
+async def test_workers_that_race_for_reports_send_each_once_in_order_and_then_alone(fleet):
+    with WebhookSink() as sink:
+        async with worker(scripted([]), fleet) as one:
+
+            async def say(numbers):
+                for n in numbers:
+                    job = await one.add(Loop(say=str(n), every="1h", times=1, notify=sink.url))
+                    await one.result(job.name)
+                await eventually(all_sent)
+
+            async def all_sent():
+                return not (await services_of(one).store.read(outbox.unsent_counts))["pending"]
+
+            async with worker(scripted([]), fleet):
+                await say(range(8))
+            await say(range(8, 10))
+    assert [each["text"].split()[0] for each in sink.accepted] == list("0123456789")
 
 
 async def test_gates_budgets_memory_and_dead_letters(fleet):

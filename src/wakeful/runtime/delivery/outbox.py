@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import random
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.backoff import backoff
+from wakeful.core.clock import PendingIO
 from wakeful.core.codec import plain
 from wakeful.core.errors import NotFoundError, NotSent, Refused, describe_error
 from wakeful.core.logs import log
@@ -31,6 +33,7 @@ Deliver = Callable[[str, Report], Awaitable[None]]  # given the address; raises 
 _LONGEST_BACKOFF = 900.0
 _GIVE_UP_AFTER = 24 * 3600.0
 _AT_ONCE = 200  # first tries; retries have as many, so failing destinations use none of these
+_LONGEST_PAUSE = 0.5  # after another worker has taken a send first
 _HOLD_BACK_AT = 16  # fewer sends behind their heads cost less to read past than to mark
 
 
@@ -50,6 +53,7 @@ class Outbox:
         self.wanted = asyncio.Event()
         self._services = services
         self._sending: dict[str, bool] = {}  # by destination: whether it is a retry
+        self._has_lost = False
 
     async def run(self) -> None:
         sender = Sender(self._services.settings.webhook_secret)
@@ -75,6 +79,11 @@ class Outbox:
 
     async def _start_due(self, sends: asyncio.TaskGroup, sender: Sender) -> None:
         store = self._services.store
+        if self._has_lost and store.writers > 1:
+            # Every worker hears of each report, so without this they would all try for each.
+            with PendingIO():
+                await asyncio.sleep(random.uniform(0, _LONGEST_PAUSE))
+        self._has_lost = False
         found = await store.read(partial(self._look, dict(self._sending)))
         for send, is_retry in found.ready:
             if send.destination not in self._sending:
@@ -119,6 +128,8 @@ class Outbox:
             if send := await write(lambda tx: _lease(tx, row)):
                 error = await self.deliver(sender, send.destination, send.report)
                 await write(lambda tx: self._record(tx, send, error))
+            else:
+                self._has_lost = True
         except Exception as error:  # the row is still there, and its lease will lapse
             log.error("Sending to %s failed: %s", mask(destination), describe_error(error))
             await self._services.clock.sleep(1)
