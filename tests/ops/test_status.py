@@ -10,7 +10,16 @@ from tests.support.runtimes import BROKEN, scripted, serving
 from tests.support.shell import wakeful
 from tests.support.sinks import WebhookSink
 from tests.support.web import all_pages, api_of
-from wakeful import At, Heartbeat, Loop, NotFoundError, Policy, ToolResult, UsageError, tool
+from wakeful import (
+    At,
+    Heartbeat,
+    Loop,
+    NotFoundError,
+    Policy,
+    ToolResult,
+    UsageError,
+    tool,
+)
 from wakeful.testing import Call, VirtualClock
 
 
@@ -99,6 +108,32 @@ async def test_an_unmet_ending_needs_a_person_until_its_last_report_is_read(cloc
         await runtime.mark_read((await runtime.reports(routine="lost"))[-1].id)
         found = await runtime.status()
         assert (found.needs, found.totals["unmet"]) == ([], 0)
+
+
+async def test_each_ending_in_a_failure_is_listed_though_their_notices_are_merged(clock):
+    with WebhookSink() as sink:
+        async with serving(agent(), clock) as runtime:
+            for n in range(8):
+                unmet = {"until_cmd": lambda: False, "times": 1}
+                await runtime.add(Loop("[break]", name=f"u{n}", notify=sink.url, **unmet))
+                await runtime.add(At("1s", "[break]", name=f"f{n}", notify=sink.url))
+            await clock.advance("20m")
+            assert kinds(await runtime.status()) == [
+                (kind, f"{kind[0]}{n}") for kind in ("unmet", "failed") for n in range(8)
+            ]
+            await runtime.mark_read([each.id for each in await runtime.reports(routine="f7")])
+            assert (await runtime.status()).totals["failed"] == 7
+    assert len(sink.accepted) == 2 * (5 + 1)
+
+
+async def test_a_reminder_that_was_cancelled_needs_nobody(clock):
+    async with serving(agent(), clock) as runtime:
+        await runtime.add(At("1s", "[ask]", name="cancelled"))
+        await clock.advance("1m")
+        await runtime.conversation((await runtime.get("cancelled")).conversation).cancel()
+        await clock.advance("1m")
+        assert (await runtime.get("cancelled")).status == "done"
+        assert (await runtime.status()).needs == []
 
 
 async def test_status_counts_what_it_does_not_list(clock):

@@ -134,11 +134,12 @@ class Routine(Struct, frozen=True):
         return self.state.paused_until if self.state.status == "paused" else None
 
     @property
-    def trouble(self) -> Literal["failing", "paused", "unmet"] | None:
-        """Whether its last tick failed, it has paused itself, or it ended with `met` false."""
+    def trouble(self) -> Literal["failing", "paused", "unmet", "failed"] | None:
+        """Whether it is failing, has paused itself, or has ended unmet or in a failure."""
         state = self.state
         if state.status == "done":
-            return "unmet" if state.met is False else None
+            has_failed = state.failing_since is not None  # a cancelled tick does not set it
+            return "unmet" if state.met is False else "failed" if has_failed else None
         if state.status == "paused":
             return None if state.reason == "external_pause" else "paused"
         return "failing" if state.status == "active" and state.streak else None

@@ -93,7 +93,7 @@ def count_unread(tx: Tx, within: Within) -> int:
 
 
 def needs_person() -> ColumnElement[bool]:
-    """Return the condition for a routine in trouble. An unmet ending counts until it is read."""
+    """Return the condition for a routine in trouble. An ending counts until it is read."""
     report = t.reports.c
     last_is_unread = (
         select(report.read_at.is_(None))
@@ -102,7 +102,7 @@ def needs_person() -> ColumnElement[bool]:
         .limit(1)
         .scalar_subquery()
     )
-    return _r.trouble.is_not(None) & ((_r.trouble != literal("unmet")) | last_is_unread)
+    return _r.trouble.is_not(None) & ((_r.status != literal("done")) | last_is_unread)
 
 
 def _read(tx: Tx, build: Callable[[Narrow], Statement], within: Within, **more: Any) -> list[Row]:

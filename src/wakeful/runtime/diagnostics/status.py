@@ -37,6 +37,7 @@ NeedKind = Literal[
     "question",
     "alert",
     "unmet",
+    "failed",
     "paused",
     "failing",
     "overdue",
@@ -86,7 +87,7 @@ def read_status(tx: Tx, within: Within, *, lease: float, limit: int = DEFAULT_LI
     wanting = [*at_work, *(each.spec.conversation for each in coming)]
     needs = [*_no_worker(driven, wanting), *_waiting_calls(tx, within)]
     needs += map(_alert, alerts.find(tx, within, limit=limit))
-    for trouble in ("unmet", "paused", "failing"):
+    for trouble in ("unmet", "failed", "paused", "failing"):
         names = status.in_trouble(tx, within, trouble, limit)
         needs += (_trouble(routines.require(tx, name)) for name in names)
     if driven:  # otherwise the missing worker is the cause
@@ -150,9 +151,11 @@ def _trouble(routine: Routine) -> Need:
     name, state = routine.spec.name, routine.state
     detail = clip(mask(state.detail), _EXCERPT)
     if state.status == "done":
+        is_unmet = routine.trouble == "unmet"
+        how = "" if is_unmet else ", and its last tick failed"
         return Need(
-            kind="unmet",
-            text=f"{name} has ended. {detail}",
+            kind="unmet" if is_unmet else "failed",
+            text=f"{name} has ended{how}. {detail}",
             routine=name,
             since=to_datetime(state.last_at),
             fix=f"wakeful reports {name}",

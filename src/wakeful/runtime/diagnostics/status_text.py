@@ -18,6 +18,7 @@ _MORE = {
     "question": "questions: wakeful approvals",
     "alert": "alerts: wakeful alerts",
     "unmet": "routines that ended with their condition unmet: wakeful reports --unread",
+    "failed": "routines that ended in a failure: wakeful reports --unread",
     "paused": "routines that paused themselves: wakeful list",
     "failing": "failing routines: wakeful list",
     "overdue": "overdue routines: wakeful doctor",

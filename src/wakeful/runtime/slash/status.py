@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from wakeful.agents.agent import Agent
 
 # Calls that wait have their own lines. Workers and destinations are the owner's concern.
-_SHOWN_NEEDS = ("alert", "unmet", "paused", "failing", "overdue", "budget")
+_SHOWN_NEEDS = ("alert", "unmet", "failed", "paused", "failing", "overdue", "budget")
 
 
 async def read_status(

@@ -61,8 +61,13 @@ def issue(
     return report.id
 
 
-def issue_or_count(tx: Tx, context: TurnContext, text: str, *, outcome: str | None = None) -> None:
-    """Issue a routine's notice, or count it if its audience has just had several like it."""
+def issue_or_count(
+    tx: Tx, context: TurnContext, text: str, *, outcome: str | None = None, is_ending: bool = False
+) -> None:
+    """Issue a routine's notice, or count it if its audience has just had several like it.
+
+    An ending that is counted is still stored, since `status` lists its routine until it is read.
+    """
     name, text = context.routine or context.conversation, mask(text)
     alike = encode((context.scope, context.origin, context.notify, merging.likeness(name, text)))
     key = blake2b(alike.encode(), digest_size=16).hexdigest()
@@ -77,6 +82,8 @@ def issue_or_count(tx: Tx, context: TurnContext, text: str, *, outcome: str | No
     notice_groups.put(tx, key, group)
     if is_apart:
         issue(tx, context, "notice", text, outcome=outcome)
+    elif is_ending:
+        issue(tx, replace(context, notify=()), "notice", text, outcome=outcome)
 
 
 def issue_merged(tx: Tx) -> None:
@@ -143,10 +150,11 @@ def commit(tx: Tx, routine: Routine, change: Change) -> None:
     )
     tx.events.append(labelled(ended, context, tick.turn))
     # How a job has ended is news of its own, however many end alike.
-    may_merge = state.status != "done" or tick.outcome in ("failed", "missed")
+    is_done = state.status == "done"
+    may_merge = not is_done or tick.outcome in ("failed", "missed")
     for draft in change.reports:
         if draft.kind == "notice" and may_merge:
-            issue_or_count(tx, context, draft.text, outcome=tick.outcome)
+            issue_or_count(tx, context, draft.text, outcome=tick.outcome, is_ending=is_done)
         else:
             output = tick.output if draft.kind == "result" and not draft.is_reminder else None
             report = issue(tx, context, draft.kind, draft.text, output=output, outcome=tick.outcome)
