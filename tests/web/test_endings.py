@@ -1,5 +1,8 @@
 """What HTTP and the dashboard say of an ending, and of firing a reminder."""
 
+import pytest
+from markupsafe import escape
+
 from tests.support.runtimes import scripted, serving
 from tests.support.web import TOKEN, api_of, client_of
 from wakeful import At, Cron, Loop, create_app
@@ -18,14 +21,17 @@ async def test_a_routine_that_ended_unmet_is_not_shown_as_done(clock):
             assert ">ended <small>1<" in (await site.get("/routines")).text
 
 
-async def test_a_command_in_an_ending_is_set_as_code_and_stays_text(clock):
+@pytest.mark.parametrize(
+    "command", ["test '<b>' = x", "test -f backup-`date +%F`", "echo --notify-on; false"]
+)
+async def test_a_command_in_an_ending_is_set_as_code_and_stays_text(clock, command):
     async with serving(scripted("All good!"), clock) as runtime:
-        await runtime.add(Loop("look", until_cmd="test '<b>' = x", times=1, name="x"))
+        await runtime.add(Loop("look", until_cmd=command, times=1, name="x"))
         await clock.advance(1)
         async with client_of(create_app(runtime, token=TOKEN)) as site:
             for path in ("/", "/routines/x"):
                 page = (await site.get(path)).text
-                assert "<code>test &#39;&lt;b&gt;&#39; = x</code>" in page
+                assert f"The until-command failed: <code>{escape(command)}</code>." in page
                 assert "&lt;code&gt;" not in page
 
 

@@ -1,4 +1,4 @@
-"""Finding Markdown's code fences, in linear time."""
+"""Markdown's code: finding fences in linear time, and quoting a span."""
 
 from __future__ import annotations
 
@@ -34,3 +34,10 @@ def fenced(text: str) -> str:
     """Return a code block that holds exactly the text."""
     fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
     return f"{fence}\n{text}\n{fence}"
+
+
+def code_span(text: str) -> str:
+    """Return the text between more backticks than any run that it holds."""
+    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    space = " " if "`" in text else ""
+    return f"{ticks}{space}{text}{space}{ticks}"

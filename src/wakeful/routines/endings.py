@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from wakeful.core.markdown import code_span
 from wakeful.core.text import clip, counted, mask
 from wakeful.routines.conditions import Conditions, conditions
 from wakeful.routines.outcomes import Outcome, judge_says, probes_agree
@@ -172,7 +173,7 @@ def _was_shown_in_0_1_0(wanted: Conditions, state: State) -> bool:
 
 def _probe_says(name: str, probe: Probe, result: ProbeResult) -> str:
     verb = "succeeded" if result.passed else "timed out" if result.status is None else "failed"
-    command = f": `{_short(mask(probe.target))}`" if probe.kind == "command" else ""
+    command = f": {code_span(_short(mask(probe.target)))}" if probe.kind == "command" else ""
     return f"The {name} {verb}{command}."
 
 
@@ -181,4 +182,7 @@ def _short(text: str) -> str:
 
 
 def _joined(*sentences: str) -> str:
-    return " ".join(filter(None, sentences))
+    """Return the sentences as one text. One that ends in a command's output gets a full stop."""
+    *earlier, last = [each for each in sentences if each] or [""]
+    stopped = (each if each.endswith((".", '"', "!", "?")) else f"{each}." for each in earlier)
+    return " ".join([*stopped, last])

@@ -10,6 +10,7 @@ from msgspec import Struct
 from wakeful.agents.spec import AgentSpec
 from wakeful.core.clock import to_datetime
 from wakeful.core.durations import format_duration
+from wakeful.core.markdown import code_span
 from wakeful.core.options import Function
 from wakeful.core.text import clip, mask
 from wakeful.routines import endings
@@ -287,7 +288,7 @@ class Edited(NamedTuple):
 def routine_info(routine: Routine) -> RoutineInfo:
     spec, state = routine.spec, routine.state
     caps = ((spec.times, state.counted), (spec.max_ticks, state.used))
-    command = f"`{mask(spec.until_cmd.target)}` succeeds" if spec.until_cmd else None
+    command = f"{code_span(mask(spec.until_cmd.target))} succeeds" if spec.until_cmd else None
     is_idle = spec.schedule.awaits_process and not (state.waiting or state.fired_at)
     return RoutineInfo(
         name=spec.name,

@@ -20,7 +20,7 @@ from wakeful.runtime.manifest.diff import Difference
 from wakeful.runtime.views import Approval, Report, RoutineInfo, routine_info
 
 _LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
-_CODE = re.compile(r"`([^`\n]+)`")
+_CODE = re.compile(r"(?<!`)(`{1,9})(?!`) ?(.+?) ?(?<!`)\1(?!`)", re.DOTALL)
 _MARKUP = re.compile(r"^\s*(?:#{1,6} |[-*>] |```.*|[-|: ]{4,}$)|\*\*|`", re.MULTILINE)
 _LINK = re.compile(r"\[([^\[\]]*)\]\([^()]*\)")
 _COMMAND = re.compile(
@@ -99,8 +99,11 @@ def without_commands(text: str, routine: str | None, *, is_notice: bool = False)
 
 def sentence(text: str) -> Markup:
     """Return escaped text in which what stands in backticks is set as code."""
-    worded = escape(text.replace("--notify-on", "“Notify on”"))
-    return Markup(_CODE.sub(r"<code>\1</code>", str(worded)))  # Markup would escape the tags
+    first, *pieces = _CODE.split(text)
+    html = [_worded(first)]
+    for code, after in zip(pieces[1::3], pieces[2::3], strict=True):
+        html += [Markup("<code>{}</code>").format(code), _worded(after)]
+    return Markup().join(html)
 
 
 def excerpt(text: str) -> str:
@@ -114,3 +117,7 @@ def in_zone(at: datetime, tz: str) -> str:
 
 def _visible(text: str) -> str:
     return "\t".join(map(spelled_out, text.split("\t")))
+
+
+def _worded(text: str) -> Markup:
+    return escape(text.replace("--notify-on", "“Notify on”"))
