@@ -281,6 +281,13 @@ def test_a_model_serves_one_event_loop_after_another_and_leaves_nothing_open(pro
     assert [str(each.message) for each in caught if each.category is ResourceWarning] == []
 
 
+async def test_only_keys_are_masked_for_pydantic_ai_and_each_of_them_whole(provider, monkeypatch):
+    monkeypatch.setenv("CACHE_KEY_PREFIX", "production")
+    monkeypatch.setenv("LONGER_APIKEY", f"{KEY}-and-more")
+    provider.script = [Refuse(401, f"{KEY}-and-more is not for production use")]
+    assert "*** is not for production use" in str(await error_of(open_model(VIA_EXTRA)))
+
+
 async def test_an_unknown_pydantic_ai_provider_is_fatal():
     error = await error_of(open_model("pydantic-ai:nobody:m"))
     assert (error.failure.kind, error.refused) == ("fatal", True)

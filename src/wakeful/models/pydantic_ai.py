@@ -45,10 +45,8 @@ class PydanticAiModel(ListedModel):
                 async for chunk in chunks:
                     yield chunk
         except ModelError as error:
-            # Pydantic AI reads the key from a variable, and does not say from which.
-            for name, value in os.environ.items():
-                if {"KEY", "TOKEN"} & set(name.split("_")):
-                    failures.hide_key(error, value.strip())
+            for key in _possible_keys():
+                failures.hide_key(error, key)
             raise
 
     async def _stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
@@ -130,3 +128,12 @@ class PydanticAiModel(ListedModel):
         if isinstance(error, exceptions.ModelAPIError) and error.body:
             return failures.provider_error(endpoint, error.body, refused=False)
         return failures.broken_stream(endpoint, cause)
+
+
+def _possible_keys() -> list[str]:
+    """Return the keys in the environment, longest first, since one may be a part of another.
+
+    Pydantic AI reads a provider's key from a variable, and does not say from which.
+    """
+    names = (name for name in os.environ if name.endswith(("KEY", "TOKEN", "TOKEN_BEDROCK")))
+    return sorted((os.environ[name].strip() for name in names), key=len, reverse=True)
