@@ -235,6 +235,14 @@ async def test_the_judge_sees_the_probes_every_call_and_the_files_of_all_ticks(c
     assert reports[-1].endswith("Files changed: CHANGELOG.md")
 
 
+async def test_a_store_in_the_folder_is_not_reported_as_changed(clock, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with serving(scripted("Looked."), clock, db="jobs.db") as runtime:
+        await runtime.add(Goal("look", until_cmd="true", name="x"))
+        await clock.advance("1m")
+        assert (await runtime.reports())[-1].text.endswith("succeeded: `true`.")
+
+
 async def test_the_judge_is_not_told_that_an_outside_agent_made_no_calls(clock):
     async def agent(prompt):
         return "Live."

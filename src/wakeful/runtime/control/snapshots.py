@@ -37,11 +37,17 @@ def record_file(services: Services, owner: str, workspace: Workspace) -> Path:
     return services.settings.home / "changes" / f"{sha256(key).hexdigest()[:32]}.json"
 
 
+def own_paths(services: Services) -> set[str]:
+    """Return the real paths of Wakeful's home and of a SQLite store, which are nobody's work."""
+    store = os.path.realpath(services.store.backend.location)
+    return {os.path.realpath(services.settings.home), store, f"{store}-wal", f"{store}-shm"}
+
+
 def take_snapshot(
-    folder: str, is_protected: Callable[[str], bool], scripts: Collection[str], home: str
+    folder: str, is_protected: Callable[[str], bool], scripts: Collection[str], own: Collection[str]
 ) -> Snapshot:
     """Return a stamp of each file, and a digest of each that is protected or decides a proof."""
-    paths = list(islice(_files(folder, is_protected, home), MOST_FILES + 1))
+    paths = list(islice(_files(folder, is_protected, own), MOST_FILES + 1))
     if len(paths) > MOST_FILES:
         return Snapshot({}, {}, is_whole=False)
     stamps, digests = {}, {}
@@ -67,7 +73,7 @@ def take_snapshot(
     return Snapshot(stamps, digests)
 
 
-def _files(folder: str, is_protected: Callable[[str], bool], home: str) -> Iterator[str]:
+def _files(folder: str, is_protected: Callable[[str], bool], own: Collection[str]) -> Iterator[str]:
     """Yield the relative paths of files and links, less caches and installed packages."""
     root = os.path.realpath(folder)
     for parent, folders, names in os.walk(root):
@@ -81,9 +87,10 @@ def _files(folder: str, is_protected: Callable[[str], bool], home: str) -> Itera
             name
             for name in folders
             if name not in _SKIPPED
-            and os.path.join(parent, name) != home
+            and os.path.join(parent, name) not in own
             and (name not in DEPENDENCIES or name == ".venv" or is_protected(start + name))
         ]
+        names = [name for name in names if f"{parent}/{name}" not in own]
         is_cache = parent.endswith("/__pycache__")
         yield from (start + n for n in (*names, *links) if not (is_cache and ".pyc" in n))
 

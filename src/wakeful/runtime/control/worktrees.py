@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -16,7 +15,13 @@ from wakeful.core.text import spelled_out
 from wakeful.core.threads import in_thread
 from wakeful.core.worktree import Diff, Worktree
 from wakeful.routines.spec import RoutineSpec
-from wakeful.runtime.control.snapshots import MOST_FILES, proof_scripts, record_file, take_snapshot
+from wakeful.runtime.control.snapshots import (
+    MOST_FILES,
+    own_paths,
+    proof_scripts,
+    record_file,
+    take_snapshot,
+)
 from wakeful.runtime.services import Services
 from wakeful.store import routines
 
@@ -35,7 +40,7 @@ async def plan(services: Services, spec: RoutineSpec) -> tuple[RoutineSpec, list
     protect = tuple(relative_glob(glob, workspace.path) for glob in workspace.protect)
     workspace, home, notes = replace(workspace, protect=protect), services.settings.home, []
     if new := [glob for glob in protect if glob not in (earlier.protect if earlier else ())]:
-        notes += await in_thread(partial(_check_globs, workspace.path, new, home))
+        notes += await in_thread(partial(_check_globs, workspace.path, new, own_paths(services)))
 
     linked = earlier.linked if earlier else None
     if workspace.worktree and not (linked and linked.source == workspace.path):
@@ -101,8 +106,8 @@ def _forget_changes(services: Services, spec: RoutineSpec) -> None:
         record_file(services, spec.name, spec.agent.workspace).unlink(missing_ok=True)
 
 
-def _check_globs(folder: str, globs: list[str], home: Path) -> list[str]:
-    snapshot = take_snapshot(folder, protected_in(folder, globs), (), os.path.realpath(home))
+def _check_globs(folder: str, globs: list[str], own: set[str]) -> list[str]:
+    snapshot = take_snapshot(folder, protected_in(folder, globs), (), own)
     if not snapshot.is_whole:
         raise UsageError(f"{folder} has over {MOST_FILES:,} files, too many for `protect`.")
     return [

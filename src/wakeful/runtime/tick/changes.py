@@ -37,7 +37,13 @@ from wakeful.routines.file_changes import (
 from wakeful.routines.proof_files import decides_proof
 from wakeful.routines.state import Evidence
 from wakeful.routines.turn_context import TurnContext
-from wakeful.runtime.control.snapshots import MOST_FILES, proof_scripts, record_file, take_snapshot
+from wakeful.runtime.control.snapshots import (
+    MOST_FILES,
+    own_paths,
+    proof_scripts,
+    record_file,
+    take_snapshot,
+)
 from wakeful.runtime.services import Services
 from wakeful.store import routines
 
@@ -93,7 +99,7 @@ async def follow(services: Services, context: TurnContext, turn: str) -> Tracker
     if not (is_guarded or has_ending or (spec and spec.check)):
         return None
     file = record_file(services, owner, workspace)
-    tracker = Tracker(workspace, context, turn, proof_scripts(spec), file)
+    tracker = Tracker(workspace, context, turn, proof_scripts(spec), file, own_paths(services))
     created = routine.state.started_at if routine else 0
     await _blocking(partial(tracker.start, created, remembers_tests=has_ending))
     return tracker
@@ -108,6 +114,7 @@ class Tracker:
     turn: str
     scripts: set[str]
     file: Path
+    own: set[str]
 
     def start(self, created: float, *, remembers_tests: bool) -> None:
         record = _Record(created)
@@ -182,8 +189,7 @@ class Tracker:
         return protected_in(self.workspace.path, self.workspace.protect)
 
     def _snapshot(self) -> Snapshot:
-        home = os.path.realpath(self.file.parents[1])
-        snapshot = take_snapshot(self.workspace.path, self._is_protected, self.scripts, home)
+        snapshot = take_snapshot(self.workspace.path, self._is_protected, self.scripts, self.own)
         if self.workspace.protect and not snapshot.is_whole:
             folder = self.workspace.path
             raise UsageError(f"{folder} has over {MOST_FILES:,} files, too many for --protect.")
