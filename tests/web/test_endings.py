@@ -3,7 +3,7 @@
 import pytest
 from markupsafe import escape
 
-from tests.support.runtimes import scripted, serving
+from tests.support.runtimes import BROKEN, scripted, serving
 from tests.support.web import TOKEN, api_of, client_of
 from wakeful import At, Cron, Loop, create_app
 from wakeful.testing import Call
@@ -19,6 +19,15 @@ async def test_a_routine_that_ended_unmet_is_not_shown_as_done(clock):
                 assert '<span class="state is-not_met">not met' in (await site.get(path)).text
             assert ">1 ended<" in (await site.get("/")).text
             assert ">ended <small>1<" in (await site.get("/routines")).text
+
+
+async def test_a_reminder_that_failed_is_not_shown_as_done(clock):
+    async with serving(scripted(lambda _: BROKEN), clock) as runtime:
+        await runtime.add(At("1s", "remind me", name="x"))
+        await clock.advance("1m")
+        async with client_of(create_app(runtime, token=TOKEN)) as site:
+            assert '<span class="state is-failed">failed' in (await site.get("/routines")).text
+            assert "It has ended, and its last tick failed." in (await site.get("/")).text
 
 
 @pytest.mark.parametrize(

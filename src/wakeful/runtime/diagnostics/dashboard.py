@@ -136,6 +136,8 @@ def _row(
         state = "failing"
     elif state == "done" and info.met is False:
         state = "not_met"
+    elif found.trouble == "failed":
+        state = "failed"
     elif state in ("active", "done") and info.name in undelivered:
         state = "undelivered"
     elif state in ("active", "done") and found.open_alerts:
