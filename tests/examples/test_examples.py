@@ -88,7 +88,8 @@ async def test_the_tests_are_fixed_at_night_in_the_code_and_not_in_the_tests(
 
     provider.script = [
         *(edit("tests/test_shop.py", "6", "5"), "They pass now."),
-        *(edit("shop.py", "+", "*"), "It added where it should multiply."),
+        # The size changes, since Python keeps the bytecode of a file edited within the same second.
+        *(edit("shop.py", "+", "* 1 *"), "It added where it should multiply."),
     ]
     async with serving(None, clock) as runtime:
         await apply_file(services_of(runtime), tmp_path / "routines.toml")

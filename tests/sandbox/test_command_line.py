@@ -35,7 +35,8 @@ def test_a_goal_runs_pytest_and_git_without_asking_and_its_proof_runs_inside(wor
         "def test_confined(): assert not os.path.exists('../outside')\n"
     )
     subprocess.run(["git", "init", "-q"], check=True)
-    edit = Say(calls=[("edit_file", {"path": "answer.py", "old_text": "41", "new_text": "42"})])
+    # The size changes, since Python keeps the bytecode of a file edited within the same second.
+    edit = Say(calls=[("edit_file", {"path": "answer.py", "old_text": "41", "new_text": "6 * 7"})])
     script = [shell("pytest -q 2>&1 | tail -30"), shell("git status"), edit, "Mended."]
     path = f"{os.path.dirname(sys.executable)}:/usr/bin:/bin"
     with Provider(script) as provider:
