@@ -174,6 +174,7 @@ async def test_a_message_that_was_unsent_at_a_cancel_waits_for_retry(browser):
     async with chatting(browser, agent) as (page, runtime, _):
         await say(page, "Go.")
         await expect(page.locator("#streaming")).to_have_text("Half an ans")
+        await expect(lines(page, "unsent")).to_have_count(0)  # a redraw takes "Go." out of them
         await page.route("**/messages", lose_later)
         await say(page, "Later")
         await expect(lines(page, "unsent")).to_contain_text("Not sent yet")
