@@ -32,12 +32,17 @@ def open_fence(text: str) -> str:
 
 def fenced(text: str) -> str:
     """Return a code block that holds exactly the text."""
-    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+    fence = _backticks_around(text, at_least=3)
     return f"{fence}\n{text}\n{fence}"
 
 
 def code_span(text: str) -> str:
-    """Return the text between more backticks than any run that it holds."""
-    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    """Return the text as Markdown's inline code, even if it holds backticks."""
+    ticks = _backticks_around(text, at_least=1)
     space = " " if "`" in text else ""
     return f"{ticks}{space}{text}{space}{ticks}"
+
+
+def _backticks_around(text: str, *, at_least: int) -> str:
+    """Return a run of backticks that is longer than any in the text."""
+    return "`" * max([at_least, *(len(run) + 1 for run in re.findall("`+", text))])

@@ -184,7 +184,10 @@ def status_words(status: str, reason: str | None, met: bool | None = None) -> st
 
 
 def group_words(status: str) -> str:
-    """Return the word for all routines with a status. Some that are `done` may be unmet."""
+    """Return the label for a count of routines with this status, as in "3 ended".
+
+    `done` is shown as ended, since some of those may have left their condition unmet.
+    """
     return "ended" if status == "done" else status
 
 

@@ -93,7 +93,10 @@ def count_unread(tx: Tx, within: Within) -> int:
 
 
 def needs_person() -> ColumnElement[bool]:
-    """Return the condition for a routine in trouble. An ending counts until it is read."""
+    """Return the SQL condition that a routine is in trouble and a person should look at it.
+
+    One that has ended counts only while its last report is unread.
+    """
     report = t.reports.c
     last_is_unread = (
         select(report.read_at.is_(None))

@@ -38,7 +38,7 @@ def record_file(services: Services, owner: str, workspace: Workspace) -> Path:
 
 
 def own_paths(services: Services) -> set[str]:
-    """Return the real paths of Wakeful's home and of a SQLite store, which are nobody's work."""
+    """Return the paths that snapshots leave out: Wakeful's home and a SQLite store's files."""
     store = os.path.realpath(services.store.backend.location)
     return {os.path.realpath(services.settings.home), store, f"{store}-wal", f"{store}-shm"}
 
